@@ -1,0 +1,58 @@
+"""The arithmetic of training runs: how many steps, when each event happens, and where a resume picks up."""
+
+from stepcalc import lr
+from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
+from stepcalc.errors import ConfigError, NotModelled, StepcalcError
+from stepcalc.model.cadences import Cadence, at, doubling, every, times
+from stepcalc.model.curves import Curve
+from stepcalc.model.data import Batch, Data, ramp
+from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
+from stepcalc.model.run import Run
+from stepcalc.planning.checks import check
+from stepcalc.planning.clock import Position
+from stepcalc.planning.disk import lost_work, on_disk
+from stepcalc.planning.events import Event, Events
+from stepcalc.planning.origin import Finding
+from stepcalc.planning.outcome import Resume
+from stepcalc.planning.plan import Plan
+from stepcalc.planning.resume import resume
+from stepcalc.planning.runs import plan
+
+__all__ = [
+    "SWA",
+    "Amount",
+    "Batch",
+    "Cadence",
+    "ConfigError",
+    "Curve",
+    "Data",
+    "Event",
+    "Events",
+    "Finding",
+    "NotModelled",
+    "Optimizer",
+    "Plan",
+    "Position",
+    "Resume",
+    "Run",
+    "Scheduler",
+    "StepcalcError",
+    "at",
+    "batches",
+    "check",
+    "doubling",
+    "epochs",
+    "every",
+    "lost_work",
+    "lr",
+    "on_disk",
+    "plan",
+    "ramp",
+    "resume",
+    "samples",
+    "share",
+    "steps",
+    "times",
+    "tokens",
+    "updates",
+]

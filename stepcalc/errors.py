@@ -1,0 +1,50 @@
+"""The errors that stepcalc raises."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class StepcalcError(Exception):
+    """The base of every error that stepcalc raises.
+
+    >>> issubclass(sc.ConfigError, sc.StepcalcError)
+    True
+    """
+
+
+class ConfigError(StepcalcError, ValueError):
+    """The input describes something that cannot be.
+
+    >>> sc.Batch(4, accumulation=0)
+    Traceback (most recent call last):
+    stepcalc.errors.ConfigError: Batch(accumulation=0): accumulation must be at least 1; use 1 for no accumulation.
+    """
+
+
+class NotModelled(StepcalcError):
+    """The input may be valid, but stepcalc cannot predict it and will not guess.
+
+    >>> issubclass(sc.NotModelled, sc.ConfigError)
+    False
+    """
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+def brief(value: object) -> str:
+    """A repr short enough for a message, whatever the value."""
+    if isinstance(value, int) and value.bit_length() > 256:  # too many digits for repr
+        return f"a number of {value.bit_length()} bits"
+    return _BRIEF.repr(value)
+
+
+def choices(given: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    names = list(known)
+    near = difflib.get_close_matches(given, names, n=1) if isinstance(given, str) else []
+    return f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(map(repr, names))}."

@@ -1,0 +1,1 @@
+"""From values to answers: counters, events, rates, resumes, device calls and checks."""

@@ -1,0 +1,117 @@
+"""`check`, and the tests that suit any plan. Each takes its fix in the words of the plan's origin."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.planning.origin import Finding
+from stepcalc.planning.outcome import Resume, findings_of
+from stepcalc.planning.plan import Plan
+from stepcalc.points import Array, Points, total
+from stepcalc.tables import counted
+
+_GLANCE = 64
+
+
+def check(subject: Plan | Resume) -> tuple[Finding, ...]:
+    """What will not go as its author thinks, warnings first, each with a fix. A sound run draws no warning.
+
+    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="250 updates", events={"checkpoint": "100 updates"})
+    >>> [finding.code for finding in sc.check(sc.plan(run))]
+    ['no-final-checkpoint']
+    """
+    if not isinstance(subject, (Plan, Resume)):
+        raise ConfigError(f"check({brief(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
+    found = findings_of(subject) if isinstance(subject, Resume) else subject._origin.findings(subject)
+    return tuple(sorted(found, key=lambda finding: finding.severity != "warning"))
+
+
+def severity(serious: object) -> str:
+    return "warning" if serious else "note"
+
+
+def ticks_of(plan: Plan, name: str) -> Points:
+    """Where a name's events happen over the whole run, those before a resume included."""
+    return total(rule.ticks for rule in plan._rules if rule.name == name)
+
+
+def glances(plan: Plan, name: str) -> Iterator[Array]:
+    """The ticks of a few runs of neighbouring events: the first, those around the first epoch ends, and the last.
+
+    Patterns show there, and looking costs the same for any length of run.
+    """
+    ticks, clock = ticks_of(plan, name), plan._clock
+    done = sum(rule.done for rule in plan._rules if rule.name == name)
+    yield from itertools.islice(ticks.chunks(done, clock.end), 1)
+    ends = [clock.epochs.ends.reach(plan.start.epoch + n) for n in (1, 2)] if clock.epochs else []
+    for tick in [*(end for end in ends if end < clock.end), clock.end]:
+        try:
+            skipped = ticks.count(tick) - _GLANCE // 2
+        except NotModelled:
+            return
+        if skipped > done:
+            yield from itertools.islice(ticks.chunks(skipped, clock.end), 1)
+
+
+def empty_run(plan: Plan, fix: str) -> Iterator[Finding]:
+    if plan.end.updates == plan.start.updates:
+        batches = counted(plan.end.batches - plan.start.batches, "batch", "batches")
+        yield Finding("empty-run", "warning", f"The run makes no update, in {batches}.", fix)
+
+
+def never_fires(plan: Plan, name: str, fix: str) -> Iterator[Finding]:
+    """Silent for an empty run, which has its own finding."""
+    if plan.end.updates > plan.start.updates and not plan.events[name]:
+        if not any(rule.done for rule in plan._rules if rule.name == name):
+            length = counted(plan.end.updates - plan.start.updates, "update")
+            yield Finding("never-fires", "warning", f"{name!r} never happens in the run's {length}.", fix)
+
+
+def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iterator[Finding]:
+    updates = plan._clock.updates
+    for ticks in glances(plan, name):
+        inside = ticks[~updates.has(ticks) & (ticks > plan.start.batches)]
+        if len(inside):
+            tick = int(inside[0])
+            message = (
+                f"{name!r} happens inside an accumulation window, as after batch {tick:,}: "
+                f"the weights are those of update {updates.count(tick):,}, and the gradients since are in no checkpoint."
+            )
+            yield Finding("mid-window", severity(serious), message, fix)
+            return
+
+
+def uneven_cadence(plan: Plan, name: str, fix: str, *, unit: str = "updates") -> Iterator[Finding]:
+    """For an event that is meant to be evenly spaced in `unit`. Rounding to whole ones does not count."""
+    readings = [plan._clock.readings(unit, ticks) for ticks in glances(plan, name)]
+    gaps = {gap for each in readings for gap in (each[1:] - each[:-1]).tolist() if gap}
+    if gaps and max(gaps) - min(gaps) > 1:
+        message = (
+            f"The gaps between {name!r} events vary from {min(gaps):,} to {max(gaps):,} {unit}: {plan.events[name]}."
+        )
+        yield Finding("uneven-cadence", severity(4 * max(gaps) > 5 * min(gaps)), message, fix)
+
+
+def no_final_checkpoint(plan: Plan, fix: str) -> Iterator[Finding]:
+    """Silent if nothing is saved at all, which `never_fires` reports."""
+    saves, clock = ticks_of(plan, "checkpoint"), plan._clock
+    last = saves.latest(clock.end)
+    lost = plan.end.updates - clock.updates.count(last)
+    if lost and plan.end.updates > plan.start.updates and (last or saves.count(0)):
+        message = f"The last checkpoint is at update {plan.end.updates - lost:,} of {plan.end.updates:,}, so the final weights are never saved."
+        yield Finding("no-final-checkpoint", "warning", message, fix)
+
+
+def save_without_validation(plan: Plan, fix: str, *, serious: bool) -> Iterator[Finding]:
+    """`serious` if something chooses among the checkpoints by their metric."""
+    validations, updates = ticks_of(plan, "validation"), plan._clock.updates
+    for ticks in glances(plan, "checkpoint"):
+        saved = updates.count(ticks)
+        stale = saved[updates.count(validations.latest(ticks)) < saved]
+        if len(stale):
+            others = plan.events.get("validation", "never")
+            message = f"The checkpoint at update {stale[0]:,} has no validation of its weights; validation: {others}."
+            yield Finding("save-without-validation", severity(serious), message, fix)
+            return

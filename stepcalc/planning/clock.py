@@ -1,0 +1,127 @@
+"""Every counter as a function of the one clock, batches completed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from stepcalc.amounts import RUN, UNITS, Amount
+from stepcalc.errors import ConfigError, choices
+from stepcalc.model.fields import FrozenMap
+from stepcalc.planning.epochs import Epochs
+from stepcalc.points import ALL, LIMIT, Array, Number, Points
+
+
+@attrs.frozen
+class Position:
+    """Every counter's reading at one tick. Position n means that n are complete.
+
+    `samples` counts all replicas, padding included. `tokens` is 0 without a sequence length.
+    `epoch` counts completed epochs, and `steps` maps each optimizer's name to its steps.
+
+    >>> sc.plan(sc.Run(data=sc.Data(10), batch=sc.Batch(2), length="2 epochs")).at("7 updates")
+    Position(batches=7, updates=7, global_step=7, samples=14, tokens=0, epoch=1, batch_in_epoch=2, steps={'model': 7})
+    """
+
+    batches: int
+    updates: int
+    global_step: int
+    samples: int
+    tokens: int
+    epoch: int
+    batch_in_epoch: int
+    steps: Mapping[str, int] = attrs.field(converter=FrozenMap)
+
+
+@attrs.frozen(eq=False)
+class Clock:
+    """A run's counters, known from tick `first` to tick `end`.
+
+    `counters` maps "updates", "steps", "samples", "<optimizer> steps" and, if they are counted,
+    "tokens" to their points. A counter that does not open at 0 has that many points at tick 0.
+    """
+
+    counters: Mapping[str, Points]
+    optimizers: Sequence[str]
+    epochs: Epochs | None
+    end: int
+    first: int = 0
+
+    @property
+    def updates(self) -> Points:
+        return self.counters["updates"]
+
+    def unit(self, unit: str) -> str:
+        """The unit as `counters` spells it, or an error that says why this run cannot count it."""
+        if unit in self.counters:
+            return unit
+        if unit == "tokens":
+            raise ConfigError("tokens: the run does not count them; give the Batch a sequence_length, or use samples.")
+        if unit == "epochs" and not self.epochs:
+            raise ConfigError("epochs: an endless stream has none; use Data(samples) or Data(epoch='500 updates').")
+        if unit in UNITS or unit == RUN:
+            return "updates" if unit == RUN else unit
+        name = unit[: -len(" steps")]
+        matches = (
+            [name] if name in self.optimizers else [each for each in self.optimizers if each.lower() == name.lower()]
+        )
+        if len(matches) != 1:
+            raise ConfigError(f"{unit!r}: the run has no optimizer {name!r}; {choices(name, self.optimizers)}")
+        return f"{matches[0]} steps"
+
+    def counter(self, unit: str) -> Points:
+        """The counter of any unit but epochs."""
+        return ALL if unit == "batches" else self.counters[unit]
+
+    def reading(self, unit: str, tick: int) -> Number:
+        return self.epochs.reading(tick) if unit == "epochs" and self.epochs else self.counter(unit).count(tick)
+
+    def readings(self, unit: str, ticks: Array) -> Array:
+        return self.epochs.readings(ticks) if unit == "epochs" and self.epochs else self.counter(unit).count(ticks)
+
+    def absolute(self, amount: Amount, low: int = 0, high: int | None = None) -> tuple[str, Number]:
+        """An amount's unit and size. A share is one of the stretch from `low` to `high`, by default the run."""
+        unit = self.unit(amount.unit)
+        if not amount.share:
+            return unit, amount.value
+        opening = self.reading(unit, low) if low else 0
+        return unit, amount.value * (self.reading(unit, self.end if high is None else high) - opening)
+
+    def reach(self, unit: str, value: Number) -> int:
+        """The first tick at which the counter reads `value` or more."""
+        if unit == "epochs" and self.epochs:
+            return self.epochs.reach(value)
+        return self.counter(unit).reach(math.ceil(value))
+
+    def next_update(self, tick: int) -> int:
+        """The first update at or after the tick; or the end, if the run has none left by then."""
+        if tick <= self.first:
+            return tick
+        found = self.updates.reach(self.updates.count(tick - 1) + 1)
+        return min(found, self.end) if tick <= self.end else found
+
+    def tick(self, unit: str, value: Number) -> int:
+        """Where an amount falls: between two updates it is the later one, unless it is in batches."""
+        found = self.reach(unit, value)
+        return found if unit in ("batches", "updates") else self.next_update(found)
+
+    def position(self, tick: int) -> Position:
+        counters = self.counters
+        epoch = self.epochs.ends.count(tick) if self.epochs else 0
+        return Position(
+            tick,
+            counters["updates"].count(tick),
+            counters["steps"].count(tick),
+            counters["samples"].count(tick),
+            counters["tokens"].count(tick) if "tokens" in counters else 0,
+            epoch,
+            tick - self.epochs.ends.nth(epoch) if self.epochs and epoch else tick,
+            [(name, counters[name + " steps"].count(tick)) for name in self.optimizers],
+        )
+
+    def refuse_overflow(self) -> None:
+        for unit in ("batches", *self.counters):
+            if self.reading(unit, self.end) > LIMIT:
+                raise ConfigError(f"length: the run's {unit} would pass 2**63 - 1; plan a shorter run.")

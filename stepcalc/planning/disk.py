@@ -1,0 +1,105 @@
+"""What a run has saved by some moment, and what a crash there loses."""
+
+from __future__ import annotations
+
+import attrs
+
+from stepcalc.amounts import AmountLike
+from stepcalc.errors import ConfigError, NotModelled, brief, choices
+from stepcalc.model.cadences import Cadence, cadence
+from stepcalc.model.fields import Where, whole
+from stepcalc.periods import common, distinct
+from stepcalc.planning.course import course_of
+from stepcalc.planning.events import Event, Events, Rule, When, tick_of
+from stepcalc.planning.plan import Plan
+from stepcalc.planning.runs import RunOrigin
+from stepcalc.points import ALL, NOTHING, Pick, Points, delayed, only, ranked, splice, total
+
+
+def _saves(plan: Plan, event: str) -> list[Rule]:
+    """The rules of a name, with the events before a resume too: their files are still there."""
+    rules = [attrs.evolve(rule, done=0) for rule in plan._rules if rule.name == event]
+    if not rules:
+        raise ConfigError(f"event={brief(event)}: the plan has no event of that name; {choices(event, plan.events)}")
+    return rules
+
+
+def on_disk(
+    plan: Plan,
+    when: When | None = None,
+    *,
+    last: int | None = None,
+    forever: Cadence | AmountLike | None = None,
+    event: str = "checkpoint",
+) -> Events:
+    """The checkpoints on disk at a moment, by default the end.
+
+    Those are the `last` n, by default as many as the plan's framework keeps, and all that were
+    saved where the cadence `forever` fires. Two saves at one tick are one checkpoint.
+
+    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="100 updates", events={"checkpoint": "10 updates"})
+    >>> [event.step for event in sc.on_disk(sc.plan(run), "95 updates", last=2, forever="30 updates")]
+    [30, 60, 80, 90]
+    """
+    rules, clock = _saves(plan, event), plan._clock
+    tick = clock.end if when is None else tick_of(when, clock)
+    saves = total(rule.ticks for rule in rules)
+    if len(rules) > 1:
+        saves = distinct(saves, tick)
+        rules = [attrs.evolve(rules[-1], ticks=saves)]
+    count = saves.count(tick)
+    last = plan._origin.keep_last if last is None else whole(last, Where("on_disk", "last", last), 0)
+    removed = 0 if last is None else max(0, count - last)
+    permanent = NOTHING if forever is None else _permanent(plan, event, cadence(forever, "on_disk(forever=...)"), tick)
+    kept = splice([(0, permanent), (removed, ALL)])
+    return Events(rules, clock, range(kept.count(count)), kept)
+
+
+def _permanent(plan: Plan, event: str, forever: Cadence, high: int) -> Points:
+    """The ranks of the saves at which the cadence fires."""
+    if plan.run is None or event not in plan.run.events or type(plan._origin) is not RunOrigin:
+        raise NotModelled(
+            "on_disk(forever=...) needs one of the events of a Run, as it was planned; leave forever out."
+        )
+    course = course_of(attrs.evolve(plan.run, events={"saves": plan.run.events[event], "kept": forever}))
+    saves, kept = course.events.values()
+    updates = course.clock.updates
+    if all(
+        isinstance(each, Pick) and each.base is updates for each in (saves, kept)
+    ):  # where strides meet in closed form
+        saves, kept, high = ranked(saves, updates), ranked(kept, updates), updates.count(high)
+    return _ranks(common(saves, kept, high), saves)
+
+
+def _ranks(some: Points, points: Points) -> Points:
+    """The ranks that some of the points have among them all. `ranked` cannot take a point at 0."""
+    later = ranked(some.within(0), points.within(0))
+    return total([only(1, some.count(0)), delayed(later, points.count(0))])
+
+
+@attrs.frozen
+class LostWork:
+    """The last `checkpoint` before a crash, None if there is none, and the work since that has to be done again."""
+
+    checkpoint: Event | None
+    batches: int
+    updates: int
+    samples: int
+    tokens: int
+
+
+def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:
+    """If the run dies at this moment, with that tick's events done: where it restarts, and what is lost.
+
+    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="1000 updates", events={"checkpoint": "300 updates"})
+    >>> lost = sc.lost_work(sc.plan(run), "700 updates")
+    >>> lost.checkpoint.step, lost.updates, lost.samples
+    (600, 100, 800)
+    """
+    saves, died = Events(_saves(plan, event), plan._clock), plan.at(when)
+    count = saves.count_up_to(died)
+    checkpoint = saves[count - 1] if count else None
+    # A checkpoint inside a window has no gradients, so the work since the window opened is lost too.
+    kept = plan._clock.position(max(plan._clock.first, plan._clock.updates.latest(checkpoint.at) if checkpoint else 0))
+    units = ("batches", "updates", "samples", "tokens")
+    return LostWork(checkpoint, *(getattr(died, unit) - getattr(kept, unit) for unit in units))

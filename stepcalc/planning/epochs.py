@@ -1,0 +1,77 @@
+"""Progress through the epochs, as an exact, piecewise linear function of the clock."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Tuple
+
+import numpy as np
+
+from stepcalc.points import NEVER, Array, Number, Points, Stride, only, splice
+
+Knot = Tuple[int, Number]
+
+
+class Epochs:
+    """Straight lines through `knots` of (tick, epochs done), and then `length` batches an epoch for ever.
+
+    Two knots at one tick are a jump: an epoch that ends there with no further batch.
+
+    >>> epochs = Epochs([(0, 0), (6, 1)], 10)
+    >>> epochs.reading(3), epochs.reach(Fraction(3, 2)), epochs.ends.nth(3)
+    (Fraction(1, 2), 11, 26)
+    """
+
+    def __init__(self, knots: Sequence[Knot], length: int) -> None:
+        self.knots, self.length = list(dict.fromkeys(knots)), length
+        self._ticks, self._values = [tick for tick, _ in self.knots], [value for _, value in self.knots]
+        self.ends = self.marks(1, 1)
+
+    def _pace(self, i: int) -> Number:
+        """Batches an epoch, after knot i."""
+        if i + 1 == len(self.knots):
+            return self.length
+        ticks, values = self._ticks[i + 1] - self._ticks[i], self._values[i + 1] - self._values[i]
+        return ticks if values == 1 else Fraction(ticks, values) if values else NEVER
+
+    def lines(self, low: int = 0, high: int = NEVER) -> Iterator[tuple[int, Number, Number]]:
+        """The (tick, epochs done, batches an epoch) with which each line between two ticks begins."""
+        for i in range(max(0, bisect_right(self._ticks, low) - 1), bisect_right(self._ticks, high)):
+            if pace := self._pace(i):
+                yield self._ticks[i], self._values[i], pace
+
+    def reading(self, tick: int) -> Number:
+        i = max(0, bisect_right(self._ticks, tick) - 1)
+        return self._values[i] + Fraction(tick - self._ticks[i], self._pace(i))
+
+    def readings(self, ticks: Array) -> Array:
+        lines = list(self.lines(0, int(ticks.max(initial=0))))
+        starts = np.array([line[0] for line in lines], dtype=np.int64)
+        values, paces = (np.array([float(line[column]) for line in lines]) for column in (1, 2))
+        i = np.maximum(starts.searchsorted(ticks, "right") - 1, 0)
+        return values[i] + (ticks - starts[i]) / paces[i]
+
+    def reach(self, value: Number) -> int:
+        """The first tick by which this many epochs are done."""
+        i = bisect_left(self._values, value) - 1
+        if i < 0:
+            return self._ticks[0]
+        return self._ticks[i] + math.ceil((value - self._values[i]) * self._pace(i))
+
+    def marks(self, first: Number, step: Number, low: int = 0, high: int = NEVER) -> Points:
+        """The ticks that reach first, first + step, ... epochs. It is right above `low` and up to `high`."""
+
+        def passed(value: Number) -> int:
+            return max(0, (value - first) // step + 1)
+
+        parts: list[tuple[int, Points]] = []
+        for tick, value, pace in self.lines(low, high):
+            jumped = bisect_right(self._ticks, tick) - bisect_left(self._ticks, tick) > 1
+            if not parts or jumped:
+                parts.append((tick - 1, only(tick, passed(value) - (passed(self.reading(tick - 1)) if parts else 0))))
+            ahead = first + passed(value) * step - value
+            parts.append((tick, Stride(step * pace, tick + ahead * pace)))
+        return splice(parts)

@@ -1,0 +1,158 @@
+"""The readings at which a periodic cadence is due, and how they carry over a resume."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+import attrs
+
+from stepcalc.amounts import Amount
+from stepcalc.model.cadences import Cadence, Every, Times
+from stepcalc.planning.clock import Clock
+from stepcalc.points import NEVER, Number, Points, Stride, pick
+
+
+@attrs.frozen
+class Marks:
+    """The readings first, first + step, ... of a unit, from tick `begin` up to tick `last`, after `done` earlier ones."""
+
+    unit: str
+    first: Number
+    step: Number
+    begin: int = 0
+    last: int = NEVER
+    done: int = 0
+    updates: int = 0  # for `times`, the reading that they were spread up to
+
+    def passed(self, clock: Clock, tick: int) -> int:
+        """How many marks the run has reached by this tick."""
+        if tick < self.begin or self.last < self.begin:
+            return self.done
+        reading = clock.reading(self.unit, min(tick, self.last))
+        return self.done + max(0, (reading - self.first) // self.step + 1)
+
+    def after(self, passed: int) -> Marks:
+        return attrs.evolve(self, first=self.first + (passed - self.done) * self.step, done=passed)
+
+    def values(self) -> Points:
+        """The marks on a counter of whole numbers, each reading once."""
+        return Stride(self.step, self.first) if self.step > 1 else Stride(1, math.ceil(self.first))
+
+    def ticks(self, clock: Clock, low: int, high: int = NEVER) -> Points:
+        """For each mark, the tick above `low` and up to `high` that reaches it."""
+        if self.unit == "epochs" and clock.epochs:
+            return clock.epochs.marks(self.first, self.step, low, high).within(low, high)
+        counter = clock.counter(self.unit)
+        return pick(counter, self.values().within(counter.count(low), counter.count(high) if high < NEVER else high))
+
+
+def bounds_the_run(amount: Amount | None) -> bool:
+    """Whether a per-epoch cadence's start or until is too large to lie within an epoch."""
+    return amount is not None and amount.unit == "epochs" and not amount.share and amount.value >= 1
+
+
+class Marking:
+    """Turns amounts and cadences into marks for the stretch of a run from tick `start` on.
+
+    What `earlier` had passed by then stays as it was. What is overdue under the new plan is due at
+    `floor`: the next update, or `start` itself if the run or an epoch has come to end there.
+    """
+
+    def __init__(self, clock: Clock, regular: Points, start: int, earlier: Marking | None) -> None:
+        self.clock, self.start, self.earlier = clock, start, earlier
+        self._regular = regular  # the updates as they would go on without the flush at the end
+        self._ticks: dict[Amount, int] = {}
+        self._carried: dict[tuple[str, Cadence], Marks | None] = {}
+        self.floor, self.epoch = start, 0
+        if earlier:
+            self.epoch = earlier.clock.epochs.ends.count(start) if earlier.clock.epochs else 0
+            epoch_ends = clock.epochs and clock.epochs.ends.count(start) > self.epoch
+            self.floor = start if epoch_ends or clock.end == start else clock.next_update(start + 1)
+
+    def when(self, amount: Amount) -> int:
+        """The tick of an amount, counted from the start of the run."""
+        if amount not in self._ticks:
+            tick = self.earlier._ticks.get(amount, NEVER) if self.earlier else NEVER
+            if tick > self.start:
+                tick = self.clock.tick(*self.clock.absolute(amount))
+                known = not self.earlier or amount in self.earlier._ticks
+                tick = self.floor if tick <= self.start and known else tick
+            self._ticks[amount] = tick
+        return self._ticks[amount]
+
+    def is_new(self, name: str, rule: Cadence) -> bool:
+        """Whether a resume has brought this rule in, so that nothing of it is overdue."""
+        return self.earlier is not None and (name, rule) not in self.earlier._carried
+
+    def span(self, epoch: int | None) -> tuple[int, int]:
+        """The ticks between which an epoch runs, or the whole run."""
+        if epoch is None or not self.clock.epochs:
+            return 0, self.clock.end
+        return self.clock.epochs.ends.reach(epoch), self.clock.epochs.ends.reach(epoch + 1)
+
+    def marks(self, name: str, rule: Every | Times, epoch: int | None) -> Marks:
+        """A rule's marks still to come in one epoch, or in the run."""
+        if epoch not in (None, self.epoch):
+            return self._fresh(rule, epoch)
+        marks = self._carried.get((name, rule))
+        if marks is None:
+            marks = self._carried[name, rule] = self._carry(name, rule, epoch)
+        return marks
+
+    def _carry(self, name: str, rule: Every | Times, epoch: int | None) -> Marks:
+        fresh, earlier = self._fresh(rule, epoch), self.earlier
+        if earlier is None or self.is_new(name, rule):
+            return fresh if earlier is None else fresh.after(fresh.passed(self.clock, self.start))
+        old = earlier.marks(name, rule, epoch)
+        deferred = earlier.start == self.start < earlier.floor
+        passed = old.done if deferred else old.passed(earlier.clock, self.start)
+        if isinstance(rule, Every):
+            return fresh.after(passed)
+        if old.updates == fresh.updates and old.last >= old.begin:
+            return attrs.evolve(old, last=fresh.last).after(passed)
+        return self._spread(rule.n - passed, self.clock.updates.count(self.start), fresh.updates, passed)
+
+    def _spread(self, n: int, low: int, high: int, done: int = 0) -> Marks:
+        step = max(1, Fraction(high - low, n)) if n > 0 else 1
+        last = self.clock.updates.reach(high) if n > 0 and (high > low or done) else -1
+        return Marks("updates", min(low + step, high), step, 0, last, done, high)
+
+    def _fresh(self, rule: Every | Times, epoch: int | None) -> Marks:
+        clock, (low, high) = self.clock, self.span(epoch)
+        if isinstance(rule, Times):
+            updates = (
+                clock.updates if high <= clock.end else self._regular
+            )  # a partial epoch keeps a full one's spacing
+            return self._spread(rule.n, updates.count(low), updates.count(high))
+
+        def value(amount: Amount) -> tuple[str, Number]:
+            unit, size = clock.absolute(amount, low, high)
+            return unit, size + (clock.reading(unit, low) if low else 0)
+
+        def tick(amount: Amount) -> int:
+            return self.when(amount) if epoch is None else max(low, clock.tick(*value(amount)))
+
+        def alike(amount: Amount) -> bool:
+            return clock.unit(amount.unit) == unit and amount.share == rule.amount.share
+
+        unit, step = clock.absolute(rule.amount, low, high)
+        start, until = (
+            None if epoch is not None and bounds_the_run(each) else each for each in (rule.start, rule.until)
+        )
+        if not step:  # a share of nothing
+            return Marks(unit, 1, 1, last=-1)
+        first, begin, last = value(rule.amount)[1], 0, NEVER
+        if start and alike(start):
+            first = value(start)[1]
+        elif start:
+            begin = tick(start)
+            first = clock.reading(unit, begin)
+        if until and alike(until) and value(until)[1] < first:
+            last = -1
+        elif until and alike(until):
+            last = clock.tick(unit, first + (value(until)[1] - first) // step * step)
+            last = max(last, begin, self.floor if until.share and self.when(until) >= self.floor else 0)
+        elif until:
+            last = tick(until)
+        return Marks(unit, first, step, begin, last)

@@ -1,0 +1,79 @@
+"""The Resume: the rest of a run, beside the run that it continues."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from stepcalc.model.fields import FrozenMap
+from stepcalc.model.run import is_built_in
+from stepcalc.planning.origin import Finding
+from stepcalc.planning.plan import Plan
+from stepcalc.tables import Table, Tabular
+
+
+@attrs.frozen(repr=False, kw_only=True)
+class Resume(Tabular):
+    """The rest of a run, and where its loader picks up. It prints as a before-and-after table.
+
+    `plan` is the rest, on the same clock. `before` is the rest as it would have gone with no stop.
+    The loader starts in `epoch` (from 0) at `first_sample` of that epoch's order, padding left
+    out; `skip_batches` is the same in batches, or None if that is not whole. `repeated_samples`
+    are read a second time, and `unseen_samples` are left unread, because of the resume.
+
+    >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
+    >>> again = sc.resume(plan, "13 updates", batch=sc.Batch(5))
+    >>> again.epoch, again.first_sample, again.skip_batches, again.changes["updates"]
+    (1, 30, 6, ('20', '27'))
+    """
+
+    plan: Plan
+    before: Plan
+    epoch: int
+    first_sample: int
+    skip_batches: int | None
+    repeated_samples: int
+    unseen_samples: int
+    defects: Sequence[Finding] = ()
+
+    @property
+    def changes(self) -> Mapping[str, tuple[str, str]]:
+        """What the resume changed: each row of its table that differs, as (before, after)."""
+        return FrozenMap((label, (old, new)) for label, old, new in self._comparison() if old != new)
+
+    def _comparison(self) -> Iterator[tuple[str, str, str]]:
+        old, new = (dict(_facts(plan)) for plan in (self.before, self.plan))
+        for label in {**old, **new}:
+            yield label, old.get(label, "-"), new.get(label, "-")
+
+    def _table(self) -> Table:
+        start = self.plan.start
+        skip = "not a whole number of batches" if self.skip_batches is None else f"skip {self.skip_batches:,} batches"
+        rows: list[Sequence[str]] = [("", "before", "after")]
+        rows += [row for row in self._comparison() if row[1] != row[2] or row[0] not in self.plan.events]
+        rows += [
+            ("data position", f"epoch {self.epoch:,}, sample {self.first_sample:,} ({skip})"),
+            ("samples", f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"),
+        ]
+        warnings = [str(finding) for finding in findings_of(self) if finding.severity == "warning"]
+        return Table(f"Resume after update {start.updates:,} (global_step {start.global_step:,})", rows, warnings)
+
+
+def findings_of(resume: Resume) -> tuple[Finding, ...]:
+    return (*resume.defects, *resume.plan._origin.findings(resume.plan))
+
+
+def _facts(plan: Plan) -> Iterator[tuple[str, str]]:
+    end = plan.end
+    yield from (("updates", f"{end.updates:,}"), ("global_step", f"{end.global_step:,}"))
+    yield from (("batches", f"{end.batches:,}"), ("samples in all", f"{end.samples:,}"))
+    if end.tokens:
+        yield "tokens", f"{end.tokens:,}"
+    yield "global batch", f"{plan._origin.global_size(plan.start.batches):,}"
+    for name, rate in plan._rates.items():
+        first, last = (rate.in_force(position.batches) for position in (plan.start, end))
+        yield f"rate of {name}" if len(plan._rates) > 1 else "rate", f"{first:.4g} to {last:.4g}"
+    for name, events in plan.events.items():
+        if not is_built_in(name) or name.startswith("swa"):
+            yield name, str(events)

@@ -1,0 +1,166 @@
+"""The Plan: what a run does, whoever described it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from stepcalc.errors import ConfigError, NotModelled, brief, choices
+from stepcalc.model.fields import FrozenMap
+from stepcalc.planning.clock import Clock, Position
+from stepcalc.planning.events import Event, Events, Rule, When, in_order, locate, refuse_foreign, refuse_huge, tick_of
+from stepcalc.planning.origin import Origin
+from stepcalc.planning.rates import Rate
+from stepcalc.planning.report import summary
+from stepcalc.points import Array
+from stepcalc.tables import Table, Tabular
+
+if TYPE_CHECKING:
+    from stepcalc.model.run import Run
+
+
+class _EventsByName(FrozenMap[str, Events]):
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> Events:
+        if name not in self._items:
+            raise KeyError(f"the plan has no event {brief(name)}; {choices(name, self)}")
+        return self._items[name]
+
+
+@attrs.frozen(repr=False)
+class Plan(Tabular):
+    """Every counter, event and rate of a run, from `start` to `end`. It prints as a table.
+
+    `events` maps each name to its events. `run` is None if the plan came from a framework's arguments.
+
+    >>> plan = sc.plan(sc.Run(data=sc.Data(10), batch=sc.Batch(1, accumulation=4), length="2 epochs"))
+    >>> plan.end.updates, [event.at for event in plan.events["optimizer/model"]]
+    (6, [4, 8, 10, 14, 18, 20])
+    """
+
+    run: Run | None
+    start: Position
+    end: Position
+    events: Mapping[str, Events] = attrs.field(eq=False)
+    _origin: Origin
+    _clock: Clock = attrs.field(eq=False)
+    _rules: Sequence[Rule] = attrs.field(eq=lambda rules: tuple((rule.name, rule.done) for rule in rules))
+    _rates: Mapping[str, Rate] = attrs.field(eq=False)
+
+    def at(self, when: When) -> Position:
+        """Every counter at an amount or an event.
+
+        >>> plan = sc.plan(sc.Run(data=sc.Data(10), batch=sc.Batch(1, accumulation=4), length="2 epochs"))
+        >>> plan.at("5 batches").batches, plan.at("5 samples").batches
+        (5, 8)
+        """
+        return self._clock.position(tick_of(when, self._clock))
+
+    def lr(self, when: When, optimizer: str | None = None) -> float:
+        """The rate in force at that moment, which the next step uses.
+
+        >>> model = sc.Optimizer("model", lr=sc.lr.linear(1.0))
+        >>> sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(1), length="4 updates", optimizers=[model])).lr("1 update")
+        0.75
+        """
+        return self._rate(optimizer).in_force(tick_of(when, self._clock))
+
+    def lrs(self, optimizer: str | None = None, *, steps: slice = slice(None)) -> Array:
+        """A fresh array of the rate that each of the optimizer's steps uses, or a slice of that.
+
+        >>> model = sc.Optimizer("model", lr=sc.lr.linear(1.0))
+        >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(1), length="4e12 updates", optimizers=[model]))
+        >>> plan.lrs(steps=slice(None, None, 10**12)).tolist()
+        [1.0, 0.75, 0.5, 0.25]
+        """
+        rate = self._rate(optimizer)
+        if not isinstance(steps, slice):
+            raise ConfigError(f"lrs(steps={brief(steps)}): steps is a slice, such as slice(0, 1000).")
+        earlier = range(rate.steps.count(self.start.batches), rate.steps.count(self.end.batches))[steps]
+        refuse_huge(
+            len(earlier), f"lrs(steps=slice(0, 10**6)) or lrs(steps=slice(None, None, {len(earlier) // 10**6 + 1}))"
+        )
+        return rate.used(earlier)
+
+    def timeline(self, after: When | None = None) -> Iterator[Event]:
+        """All events in the order they happen, lazily: from the start, or those after an event or a moment.
+
+        >>> plan = sc.plan(sc.Run(data=sc.Data(2), batch=sc.Batch(1), length="1 epoch", events={"log": "2 updates"}))
+        >>> [(event.at, event.name) for event in plan.timeline("1 update")]
+        [(2, 'optimizer/model'), (2, 'epoch_end'), (2, 'log')]
+        """
+        return in_order(self._rules if after is None else rules_after(self, after), self.end.batches)
+
+    def explain(self) -> str:
+        """The working, with each rounding and its cause.
+
+        >>> print(sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="100 samples")).explain())
+        Plan for 100 samples
+          data         an endless stream
+          batch        8 x 1 replica x 1 accumulated = 8 samples
+          length       100 samples falls between two updates: rounding='down' ends at 96 samples
+          total        12 updates, 12 batches, 96 samples
+          global_step  12: one for each update
+        """
+        return Table(self._origin.title, list(self._origin.working(self))).text()
+
+    def _rate(self, optimizer: str | None) -> Rate:
+        names = self._clock.optimizers
+        if optimizer is not None and optimizer not in names:
+            raise ConfigError(
+                f"optimizer={brief(optimizer)}: the plan has no such optimizer; {choices(optimizer, names)}"
+            )
+        rates = [rate for name, rate in self._rates.items() if optimizer in (None, name)]
+        if len(rates) > 1:
+            raise ConfigError(f"optimizer=None: several optimizers have a rate; {choices(None, self._rates)}")
+        if rates:
+            return rates[0]
+        if self.run is None:
+            raise NotModelled(
+                f"{self._origin.title}: these arguments do not give the rate, only when its scheduler steps."
+            )
+        raise ConfigError(
+            f"Optimizer({optimizer or names[0]!r}, lr=None): it has no rate; give it a number or a curve."
+        )
+
+    def _table(self) -> Table:
+        return summary(self)
+
+
+def assemble(
+    origin: Origin,
+    clock: Clock,
+    rules: Sequence[Rule],
+    rates: Mapping[str, Rate],
+    start: int = 0,
+    run: Run | None = None,
+) -> Plan:
+    """The plan that goes from tick `start` to the clock's end. Rules may reach past the end."""
+    clock.refuse_overflow()
+    named: dict[str, list[Rule]] = {}
+    for rule in rules:
+        named.setdefault(rule.name, []).append(rule)
+    events = _EventsByName((name, Events(own, clock)) for name, own in named.items())
+    return Plan(run, clock.position(start), clock.position(clock.end), events, origin, clock, tuple(rules), rates)
+
+
+def rules_after(plan: Plan, when: When) -> list[Rule]:
+    """The plan's rules with all that happens up to an event, or through a whole tick, marked as done."""
+    tick = tick_of(when, plan._clock)
+    if not isinstance(when, Event):
+        return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in plan._rules]
+    own = [rule for rule in plan._rules if rule.name == when.name]
+    if not own:
+        raise ConfigError(f"{when}: the plan has no event of that name; {choices(when.name, plan.events)}")
+    before, through = (sum(rule.ticks.count(t) for rule in own) for t in (tick - 1, tick))
+    if not before <= when.index < through:
+        found = f"its index is {before}" if before < through else "none happens"
+        raise ConfigError(f"{when} is not on the plan: at batch {tick} {found}; use the plan of the run that saved it.")
+    source, rank = locate(own, tick, when.index)
+    refuse_foreign(when, Event(when.name, tick, source.step(tick, rank), when.index))
+    place = plan._rules.index(source)
+    done = [rank if i == place else rule.ticks.count(tick - (i > place)) for i, rule in enumerate(plan._rules)]
+    return [attrs.evolve(rule, done=n) for rule, n in zip(plan._rules, done)]
