@@ -3,6 +3,7 @@
 from stepcalc import lr
 from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
 from stepcalc.errors import ConfigError, NotModelled, StepcalcError
+from stepcalc.files.store import dumps, loads
 from stepcalc.model.cadences import Cadence, at, doubling, every, times
 from stepcalc.model.curves import Curve
 from stepcalc.model.data import Batch, Data, ramp
@@ -41,8 +42,10 @@ __all__ = [
     "batches",
     "check",
     "doubling",
+    "dumps",
     "epochs",
     "every",
+    "loads",
     "lost_work",
     "lr",
     "on_disk",

@@ -158,8 +158,8 @@ def _parse(given: str) -> Amount:
     number = Fraction(re.sub("[_,]", "", match["digits"])) * Fraction(10) ** exponent / divisor
     rest = text[match.end() :]
     if rest.strip().startswith("%"):
-        counted = re.sub(r"^ ?% ?(of )?(the )?", "", rest, flags=re.IGNORECASE)
-        unit = RUN if counted.lower() in ("", RUN) else unit_of(counted, "the unit")
+        counted = re.sub(r"^ ?% ?(of )?", "", rest, flags=re.IGNORECASE)
+        unit = RUN if counted.lower() in ("", RUN, "the run") else unit_of(counted, "the unit")
         return Amount(exact(number / 100, "the share"), unit, share=True)
     factor, rest = _suffix(rest)
     if not rest:

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from stepcalc.amounts import amount, unit_of
+from stepcalc.amounts import amount
 from stepcalc.errors import ConfigError
 from stepcalc.model import fields
 from stepcalc.model.cadences import Cadence, cadence, interval
@@ -72,7 +72,7 @@ class SWA:
 
 def _name(value: object, where: object) -> str:
     name = fields.name(value, where)
-    if unit_of(f"{name} steps", where) != f"{name} steps":
+    if amount(f"1 {name} steps", where).unit != f"{name} steps":
         raise ConfigError(f"{where}: '{name} steps' would not read as its steps; avoid 'global' and stray spaces.")
     return name
 

@@ -1,0 +1,1 @@
+"""Reading and writing files: the stored form, and the configs and logs of frameworks."""
