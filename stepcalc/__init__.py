@@ -9,6 +9,7 @@ from stepcalc.model.curves import Curve
 from stepcalc.model.data import Batch, Data, ramp
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.model.run import Run
+from stepcalc.planning.calls import DeviceCalls, device_calls
 from stepcalc.planning.checks import check
 from stepcalc.planning.clock import Position
 from stepcalc.planning.disk import lost_work, on_disk
@@ -27,6 +28,7 @@ __all__ = [
     "ConfigError",
     "Curve",
     "Data",
+    "DeviceCalls",
     "Event",
     "Events",
     "Finding",
@@ -41,6 +43,7 @@ __all__ = [
     "at",
     "batches",
     "check",
+    "device_calls",
     "doubling",
     "dumps",
     "epochs",
