@@ -44,7 +44,7 @@ def select(source: Points, keep: Callable[[Array], Array] | None, reads: Sequenc
 
     def longest_cycle(low: int, high: int) -> tuple[int, int] | None:
         for until, period in sorted(joint_cycles([source, *reads], low).items(), reverse=True):
-            until = min(until, high)
+            until = min(until, source.latest(high) - 1)  # always list the last point, so that `keep` sees the seam
             if low + 2 * period <= until and weight(low + period, until) > _WORTH_A_SEARCH:
                 return until, period
         return None
@@ -121,6 +121,9 @@ def gaps(points: Points, low: int, high: int) -> set[int]:
     """Every distance between neighbouring points above `low` and up to `high`."""
     inside = points.within(low, high)
     size, found = inside.size, set()
+    if isinstance(inside, Stride) and size > 1:  # its gaps are its step, rounded one way or the other
+        span = inside.nth(size) - inside.nth(1)
+        return {span // (size - 1), -(-span // (size - 1))}
 
     def note(ticks: Array) -> Array:
         first, last = inside.count(ticks - 1) + 1, inside.count(ticks)
