@@ -253,7 +253,7 @@ def _weighted(loss: torch.Tensor, part: Part) -> torch.Tensor:
 def _by_name(field: str, given: T | Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
     if not isinstance(given, Mapping):
         return dict.fromkeys(names, given)
-    if given.keys() != set(names):
+    if set(given) != set(names):
         raise ConfigError(f"Loop({field}=...): it names {list(given)}; give one for each of the plan's {names}.")
     return dict(given)
 

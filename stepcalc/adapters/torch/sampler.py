@@ -47,6 +47,9 @@ class PlanSampler(Sampler[List[int]]):
     True
     """
 
+    _seed: int | None
+    _feed: Feed
+
     def __init__(self, plan: Plan, rank: int | None = None, seed: int = 0, *, shuffle: bool = True) -> None:
         if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
             raise ConfigError(f"{Where('PlanSampler', 'seed', seed)}: seed must be an int, the same on all replicas.")

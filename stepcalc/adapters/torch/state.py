@@ -17,8 +17,6 @@ from stepcalc.model.run import Run
 from stepcalc.planning import runs
 from stepcalc.planning.plan import Plan
 
-_CHANGED_BY = {"batch": "batch", "length": "length", "optimizers": "lr"}  # a Run's field, and resume's argument
-
 
 def random_state() -> dict[str, Any]:
     """The global generators of torch, Python and NumPy, in types that a weights-only load accepts."""
@@ -56,21 +54,27 @@ def for_this_rank(ranks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
 def plan_to_resume(own: Plan, saved: Run, tick: int, changes: Mapping[str, Any]) -> Plan:
     """The plan that a state saved at this tick belongs to. It is an error if that would undo an edit of the user's."""
     assert own.run
-    for field in [name for name in attrs.fields_dict(Run) if name != "changes"]:
-        argument = _CHANGED_BY.get(field, "")
-        if getattr(own.run, field) != getattr(saved, field) and changes.get(argument) is None:
-            fix = f", and pass a new {argument} as {argument}=..." if argument else "."
+    ours, theirs = _settings(own.run), _settings(saved)
+    for name, value in theirs.items():
+        if ours[name] != value and changes.get(name) is None:
+            fix = f", and pass a new {name} as {name}=..." if name in ("batch", "length", "lr") else "."
             raise ConfigError(
-                f"load_state_dict: the state is from a run with {field}={getattr(saved, field)!r}, "
-                f"but this one has {getattr(own.run, field)!r}; plan the run as it was{fix}"
+                f"load_state_dict: the state is from a run with {name}={value!r}, "
+                f"but this one has {ours[name]!r}; plan the run as it was{fix}"
             )
-    ours, theirs = own.run.changes, saved.changes
-    is_resumed_from_it = ours[: len(theirs)] == theirs and all(each.at >= tick for each in ours[len(theirs) :])
-    if is_resumed_from_it and attrs.evolve(own.run, changes=theirs) == saved:
-        return own
-    if ours != theirs[: len(ours)]:
+    made, known = own.run.changes, len(saved.changes)
+    if ours == theirs and made[:known] == saved.changes and all(change.at >= tick for change in made[known:]):
+        return own  # which may be resumed from this state already, or have its events moved to device calls
+    if made != saved.changes[: len(made)]:
         raise ConfigError(
-            f"load_state_dict: the state's run has changes={theirs!r}, but this one has {ours!r}; "
+            f"load_state_dict: the state's run has changes={saved.changes!r}, but this one has {made!r}; "
             "plan the run as it first was, and pass what changes now to load_state_dict."
         )
     return runs.plan(saved)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """The fields of a run as it first was, with its rates apart: a resume can change them, but not the optimizers."""
+    fields = {name: value for name, value in attrs.asdict(run, recurse=False).items() if name != "changes"}
+    fields["optimizers"] = [attrs.evolve(each, lr=None) for each in run.optimizers]
+    return {**fields, "lr": {each.name: each.lr for each in run.optimizers}}
