@@ -1,0 +1,252 @@
+"""Lightning's arguments, with their defaults and old spellings, each checked on its own."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.frameworks.arguments import Arguments, Option, read
+from stepcalc.frameworks.lightning import objects
+from stepcalc.model.fields import FrozenMap, Where, at_least, flag, mapping_of, name, one_of, whole
+from stepcalc.points import LIMIT
+
+# `read` takes None for "not given", but check_val_every_n_epoch=None is a setting of its own.
+_NO_EPOCHS = object()
+
+
+def _batches(value: Any, where: object) -> int | float:
+    """A count or a share of an epoch. The type stays, because Lightning tells 1 from 1.0."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value <= LIMIT:  # type: ignore[operator]
+        if isinstance(value, numbers.Integral):
+            return int(value)
+        if value <= 1 or not value % 1:
+            return float(value)
+    raise ConfigError(f"{where}: give a whole number of batches, or a share of the epoch from 0.0 to 1.0.")
+
+
+def _interval(value: Any, where: object) -> int | float:
+    if isinstance(value, (datetime.timedelta, Mapping)) or (isinstance(value, str) and ":" in value):
+        raise NotModelled(f"{where}: an interval in time depends on the machine's speed; give it in batches.")
+    return _batches(value, where)
+
+
+def _timed(instead: str) -> Option:
+    def refuse(value: object, where: object) -> None:
+        raise NotModelled(f"{where}: a time depends on the machine's speed; give {instead} instead.")
+
+    return Option(None, refuse)
+
+
+def _tuner(value: object, where: object) -> bool:
+    if value is not False:
+        raise NotModelled(f"{where}: the tuner's choice is not known; leave it out and give the batch_size it finds.")
+    return False
+
+
+def _devices(value: Any, where: Where) -> int | str:
+    if isinstance(value, str) and re.fullmatch(r"\s*\d{1,9}\s*(,\s*\d+\s*)*,?\s*", value):
+        value = re.findall(r"\d+", value) if "," in value else int(value)
+    if isinstance(value, (list, tuple)):
+        value = len(value)
+    if value in ("auto", -1, "-1"):
+        return "auto"
+    return max(1, whole(value, where, least=0 if where.field == "gpus" else 1))  # gpus=0 meant one CPU
+
+
+def _fast_dev_run(value: object, where: object) -> int:
+    return int(value) if isinstance(value, bool) else whole(value, where, 0)
+
+
+def _val_epochs(value: object, where: object) -> int | None:
+    return None if value is _NO_EPOCHS else whole(value, where, 0)
+
+
+def _save_last(value: object, where: object) -> bool | str:
+    return "link" if value == "link" else flag(value, where)
+
+
+def _swa_start(value: Any, where: object) -> int | float:
+    if isinstance(value, float) and 0 <= value <= 1:
+        return float(value)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= LIMIT:
+        return int(value)
+    raise ConfigError(f"{where}: give an epoch from 1 up, or a share of max_epochs from 0.0 to 1.0.")
+
+
+def _epoch(value: object, where: object) -> int:
+    """An accumulation schedule's key, which JSON turns into text."""
+    return whole(int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,18}", value) else value, where, 0)
+
+
+_TRAINER = {
+    "max_epochs": Option(None, at_least(-1, "use -1 for no limit")),
+    "max_steps": Option(-1, at_least(-1, "use -1 for no limit")),
+    "min_epochs": Option(None, at_least(0)),
+    "min_steps": Option(None, at_least(0)),
+    "max_time": _timed("max_steps or max_epochs"),
+    "devices": Option(1, _devices),
+    "num_nodes": Option(1, at_least(1)),
+    "accelerator": Option("auto", objects.kind),
+    "strategy": Option("auto", objects.kind),
+    "use_distributed_sampler": Option(True, flag),
+    "accumulate_grad_batches": Option(1, at_least(1, "use 1 for no accumulation")),
+    "limit_train_batches": Option(1.0, _batches),
+    "limit_val_batches": Option(1.0, _batches),
+    "overfit_batches": Option(0.0, _batches),
+    "val_check_interval": Option(1.0, _interval),
+    "check_val_every_n_epoch": Option(1, _val_epochs),
+    "log_every_n_steps": Option(50, at_least(0)),
+    "logger": Option(True, lambda value, _: bool(value)),
+    "enable_checkpointing": Option(True, flag),
+    "fast_dev_run": Option(0, _fast_dev_run),
+    "barebones": Option(False, flag),
+    "reload_dataloaders_every_n_epochs": Option(0, at_least(0)),
+    "auto_scale_batch_size": Option(False, _tuner),
+}
+_OLD_TRAINER = {
+    **dict.fromkeys(["gpus", "tpu_cores", "ipus", "num_processes"], "devices"),
+    "replace_sampler_ddp": "use_distributed_sampler",
+    "checkpoint_callback": "enable_checkpointing",
+    "distributed_backend": "strategy",
+    "row_log_interval": "log_every_n_steps",
+}
+_LOADER = {
+    "dataset_size": Option(None, at_least(0)),
+    "batch_size": Option(1, at_least(1)),
+    "drop_last": Option(False, flag),
+    "sized": Option(True, flag),
+    "stateful": Option(False, flag),
+}
+_CHECKPOINT = {
+    "every_n_train_steps": Option(None, at_least(0)),
+    "every_n_epochs": Option(None, at_least(0)),
+    "train_time_interval": _timed("every_n_train_steps"),
+    "save_on_train_epoch_end": Option(None, flag),
+    "monitor": Option(None, name),
+    "save_top_k": Option(1, at_least(-1, "use -1 to keep them all")),
+    "save_last": Option(False, _save_last),
+    "save_weights_only": Option(False, flag),
+}
+_OLD_CHECKPOINT = dict.fromkeys(["period", "every_n_val_epochs"], "every_n_epochs")
+_MODULE = {
+    "automatic_optimization": Option(True, flag),
+    "batch_norm": Option(False, flag),
+    "reads_estimate": Option(False, flag),
+}
+_SCHEDULER = {
+    "interval": Option("epoch", one_of("epoch", "step")),
+    "frequency": Option(1, at_least(1)),
+    "reduce_on_plateau": Option(False, flag),
+}
+_OPTIMIZER = {
+    "every": Option(1, at_least(1)),
+    "repeats": Option(1, at_least(1)),
+    "scheduler": Option(None, lambda value, where: read(f"{where.owner}.scheduler", value, _SCHEDULER)),
+}
+_SWA = {"swa_epoch_start": Option(0.8, _swa_start), "annealing_strategy": Option("cos", one_of("cos", "linear"))}
+# Real arguments that move no event, but look like ones that do.
+_HARMLESS = ("limit_test_batches", "limit_predict_batches", "reload_dataloaders_every_epoch", "batch_sampler")
+
+
+@attrs.frozen
+class Given:
+    """The groups of `plan`'s arguments. `stops_early` says that an EarlyStopping callback is among them."""
+
+    trainer: Arguments
+    dataloader: Arguments
+    val_dataloader: Arguments | None
+    checkpoint: Arguments
+    module: Arguments
+    optimizers: Sequence[Arguments]
+    accumulation_scheduler: FrozenMap[int, int]
+    swa: Arguments | None
+    stops_early: bool
+
+
+def given(trainer: Any, dataloader: Any, **groups: Any) -> Given:
+    """Check every group. One that is passed on its own takes the place of the Trainer's callback."""
+    trainer, callbacks = _trainer_and_callbacks(trainer)
+
+    def group(key: str, callback: str, attributes: Callable[[Any], Any]) -> Any:
+        found = callbacks.get(callback, []) if groups[key] is None else [groups[key]]
+        if len(found) > 1:
+            raise NotModelled(f"the Trainer has {len(found)} {callback} callbacks; pass the one to plan as {key}=.")
+        return attributes(found[0]) if found else None
+
+    checkpoint = group("checkpoint", "ModelCheckpoint", objects.checkpoint)
+    schedule = group("accumulation_scheduler", "GradientAccumulationScheduler", objects.schedule)
+    swa = group("swa", "StochasticWeightAveraging", objects.swa)
+    validation = groups["val_dataloader"]
+    return Given(
+        _read_trainer(trainer),
+        _read_loader("dataloader", objects.loader(dataloader)),
+        None if validation is None else _read_loader("val_dataloader", objects.val_loader(validation)),
+        read("checkpoint", checkpoint, _CHECKPOINT, renamed=_OLD_CHECKPOINT),
+        read("module", objects.module(groups["module"]), _MODULE),
+        _read_optimizers(groups["optimizers"]),
+        _read_schedule(schedule),
+        None if swa is None else read("swa", swa, _SWA),
+        "EarlyStopping" in callbacks,
+    )
+
+
+def overridden(old: Given, trainer: Any, dataloader: Any) -> Given:
+    """The arguments of the fit that resumes. A mapping overrides keys, and a live object replaces them all."""
+    changes, callbacks = _trainer_and_callbacks(trainer)
+    if isinstance(trainer, Mapping) or trainer is None:
+        changed = {_OLD_TRAINER.get(key, key) for key in changes}
+        kept = {key: value for key, value in old.trainer.written().items() if _OLD_TRAINER.get(key, key) not in changed}
+        changes = {**kept, **changes}
+    if callbacks:
+        new = given(trainer, {}, **dict.fromkeys(attrs.fields_dict(Given).keys() - {"trainer", "dataloader"}))
+        for key in ("checkpoint", "accumulation_scheduler", "swa"):
+            was, now = getattr(old, key), getattr(new, key)
+            if now and getattr(now, "given", True) and dict(was or {}) != dict(now):
+                raise NotModelled(f"resume(trainer=...): its callbacks change {key}; keep those of the plan.")
+    loader = {**old.dataloader.written(), **({} if dataloader is None else objects.loader(dataloader))}
+    return attrs.evolve(old, trainer=_read_trainer(changes), dataloader=_read_loader("dataloader", loader))
+
+
+def _trainer_and_callbacks(trainer: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    found = objects.trainer(trainer, {key: option.default for key, option in _TRAINER.items()})
+    callbacks = objects.callbacks(found.pop("callbacks", None))
+    if isinstance(found.get("accumulate_grad_batches"), Mapping):  # how a schedule was written before 2.0
+        callbacks.setdefault("GradientAccumulationScheduler", []).append(found.pop("accumulate_grad_batches"))
+    if found.pop("stochastic_weight_avg", None):
+        callbacks.setdefault("StochasticWeightAveraging", [{}])
+    return found, callbacks
+
+
+def _read_trainer(trainer: dict[str, Any]) -> Arguments:
+    if trainer.get("check_val_every_n_epoch", 1) is None:
+        trainer = {**trainer, "check_val_every_n_epoch": _NO_EPOCHS}
+    return read("trainer", trainer, _TRAINER, renamed=_OLD_TRAINER, harmless=_HARMLESS)
+
+
+def _read_loader(group: str, loader: Mapping[str, Any]) -> Arguments:
+    if loader.get("batch_sampler") is not None:
+        raise NotModelled(f"{group}(batch_sampler=...): its batches are not known; give their number as dataset_size.")
+    return read(group, loader, _LOADER, harmless=_HARMLESS)
+
+
+def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
+    optimizers = [{}] if optimizers is None else optimizers
+    if not isinstance(optimizers, (list, tuple)) or not optimizers:
+        raise ConfigError(f"optimizers={brief(optimizers)}: give a list with a mapping for each, such as [{{}}, {{}}].")
+    renamed = {"lr_scheduler": "scheduler"}
+    return tuple(read(f"optimizers[{i}]", each, _OPTIMIZER, renamed=renamed) for i, each in enumerate(optimizers))
+
+
+def _read_schedule(schedule: object) -> FrozenMap[int, int]:
+    if schedule is None:
+        return FrozenMap()
+    where = Where("GradientAccumulationScheduler", "scheduling", schedule)
+    if not (factors := mapping_of(_epoch, at_least(1))(schedule, where)):
+        raise ConfigError(f"{where}: it is empty; map epochs to factors, such as {{0: 8, 4: 1}}.")
+    return FrozenMap(sorted(factors.items()))
