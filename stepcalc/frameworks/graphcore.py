@@ -83,12 +83,8 @@ def program_steps(
     saves = exact(ckpts_per_epoch, where("ckpts_per_epoch", ckpts_per_epoch))
     first = exact(first_ckpt_epoch, where("first_ckpt_epoch", first_ckpt_epoch))
 
-    log, span = _period(logs, epoch, epochs), math.floor(epochs - first)
-    if 0 < saves < 1 and span < 1:  # no whole epoch is left to divide: save once, if the run gets that far
-        save = epoch * epochs if first <= epochs else 0
-    else:
-        save = _period(saves, epoch, span)
-    first_save = math.ceil(first * epoch) if save and first <= epochs else 0
+    log = _period(logs, epoch, epochs)
+    save, first_save = _checkpoints(saves, first, epoch, epochs)
     call = math.gcd(math.gcd(log, save), math.gcd(first_save, epoch * epochs))
     if call < epoch:  # Keras needs whole calls in an epoch
         call = math.gcd(call, epoch)
@@ -142,6 +138,15 @@ def _period(rate: Number, epoch: int, epochs: int) -> int:
     window, wanted = (epoch, rate) if rate >= 1 else (epoch * epochs, math.floor(rate * epochs))
     # The original tries 1, n, 2, n/2, ... and keeps the first of a tie.
     return window // min(divisors(window), key=lambda count: (abs(count - wanted), min(count, window // count), count))
+
+
+def _checkpoints(rate: Number, first: Number, epoch: int, epochs: int) -> tuple[int, int]:
+    """The updates between checkpoints, and those before the first if the run gets that far."""
+    span, happens = math.floor(epochs - first), bool(rate) and first <= epochs
+    offset = math.ceil(first * epoch) if happens else 0
+    if rate < 1 and span < 1:  # no whole epoch is left to divide, so there is one checkpoint at most
+        return epoch * epochs if happens else 0, offset
+    return _period(rate, epoch, span), offset
 
 
 @attrs.frozen(kw_only=True)

@@ -33,7 +33,7 @@ class Limit:
     reason: str
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False)  # RunOnCalls can inherit slots from only one of its bases
 class OnCalls(Origin):
     """The origin of a plan that is `wanted` with its events moved onto `boundaries`."""
 
@@ -42,7 +42,10 @@ class OnCalls(Origin):
 
     @property
     def title(self) -> str:
-        return f"{self.wanted._origin.title}, in calls of {counted(self.boundaries.size, 'update')}"
+        origin = self.wanted._origin
+        while isinstance(origin, OnCalls):
+            origin = origin.wanted._origin
+        return f"{origin.title}, in calls of {counted(self.boundaries.size, 'update')}"
 
     @property
     def resume_with(self) -> str:
@@ -61,7 +64,7 @@ class OnCalls(Origin):
     def working(self, plan: Plan) -> Iterator[Row]:
         yield from self.wanted._origin.working(self.wanted)
         yield "device calls", _sizes(self.boundaries)
-        for name in _binding(plan):
+        for name in host_events(plan):
             if self.boundaries.furthest_move(updates_due(self.wanted, name)):
                 yield name, f"each moves to the nearest end of a call: {plan.events[name]}"
 
@@ -72,7 +75,7 @@ class OnCalls(Origin):
         yield from (finding for finding in origin.findings(self.wanted) if finding.code == "uneven-cadence")
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class RunOnCalls(OnCalls, RunOrigin):
     """The same for a Run, which `resume` can carry on."""
 
@@ -120,7 +123,7 @@ class DeviceCalls(Tabular):
         >>> [sc.device_calls(sc.plan(run), tolerance=sc.updates(n)).moved for n in (0, 5)]
         [{}, {'log': 4}]
         """
-        due = {name: updates_due(self._wanted, name) for name in _binding(self.plan)}
+        due = {name: updates_due(self._wanted, name) for name in host_events(self.plan)}
         furthest = {name: self._boundaries.furthest_move(each) for name, each in due.items()}
         return FrozenMap((name, distance) for name, distance in furthest.items() if distance)
 
@@ -155,7 +158,7 @@ class DeviceCalls(Tabular):
                 label = f"rate of {name}" if len(self.plan._rates) > 1 else "rate"
                 held = counted(self.updates_per_call - 1, "update")
                 rows.append((label, f"if held through a call, up to {held} old and seen to be off by {worst:.3g}"))
-        moved, names = self.moved, _binding(self.plan)
+        moved, names = self.moved, host_events(self.plan)
         rows += [("", "wanted", "achieved", "moved")] * bool(names)
         for name in names:
             distance = f"by up to {counted(moved[name], 'update')}" if name in moved else "no"
@@ -188,7 +191,7 @@ def device_calls(
     if not isinstance(plan, Plan):
         raise ConfigError(f"device_calls(plan={brief(plan)}): that is not a Plan; pass sc.plan(run).")
     first, last = plan.start.updates, plan.end.updates
-    tolerances = _tolerances(tolerance, _binding(plan))
+    tolerances = _tolerances(tolerance, host_events(plan))
     own = {name: _event_limit(plan, name, each) for name, each in tolerances.items()}
     limits = [*own.values(), *_other_limits(plan, most, short_last, cross_epochs)]
     size = _largest(limits, last - first)
@@ -202,7 +205,7 @@ def device_calls(
     return DeviceCalls(size, boundaries.count, moved, plan, boundaries, _decisive(limits, last - first))
 
 
-def _binding(plan: Plan) -> list[str]:
+def host_events(plan: Plan) -> list[str]:
     """The events that the host handles. Optimizers and schedulers step inside a call."""
     return [name for name in plan.events if name == "swa_average" or not is_built_in(name)]
 
