@@ -1,0 +1,241 @@
+"""What the usual `accelerator.accumulate` loop does, with optimizer and scheduler called on every batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import Any
+
+import attrs
+
+from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.frameworks import hf_loading
+from stepcalc.frameworks.arguments import Arguments, Option, read
+from stepcalc.frameworks.hf_curves import Schedule, scheduler_kwargs, scheduler_type
+from stepcalc.frameworks.hf_loading import Loader, loader_of, quotient, repeated, windows
+from stepcalc.model.fields import FrozenMap, Where, at_least, flag, real, whole
+from stepcalc.planning import checks
+from stepcalc.planning.clock import Clock
+from stepcalc.planning.epochs import Epochs
+from stepcalc.planning.events import Rule
+from stepcalc.planning.origin import Finding, Origin, Row
+from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.rates import Rate, Regime, warped
+from stepcalc.planning.report import totals
+from stepcalc.points import ALL, NOTHING, Stride, each_tick, pick
+from stepcalc.tables import counted
+
+__all__ = ["plan"]
+
+_OPTIONS = {
+    "batch_size": Option(1, at_least(1)),
+    "drop_last": Option(False, flag),
+    "num_epochs": Option(1, at_least(0)),
+    "gradient_accumulation_steps": Option(1, at_least(1, "use 1 for no accumulation")),
+    "sync_with_dataloader": Option(True, flag),
+    "step_scheduler_with_optimizer": Option(True, flag),
+    "split_batches": Option(False, flag),
+    "even_batches": Option(True, flag),
+    "learning_rate": Option(None, real),
+    "lr_scheduler_type": Option("linear", scheduler_type),
+    "lr_scheduler_kwargs": Option(FrozenMap(), scheduler_kwargs),
+    "num_warmup_steps": Option(0, at_least(0)),
+    "num_training_steps": Option(None, at_least(0)),
+}
+_RENAMED = {  # as the example scripts of Accelerate and transformers spell them
+    "per_device_train_batch_size": "batch_size",
+    "train_batch_size": "batch_size",
+    "num_train_epochs": "num_epochs",
+    "lr": "learning_rate",
+    "lr_scheduler": "lr_scheduler_type",
+    "lr_warmup_steps": "num_warmup_steps",
+}
+_HARMLESS = ("per_device_eval_batch_size", "eval_batch_size", "eval_accumulation_steps")
+_NOT_MODELLED = {
+    **dict.fromkeys(["max_train_steps", "max_steps"], "where it stops depends on your loop; give num_epochs instead"),
+    "dispatch_batches": "only the default is modelled, which dispatches a stream and shards a dataset; leave it out",
+    "parallelism_config": "leave it out, and give the data-parallel size as world_size",
+}
+
+
+def plan(*, args: Mapping[str, Any] | None = None, dataset_size: int, world_size: int = 1, sized: bool = True) -> Plan:
+    """The main process's updates, scheduler steps and rates. `sized=False` is an IterableDataset.
+
+    `args` gathers the settings of the DataLoader, the Accelerator and `get_scheduler`. The plan has
+    rates if they include `learning_rate` and `num_training_steps`.
+
+    >>> from stepcalc.frameworks import accelerate
+    >>> args = {"batch_size": 2, "learning_rate": 1.0, "num_training_steps": 4}
+    >>> plan = accelerate.plan(args=args, dataset_size=16, world_size=2)
+    >>> plan.lrs().tolist(), [finding.code for finding in sc.check(plan)]
+    ([1.0, 0.5, 0.0, 0.0], ['scheduler-clock'])
+    """
+    arguments = read("args", args, _OPTIONS, renamed=_RENAMED, harmless=_HARMLESS)
+    for key, reason in _NOT_MODELLED.items():
+        if args and args.get(key) is not None:
+            raise NotModelled(f"{Where('args', key, args[key])}: {reason}.")
+    loop = _Loop(
+        arguments,
+        whole(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
+        whole(world_size, Where("plan", "world_size", world_size)),
+        flag(sized, Where("plan", "sized", sized)),
+    )
+    loop.refuse_crash()
+    return loop.plan()
+
+
+@attrs.frozen
+class _Loop(Origin):
+    args: Arguments
+    dataset_size: int
+    world_size: int
+    sized: bool
+
+    @property
+    def accumulation(self) -> int:
+        return int(self.args["gradient_accumulation_steps"])
+
+    @property
+    def loader(self) -> Loader:
+        width = self.args["batch_size"] * (1 if self.args["split_batches"] else self.world_size)
+        even = self.args["even_batches"] and self.world_size > 1
+        pad_to = self.world_size if not self.sized else width if even else 1
+        return loader_of(self.dataset_size, width, drop_last=self.args["drop_last"], pad_to=pad_to)
+
+    @property
+    def stride(self) -> int:
+        """How many times the prepared scheduler steps when it does."""
+        once = self.args["split_batches"] or not self.args["step_scheduler_with_optimizer"]
+        return 1 if once else self.world_size
+
+    @property
+    def schedule(self) -> Schedule | None:
+        args = self.args
+        if args["num_training_steps"] is None:
+            return None
+        lengths = args["num_warmup_steps"], args["num_training_steps"]
+        rate = 1.0 if args["learning_rate"] is None else args["learning_rate"]
+        return Schedule(args["lr_scheduler_type"], args["lr_scheduler_kwargs"], rate, *lengths)
+
+    def refuse_crash(self) -> None:
+        size, name = self.args["batch_size"], self.args.spelling("batch_size")
+        if self.args["split_batches"] and size % self.world_size:
+            raise ConfigError(
+                f"{Where('args', name, size)}: split_batches cannot share that among {self.world_size} processes; "
+                f"use {name}={size + -size % self.world_size}."
+            )
+        if not self.sized and not self.loader.batches and self.args["num_epochs"]:
+            raise ConfigError(
+                f"dataset_size={self.dataset_size}: the stream yields no batch, which Accelerate refuses; "
+                "use more data, or drop_last=False."
+            )
+
+    def plan(self) -> Plan:
+        args, loader = self.args, self.loader
+        end = loader.batches * args["num_epochs"]
+        updates = repeated(lambda tick: windows(tick, loader.batches, self.accumulation, flush=True), 0, loader.batches)
+        if not args["sync_with_dataloader"]:
+            updates = Stride(self.accumulation)
+        counters = dict.fromkeys(["updates", "steps", "0 steps"], updates)
+        counters["samples"] = repeated(loader.samples, 0, loader.batches)
+        epochs = Epochs([(0, 0)], loader.batches) if loader.batches else None
+        stepped = pick(updates, each_tick(self.stride)) if args["step_scheduler_with_optimizer"] else ALL
+        rules = [
+            Rule("optimizer/0", updates, updates),
+            Rule("scheduler/0", stepped, NOTHING, counts_itself=True),
+            Rule("epoch_end", epochs.ends if epochs else NOTHING, updates),
+        ]
+        rates = {}
+        if (schedule := self.schedule) and args["learning_rate"] is not None:
+            schedule.refuse_crash(0, stepped.count(end))
+            legs = schedule.legs(schedule.rate)
+            in_step = Regime(0, warped(legs, 0, 0, Fraction(1, self.stride)), updates, in_step=1)
+            rates["0"] = Rate(updates, [in_step if args["step_scheduler_with_optimizer"] else Regime(0, legs)])
+        return assemble(self, Clock(counters, ["0"], epochs, end), rules, rates)
+
+    @property
+    def title(self) -> str:
+        return "Plan for an Accelerate loop" + " (the main process)" * (self.world_size > 1)
+
+    @property
+    def resume_with(self) -> str:
+        return "a Run, since Accelerate leaves resuming to your loop"
+
+    def global_size(self, tick: int) -> int:
+        return self.loader.width * self.accumulation
+
+    def facts(self, plan: Plan) -> Iterator[Row]:
+        loader = self.loader
+        yield "per epoch", counted(loader.batches, "batch", "batches")
+        factors = f"{loader.width // self.world_size:,} x {counted(self.world_size, 'process', 'processes')}"
+        yield "global batch", f"{factors} x {self.accumulation:,} accumulated = {self.global_size(0):,} samples"
+        yield "samples", f"{loader.padded:,} padded, {loader.dropped:,} dropped in each epoch"
+
+    def working(self, plan: Plan) -> Iterator[Row]:
+        args, loader = self.args, self.loader
+        yield "data", f"{'' if self.sized else 'a stream of '}{counted(self.dataset_size, 'sample')}"
+        yield "world_size", f"{self.world_size:,}"
+        yield from args.rows(*(name for name in _OPTIONS if name != "lr_scheduler_kwargs"))
+        yield (
+            "batches",
+            quotient(loader.size, loader.width, loader.batches, "an epoch", f"drop_last={args['drop_last']}"),
+        )
+        if args["sync_with_dataloader"]:
+            each = hf_loading.ceil_div(loader.batches, self.accumulation)
+            yield "updates", quotient(loader.batches, self.accumulation, each, "an epoch", "the last batch updates")
+        else:
+            cause = "the last window stays open"
+            yield "updates", quotient(plan.end.batches, self.accumulation, plan.end.updates, "in all", cause)
+        yield "scheduler", f"{counted(len(plan.events['scheduler/0']), 'step')}, {self._pace()}"
+        yield "total", totals(plan.end)
+
+    def _pace(self) -> str:
+        return f"{self.stride:,} at each {'update' if self.args['step_scheduler_with_optimizer'] else 'batch'}"
+
+    def findings(self, plan: Plan) -> Iterator[Finding]:
+        if plan.end.updates:
+            yield from self._data_findings(plan)
+            yield from self._rate_findings(plan)
+        elif not self.args["num_epochs"]:
+            yield from checks.empty_run(plan, f"use {self.args.spelling('num_epochs')}=1.")
+        elif plan.end.batches:
+            yield from checks.empty_run(plan, "use sync_with_dataloader=True.")
+        else:
+            yield from checks.empty_run(plan, "use drop_last=False." if self.dataset_size else "give it some data.")
+
+    def _data_findings(self, plan: Plan) -> Iterator[Finding]:
+        args, loader = self.args, self.loader
+        if args["sync_with_dataloader"]:
+            yield from hf_loading.short_window(loader.batches, self.accumulation)
+        elif lost := plan.end.batches % self.accumulation:
+            message = f"The run ends {counted(lost, 'batch', 'batches')} into a window, which gets no update."
+            serious = 20 * lost > plan.end.batches
+            yield Finding("short-window", checks.severity(serious), message, "use sync_with_dataloader=True.")
+        yield from hf_loading.dropped_samples(loader, loader.dropped, "drop_last", "drop_last=False")
+        busy = hf_loading.ceil_div(loader.last, loader.width // self.world_size)
+        if self.sized and busy < self.world_size:
+            message = (
+                f"Only {busy:,} of {self.world_size:,} processes get batch {loader.batches:,} of an epoch, "
+                "so the others update at other times, and a wrapped model waits for them for ever."
+            )
+            yield Finding("uneven-cadence", "warning", message, "use even_batches=True.")
+
+    def _rate_findings(self, plan: Plan) -> Iterator[Finding]:
+        schedule, updates, made = self.schedule, plan.end.updates, len(plan.events["scheduler/0"])
+        if not schedule or schedule.kind == "constant":
+            return
+        warmup = self.args.spelling("num_warmup_steps")
+        ends = schedule.kind not in ("constant_with_warmup", "inverse_sqrt")
+        if ends and made != schedule.total:
+            scaled = schedule.warmup * made // max(1, schedule.total)
+            fix = f"use num_training_steps={made}, {warmup}={scaled if scaled < made else made // 10}."
+            sized = f"is sized for {counted(schedule.total, 'step')} but makes {made:,} in {counted(updates, 'update')}"
+            # Nearer to the updates than to the steps made, by ratio: it was sized in updates.
+            if made > updates and schedule.total**2 < made * updates:
+                yield Finding("scheduler-clock", "warning", f"The scheduler {sized}: {self._pace()}.", fix)
+            else:
+                serious = not 0.75 * schedule.total <= made <= schedule.total + self.stride
+                yield Finding("schedule-length", checks.severity(serious), f"The scheduler {sized}.", fix)
+        if schedule.warmup >= made:
+            message = f"The warm-up lasts {counted(schedule.warmup, 'step')} but the scheduler makes {made:,}."
+            yield Finding("warmup-exceeds-run", "warning", message, f"use {warmup}={made // 10}.")
