@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
+from stepcalc.frameworks import lightning
 from tests.support import drawn_plan, plan_of, steps
 
 
@@ -229,6 +230,17 @@ def test_patterns_too_long_to_list_give_the_same_answer(samples, interval, accum
     assert calls.moved.get("log", 0) == np.abs(calls.plan.events["log"].to_numpy("updates") - wanted).max()
 
 
+@given(testing.datasets(), testing.batches(), testing.batches(), st.integers(1, 300), st.integers(0, 9), st.data())
+def test_a_gap_that_shrinks_late_in_the_run_still_counts(data, early, late, interval, slack, draw):
+    assume((data.samples or 48) >= 48 and not data.epoch)
+    cadence = draw.draw(st.sampled_from([sc.every(sc.samples(interval)), sc.every("9 updates") | sc.at("700 updates")]))
+    plan = plan_of(data, {"0 updates": early, "600 updates": late}, "800 updates", events={"log": cadence})
+    wanted = plan.events["log"].to_numpy("updates").tolist()
+    exact = functools.reduce(math.gcd, [update for update in wanted if update < 800], 0)
+    size = sc.device_calls(plan, tolerance=sc.updates(slack)).updates_per_call
+    assert size == max(exact, min(2 * slack + 1, least_gap(wanted)))
+
+
 @pytest.mark.parametrize(
     ("events", "options", "size"),
     [
@@ -236,6 +248,7 @@ def test_patterns_too_long_to_list_give_the_same_answer(samples, interval, accum
         ({"log": sc.times(10**7)}, {"tolerance": "1e6 samples"}, 25_000),
         ({"log": sc.every("600 updates") | sc.at("0%", "100%"), "checkpoint": "1000 updates"}, {"most": 150}, 100),
         ({"log": "1e5 samples"}, {"tolerance": "100 updates"}, 201),
+        ({"log": "100003 samples"}, {"tolerance": "1 epoch"}, 3125),
         ({}, {"most": 10**6, "short_last": False}, 247),  # times the prime 1,012,145,749
         ({}, {"cross_epochs": False}, 10_000),
     ],
@@ -250,6 +263,21 @@ def test_a_trillion_batches_are_not_listed(events, options, size):
         far = [each[-1001:-1].to_numpy("updates") for each in (wanted, got)]
         assert not (far[1] % size).any() and np.abs(far[0] - far[1]).max() <= size // 2
     assert f"{size:,} updates" in repr(calls)
+
+
+def test_events_with_no_short_period_are_settled_by_their_cadence():
+    plan = plan_of(1_281_167, sc.Batch(8, accumulation=4), "1e12 batches", events={"log": "100000 samples"})
+    calls = sc.device_calls(plan, tolerance="5 updates")
+    assert (sc.device_calls(plan).updates_per_call, calls.updates_per_call, calls.moved) == (1, 11, {"log": 5})
+
+
+def test_a_framework_keeps_its_labels_and_its_findings():
+    plan = lightning.plan(trainer={"max_epochs": 2, "log_every_n_steps": 50}, dataloader={"dataset_size": 101})
+    calls = sc.device_calls(plan, tolerance={"checkpoint": "25 updates"})
+    assert calls.updates_per_call == 50 and calls.plan.run is None
+    assert list(calls.plan.events["log"]) == list(plan.events["log"])
+    assert [event.at for event in calls.plan.events["checkpoint"]] == [100, 202]
+    assert sc.check(calls.plan) == sc.check(plan)
 
 
 def test_the_answer_is_a_value():

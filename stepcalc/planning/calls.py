@@ -10,6 +10,7 @@ import numpy as np
 
 from stepcalc.amounts import Amount, AmountLike, amount, updates
 from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.model.cadences import Every
 from stepcalc.model.fields import FrozenMap, Where, flag, whole
 from stepcalc.model.run import is_built_in
 from stepcalc.planning.boundaries import Boundaries, moved_rule, spacing, updates_due, updates_within
@@ -20,6 +21,7 @@ from stepcalc.planning.runs import RunOrigin
 from stepcalc.points import Array
 from stepcalc.tables import Table, Tabular, counted
 
+_EVENTS_SEEN = 16
 _CALLS_SEEN, _UPDATES_SEEN = 1024, 64  # how closely `staleness` looks
 
 
@@ -225,13 +227,24 @@ def _tolerances(given: object, names: Sequence[str]) -> dict[str, Amount]:
 
 def _event_limit(plan: Plan, name: str, tolerance: Amount) -> Limit:
     """No point is further than t from a multiple of 2t + 1, and points a call apart never round to one boundary."""
-    multiple, gap = spacing(updates_due(plan, name), plan.start.updates, plan.end.updates)
-    slack = updates_within(tolerance, plan)
-    if not slack or multiple >= min(2 * slack + 1, gap):
-        return Limit(name, min(2 * slack + 1, gap), multiple, f"{name!r} falls on multiples of {multiple:,}")
-    if gap <= 2 * slack + 1:
-        return Limit(name, gap, multiple, f"{name!r} has events {counted(gap, 'update')} apart")
-    return Limit(name, 2 * slack + 1, multiple, f"{name!r} may move {counted(slack, 'update')}")
+    first, last = plan.start.updates, plan.end.updates
+    due, slack = updates_due(plan, name), updates_within(tolerance, plan)
+    # The first few events often settle the limit, and one period of them all can be long.
+    multiple, gap = spacing(due.within(-1, due.reach(_EVENTS_SEEN)), first, last)
+    if due.size > _EVENTS_SEEN and (multiple != 1 or min(2 * slack + 1, gap) > _surely_apart(plan, name)):
+        multiple, gap = spacing(due, first, last)
+    free = min(2 * slack + 1, gap)
+    if multiple >= free:
+        return Limit(name, free, multiple, f"{name!r} falls on multiples of {multiple:,}")
+    reason = f"has events {counted(gap, 'update')} apart" if free == gap else f"may move {counted(slack, 'update')}"
+    return Limit(name, free, multiple, f"{name!r} {reason}")
+
+
+def _surely_apart(plan: Plan, name: str) -> int:
+    """No two of a name's events are fewer updates apart than this, as its cadence alone shows."""
+    cadence = plan.run.events.get(name) if plan.run and not plan.run.changes else None
+    steady = isinstance(cadence, Every) and cadence == Every(cadence.amount) and type(plan._origin) is RunOrigin
+    return max(1, updates_within(cadence.amount, plan)) if cadence and steady else 1
 
 
 def _other_limits(plan: Plan, most: object, short_last: object, cross_epochs: object) -> Iterator[Limit]:
