@@ -77,9 +77,12 @@ class Call:
 
     @property
     def schedule(self) -> Schedule:
-        args = self.job.args
-        shape = args["lr_scheduler_type"], args["lr_scheduler_kwargs"], args["learning_rate"]
-        return Schedule(*shape, self.job.warmup(self.total), self.total)
+        return self.job.schedule(self.total)
+
+    @property
+    def saved_batch_size(self) -> int:
+        """What this call's checkpoints record: a resumed state keeps the size of the first run."""
+        return self.saved.batch_size or self.batch_size
 
     @property
     def peak(self) -> float:
@@ -136,7 +139,7 @@ class Call:
         return epoch + done / (self.loader.batches if self.job.sized else self.total * self.job.accumulation)
 
 
-def call_of(job: Job, saved: Saved = Saved(), earlier: Points = NOTHING) -> Call:  # noqa: B008
+def call_of(job: Job, saved: Saved = Saved(), earlier: Points = NOTHING) -> Call:
     """`earlier` counts the updates up to the checkpoint."""
     size = saved.batch_size if saved.batch_size and Trait.BATCH_FROM_CHECKPOINT in job.release else job.args[BATCH]
     loader = _loader(job, size)

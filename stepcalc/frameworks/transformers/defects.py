@@ -28,7 +28,8 @@ def shift(old: Call, new: Call) -> int:
         return entered[1] - left[1]
     if new.end == new.saved.at:  # nothing is read, so what the epochs had left stays unread
         entered = max(left, (min(new.epoch_limit, old.epoch_limit), 0))
-    per_epoch = (old if entered > left else new).loader.read((old if entered > left else new).batches)
+    reader = old if entered > left else new  # whose epochs the samples between belong to
+    per_epoch = reader.loader.read(reader.batches)
     return (entered[0] - left[0]) * per_epoch + min(entered[1], per_epoch) - min(left[1], per_epoch)
 
 
@@ -85,7 +86,7 @@ def _rate(old: Call, new: Call) -> Iterator[Finding]:
     elif old.curve != new.curve:
         jumps = bool((abs(now - was) > _UNNOTICED * was).any())
         message = (
-            f"The schedule is built again, for {counted(new.total, 'step')} where it had {old.total:,}: the first update "
+            f"The schedule is built again, for {counted(new.total, 'step')} where it had {old.total:,}: one update "
             f"keeps the saved rate {new.saved.rates[1]:.4g}, and the next uses {now[1]:.4g} in place of {was[1]:.4g}."
         )
         yield Finding("resume-lr", severity(jumps), message, _fix_for_rate(old, new))
@@ -137,5 +138,6 @@ def _progress(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
             message = f"The checkpoint was written before the {name} that ends its epoch, which never happens now."
             yield Finding("resume-progress", "warning", message, "in the first run, use save_strategy='epoch'.")
     if new.empty_epochs and new.skipped and "epoch" in (new.job.strategy("eval"), new.job.strategy("save")):
-        message = f"The Trainer skips {new.skipped:,} batches where there are {new.loader.batches:,}, so an epoch ends again at step {step:,}."
+        skip = f"{new.skipped:,} batches where a pass has {new.loader.batches:,}"
+        message = f"The Trainer skips {skip}, so an epoch ends at once and repeats its events of step {step:,}."
         yield Finding("resume-progress", "warning", message, use(new, ignore_data_skip=True))

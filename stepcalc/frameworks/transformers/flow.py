@@ -87,7 +87,7 @@ def _with_news(call: Call, ends: Points) -> Points:
 def _after_delay(call: Call, ends: Points) -> Points:
     """The epoch ends at which `state.epoch` has reached eval_delay.
 
-    It holds the checkpoint's value until the first update. From there it rises, and is at most n as the n-th epoch ends.
+    It holds the checkpoint's value until the first update. Then it rises, and is at most n as the n-th epoch ends.
     """
     delay, start = call.job.args["eval_delay"], call.saved.at
     first_update = min(call.updates.reach(call.saved.step + 1), call.end + 1)

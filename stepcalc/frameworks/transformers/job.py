@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from fractions import Fraction
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks.arguments import Arguments
+from stepcalc.frameworks.hf_curves import Schedule
 from stepcalc.frameworks.transformers.options import ACCUMULATION, arguments_of, is_live
 from stepcalc.frameworks.transformers.releases import NEWEST, SCHEDULERS_SINCE, Release, Trait, release_of
 from stepcalc.model.fields import FrozenMap, Where, flag, whole
@@ -28,7 +28,7 @@ class Job:
     world_size: int
     sized: bool
     release: Release
-    assumed: tuple[str, ...]
+    assumed: frozenset[str]
 
     def __attrs_post_init__(self) -> None:
         self._check_data()
@@ -65,6 +65,12 @@ class Job:
         """The argument that sets the warm-up. Where warmup_ratio is gone, it means what it did in 4.x."""
         steps_win = self.args["warmup_steps"] and Trait.WARMUP_RATIO_WINS not in self.release
         return "warmup_steps" if steps_win or self.args["warmup_ratio"] is None else "warmup_ratio"
+
+    def schedule(self, total: int) -> Schedule:
+        kind, kwargs = self.args["lr_scheduler_type"], self.args["lr_scheduler_kwargs"]
+        if kind == "inverse_sqrt" and Trait.PASSES_TIMESCALE not in self.release:
+            kwargs = FrozenMap()
+        return Schedule(kind, kwargs, self.args["learning_rate"], self.warmup(total), total)
 
     def warmup(self, total: int) -> int:
         given = self.args[self.warmup_name]
@@ -108,14 +114,16 @@ class Job:
         if saving != self.strategy("eval"):
             fix = f"{args.spelling('eval_strategy')}={saving!r}" if saving != "no" else "load_best_model_at_end=False"
             raise self.error("load_best_model_at_end", f"the save and evaluation strategies must match; use {fix}")
+        if saving != "steps":
+            return
         saves, evals = self.interval("save"), self.interval("eval")
-        if saving == "steps" and saves % evals:
-            # The Trainer gives two ratios a second chance, scaled up to hide their rounding.
-            if max(saves, evals) >= 1 or (saves * 1_000_000) % (evals * 1_000_000):
-                fix = evals if evals < 1 else evals * max(1, round(Fraction(saves) / Fraction(evals)))
-                raise self.error(
-                    "save_steps", f"load_best_model_at_end needs a multiple of eval_steps; use save_steps={fix}"
-                )
+        # The Trainer gives two ratios a second chance, scaled up to hide their rounding.
+        scaled_fit = max(saves, evals) < 1 and not (saves * 1_000_000) % (evals * 1_000_000)
+        if saves % evals and not scaled_fit:
+            multiple = evals if evals < 1 else evals * max(1, round(saves / evals))
+            raise self.error(
+                "save_steps", f"load_best_model_at_end needs a multiple of eval_steps; use save_steps={multiple}"
+            )
 
     def _check_release(self) -> None:
         args, release, kind = self.args, self.release, self.args["lr_scheduler_type"]
@@ -133,7 +141,7 @@ class Job:
             self._require(Trait.SAVE_BEST, "save_strategy")
         if kind in SCHEDULERS_SINCE and not release.reaches(SCHEDULERS_SINCE[kind]):
             raise NotModelled(f"lr_scheduler_type={kind!r}: before {SCHEDULERS_SINCE[kind]} it is absent or differs.")
-        if kind == "inverse_sqrt" and not (args[self.warmup_name] or args["lr_scheduler_kwargs"]):
+        if kind == "inverse_sqrt" and not args[self.warmup_name]:
             self._require(Trait.DEFAULT_TIMESCALE, "lr_scheduler_type", "give a warm-up")
         if not self.sized and Trait.PREPARED_LOADER not in release:
             raise NotModelled(f"sized=False: streams are not modelled before {Trait.PREPARED_LOADER.since}.")
@@ -154,5 +162,5 @@ def job_of(args: object, dataset_size: object, world_size: object, sized: object
         1 if world_size is None else whole(world_size, Where("plan", "world_size", world_size)),
         flag(sized, Where("plan", "sized", sized)),
         release_of(NEWEST if version is None else version),
-        tuple(name for name, value in (("world_size", world_size), ("version", version)) if value is None),
+        frozenset(name for name, value in (("world_size", world_size), ("version", version)) if value is None),
     )

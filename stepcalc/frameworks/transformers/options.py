@@ -136,7 +136,8 @@ _NOT_MODELLED: dict[str, tuple[tuple[object, ...], str]] = {
     **dict.fromkeys(_ONLINE, ((), _ROLLOUTS)),
     **dict.fromkeys(_PARALLEL_SIZES, ((0, 1), _PARALLEL)),
     **dict.fromkeys(["n_gpu", "_n_gpu"], ((-1, 0, 1), _DATA_PARALLEL)),
-    **dict.fromkeys(["dispatch_batches", "gradient_accumulation_kwargs"], (({},), _LOADER)),
+    "num_steps": ((1,), f"give it as {ACCUMULATION}"),
+    "dispatch_batches": ((), _LOADER),
     "split_batches": ((False,), _LOADER),
     "even_batches": ((True,), _LOADER),
     "train_sampling_strategy": (("random", "sequential", "group_by_length"), _LOADER),
@@ -145,17 +146,12 @@ _NOT_MODELLED: dict[str, tuple[tuple[object, ...], str]] = {
     "early_stopping_steps": ((), "the end depends on a metric; leave it out to plan the longest run"),
     "evaluate_during_training": ((False,), "use eval_strategy='steps'"),
 }
-_GROUPS = ("accelerator_config", "parallelism_config")  # these hold more of the same names
+_GROUPS = ("accelerator_config", "parallelism_config", "gradient_accumulation_kwargs")  # which hold more such names
 
 
 def arguments_of(args: object) -> Arguments:
     given = mapping_of(args)
     _refuse_unmodelled("args", given)
-    for group in _GROUPS:
-        if (inner := _plain(given.get(group))) is not None:
-            if not isinstance(inner, Mapping) and not hasattr(inner, "__dict__"):
-                raise NotModelled(f"{Where('args', group, inner)}: it may change the batches; give its contents.")
-            _refuse_unmodelled(group, inner if isinstance(inner, Mapping) else vars(inner))
     arguments = read("args", given, OPTIONS, renamed=RENAMED, harmless=_HARMLESS)
     for key, meant in _MISTAKEN.items():
         if given.get(key) is not None and meant not in arguments.given:
@@ -188,6 +184,15 @@ def mapping_of(args: object) -> Mapping[str, Any]:
 
 
 def _refuse_unmodelled(group: str, given: Mapping[str, Any]) -> None:
-    for key, value in given.items():
-        if key in _NOT_MODELLED and value is not None and _plain(value) not in _NOT_MODELLED[key][0]:
-            raise NotModelled(f"{Where(group, key, value)}: {_NOT_MODELLED[key][1]}.")
+    for key in (*_NOT_MODELLED, *_GROUPS):
+        value, where = _plain(given.get(key)), Where(group, key, given.get(key))
+        if value is None:
+            continue
+        if key in _NOT_MODELLED:
+            harmless, reason = _NOT_MODELLED[key]
+            if value not in harmless:
+                raise NotModelled(f"{where}: {reason}.")
+        elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
+            _refuse_unmodelled(key, value if isinstance(value, Mapping) else vars(value))
+        else:
+            raise NotModelled(f"{where}: that may change the batches; give its contents as a mapping.")

@@ -37,6 +37,7 @@ class Trait(enum.Enum):
     WARMUP_STEPS_RATIO = "5.0", "", "a warmup_steps that is not a whole number"
     WARMUP_RATIO_WINS = "5.0", "5.15", "warmup_ratio overrides warmup_steps"
     NO_WARMUP_RATIO = "5.15", "", "warmup_ratio is gone"
+    PASSES_TIMESCALE = "5.4", "", "the 'inverse_sqrt' scheduler gets its lr_scheduler_kwargs"
     FINAL_EVAL = "5.4", "", "the stopping update evaluates under 'steps'"
     STREAM_TAIL_UPDATES = "5.27.1", "", "a stream's last batch closes its window"
 

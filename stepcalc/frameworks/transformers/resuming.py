@@ -63,7 +63,7 @@ def _changed(job: Job, args: object, world_size: object) -> Job:
         world_size = getattr(args, "world_size", None)
     if world_size is not None:
         processes = whole(world_size, Where("resume", "world_size", world_size))
-        job = attrs.evolve(job, world_size=processes, assumed=tuple(set(job.assumed) - {"world_size"}))
+        job = attrs.evolve(job, world_size=processes, assumed=job.assumed - {"world_size"})
     return attrs.evolve(job, args=overridden(job.args, args))
 
 
@@ -101,14 +101,14 @@ def _from_state(plan: Plan, call: Call, state: Mapping[str, Any]) -> tuple[int, 
 def _saved(plan: Plan, call: Call, at: int, state: Mapping[str, Any]) -> Saved:
     """What the plan says that the checkpoint holds. A state must agree, but for its intervals, which users edit."""
     step, epoch = call.updates.count(at), call.state_epoch(at)
-    for key, own in (("max_steps", call.total), ("train_batch_size", call.batch_size), ("epoch", epoch)):
+    for key, own in (("max_steps", call.total), ("train_batch_size", call.saved_batch_size), ("epoch", epoch)):
         if state.get(key) is not None and abs(real(state[key], Where("trainer_state", key, state[key])) - own) > 0.005:
             raise _foreign(key, state[key], f"has {own:,} at step {step:,}")
     intervals = dict(call.intervals)
     for kind in KINDS.values():
         if state.get(key := f"{kind}_steps") is not None:
             intervals[kind] = OPTIONS[key].check(state[key], Where("trainer_state", key, state[key]))
-    saved = Saved(at, step, epoch, FrozenMap(intervals), call.batch_size)
+    saved = Saved(at, step, epoch, FrozenMap(intervals), call.saved_batch_size)
     if call.job.args["save_only_model"]:
         if call.job.args["deepspeed"]:
             raise call.job.error("save_only_model", "DeepSpeed cannot resume from weights alone; start a new run")
