@@ -1,0 +1,23 @@
+"""Hypothesis draws a configuration, a real Accelerate loop runs it, and the prediction must match."""
+
+import pytest
+from hypothesis import event, given, settings
+
+import stepcalc as sc
+from stepcalc.frameworks import accelerate
+from tests.live.transformers_recorder import EXAMPLES, accumulate, record
+from tests.transformers_cases import accelerate_configs, assert_matches
+
+WORLD_SIZES = [1, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slow
+
+
+@settings(max_examples=EXAMPLES)
+@given(accelerate_configs(WORLD_SIZES))
+def test_a_loop(config):
+    seen = record(accumulate, config)
+    event(f"world_size: {config['world_size']}, {'refused' if 'error' in seen else 'run'}")
+    if "error" in seen:
+        with pytest.raises(sc.ConfigError):
+            accelerate.plan(**config)
+    else:
+        assert_matches(accelerate.plan(**config), seen)
