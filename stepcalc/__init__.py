@@ -1,6 +1,6 @@
 """The arithmetic of training runs: how many steps, when each event happens, and where a resume picks up."""
 
-from stepcalc import lr
+from stepcalc import lr, solve
 from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
 from stepcalc.errors import ConfigError, NotModelled, StepcalcError
 from stepcalc.files.store import dumps, loads
@@ -19,6 +19,7 @@ from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.resume import resume
 from stepcalc.planning.runs import plan
+from stepcalc.plotting import plot
 
 __all__ = [
     "SWA",
@@ -53,10 +54,12 @@ __all__ = [
     "lr",
     "on_disk",
     "plan",
+    "plot",
     "ramp",
     "resume",
     "samples",
     "share",
+    "solve",
     "steps",
     "times",
     "tokens",

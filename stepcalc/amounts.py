@@ -172,10 +172,8 @@ def _suffix(rest: str) -> tuple[int, str]:
     text, attached = rest.strip(), not rest.startswith(" ")
     factor, after = _SUFFIXES.get(text[:1].lower()), text[1:]
     unit = _SPELLINGS.get(after.strip().lower())
-    if factor and text.lower() not in _SPELLINGS:
-        if (attached and (unit or after[:1] in ("", " "))) or (unit and unit != "steps"):
-            return factor, after.strip()
-    return 1, text
+    is_suffix = (unit or after[:1] in ("", " ")) if attached else (unit and unit != "steps")
+    return (factor, after.strip()) if factor and is_suffix else (1, text)
 
 
 def batches(n: Real) -> Amount:

@@ -8,9 +8,11 @@ Both functions take a Python int or an int64 array.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, Dict, TypeVar, Union
 
@@ -189,15 +191,9 @@ class Pieces(Points):
             self._shift.append(self._before[-1] - points.count(low))
 
     def count(self, t: Ints) -> Any:
-        if type(t) is int:
-            i = bisect_left(self.lows, t) - 1
-            return self.parts[i].count(t) + self._shift[i] if i >= 0 else 0
         return _by_piece(self.lows, t, lambda i, x: self.parts[i].count(x) + self._shift[i])
 
     def nth(self, k: Ints) -> Any:
-        if type(k) is int:
-            i = bisect_left(self._before, k) - 1
-            return self.parts[i].nth(k - self._shift[i])
         return _by_piece(self._before, k, lambda i, x: self.parts[i].nth(x - self._shift[i]))
 
     def cycles(self, t: int) -> Cycles:
@@ -211,8 +207,11 @@ class Pieces(Points):
         return self.parts[i - 1].within(low, high) if in_one_part else super().within(low, high)
 
 
-def _by_piece(lows: list[int], x: Array, answer: Any) -> Array:
+def _by_piece(lows: list[int], x: Any, answer: Callable[[int, Any], Any]) -> Any:
     """Give each element to the piece that starts below it; those before the first get 0."""
+    if type(x) is int:
+        i = bisect_left(lows, x)
+        return answer(i - 1, x) if i else 0
     found = np.zeros_like(x)
     if not x.size:
         return found
@@ -341,7 +340,20 @@ class Sum(Points):
             found = found + part.count(t)
         return found
 
+    @functools.cached_property
+    def _turns(self) -> tuple[list[int], list[Points]] | None:
+        """If each part ends by the time that the next begins, so that no search is needed: the ranks before each."""
+        if self.minus:
+            return None
+        parts = sorted((part for part in self.plus if part.size), key=lambda part: (part.nth(1), part.nth(part.size)))
+        if any(a.nth(a.size) > b.nth(1) for a, b in zip(parts, parts[1:])):
+            return None
+        return [0, *itertools.accumulate(part.size for part in parts[:-1])], parts
+
     def nth(self, k: Ints) -> Any:
+        if self._turns:
+            before, parts = self._turns
+            return _by_piece(before, k, lambda i, ranks: parts[i].nth(ranks - before[i]))
         if type(k) is int:
             low, high = self._bracket(k)
             while high - low > 1:

@@ -226,7 +226,7 @@ class Counters:
         if start and alike(start):
             mark = base + self.size(start, low, high)[1]
         elif start:
-            tick = self.when(start, low, high)
+            tick = resolved(self.when(start, low, high))
             mark = self.rows[min(tick, ROWS)][unit]
         most = base + self.size(until, low, high)[1] if until and alike(until) else math.inf
         last = self.when(until, low, high) if until and not alike(until) else ROWS
@@ -260,6 +260,8 @@ class Simulation:
         self.timeline = list(self.events())
 
     def steps_to_updates(self, unit, value):
+        if unit == "steps" and self.run.global_step == "updates":
+            return value
         rows = [{"updates": t, "update": True} for t in range(ROWS + 1)]
         return Counters(self.run, rows, ROWS, flush=False).reach(unit, value)
 

@@ -75,7 +75,8 @@ def read(
     """
     if given is not None and not isinstance(given, Mapping):
         raise ConfigError(f"{group}={brief(given)}: that is not a mapping; give the arguments as {{'name': value}}.")
-    values, spellings = {name: option.default for name, option in options.items()}, {}
+    values = {name: option.default for name, option in options.items()}
+    spellings: dict[str, str] = {}
     for key, value in (given or {}).items():
         name = renamed.get(key, key)
         if name not in options:

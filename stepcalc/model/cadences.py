@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
-from stepcalc.amounts import Amount, AmountLike, amount
+from stepcalc.amounts import RUN, Amount, AmountLike, amount
 from stepcalc.errors import ConfigError, brief
 from stepcalc.model.fields import at_least, checked, instance, one_of, run_checks, sequence_of
 
@@ -107,6 +108,17 @@ class Either(Cadence):
 
     def __repr__(self) -> str:
         return " | ".join(map(repr, self.parts))
+
+
+def amounts_of(cadence: Cadence) -> Iterator[Amount]:
+    """Every amount that a cadence depends on; `times` over the run depends on all of it."""
+    for rule in cadence.rules:
+        if isinstance(rule, Every):
+            yield from filter(None, (rule.amount, rule.start, rule.until))
+        elif isinstance(rule, Times) and rule.per == "run":
+            yield Amount(1, RUN, share=True)
+        elif isinstance(rule, (At, Doubling)):
+            yield from rule.amounts if isinstance(rule, At) else [rule.until]
 
 
 def every(

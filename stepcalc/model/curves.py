@@ -26,6 +26,12 @@ def _part(value: object, where: object) -> Curve:
     return value
 
 
+def _settings(value: object, where: object) -> object:
+    if not isinstance(value, (dict, FrozenMap)):
+        raise ConfigError(f"{where}: that is not a mapping; build curves with the functions of sc.lr.")
+    return value
+
+
 _CHECKS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(["peak", "floor", "start", "power", "factor"], real),
     **dict.fromkeys(["warmup", "until", "decay"], amount),
@@ -50,7 +56,7 @@ _REQUIRED = {
     "chain": ("curves",),
 }
 _OPTIONAL = ("warmup", "until", "on")
-_ENDLESS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
+ENDLESS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
 
 
 @attrs.frozen(repr=False)
@@ -62,13 +68,13 @@ class Curve:
     """
 
     kind: str = checked(one_of(*_REQUIRED), positional=True)
-    settings: FrozenMap[str, Any] = attrs.field()
+    settings: FrozenMap[str, Any] = checked(_settings, positional=True)
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)
         required = _REQUIRED[self.kind]
         allowed = required if self.kind == "chain" else required + _OPTIONAL
-        if not isinstance(self.settings, (dict, FrozenMap)) or not set(self.settings) <= set(allowed):
+        if not set(self.settings) <= set(allowed):
             raise ConfigError(f"{self.kind}: its settings are {', '.join(allowed)}; got {brief(self.settings)}.")
         given = {
             key: self.settings.get(key) for key in allowed if key in required or self.settings.get(key) is not None
@@ -101,7 +107,8 @@ class Curve:
     def until(self) -> Amount | None:
         """Where the curve ends, counted from its start; None if it goes on for ever."""
         last = self.parts[-1]
-        return last.settings.get("until", None if last.kind in _ENDLESS else Amount(1, "run", share=True))
+        until: Amount | None = last.settings.get("until")
+        return until or (None if last.kind in ENDLESS else Amount(1, "run", share=True))
 
     def __repr__(self) -> str:
         if self.kind == "chain":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Mapping, TypeVar
@@ -98,8 +97,7 @@ def at_least(least: int, fix: str = "") -> Callable[[object, object], int]:
 def real(value: object, where: object) -> float:
     """A finite float of 0 or more, such as a learning rate."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value <= LIMIT:  # type: ignore[operator]
-        if math.isfinite(value):
-            return float(value)
+        return float(value)
     raise ConfigError(f"{where}: {field_of(where)} must be a finite number of 0 or more, such as 3e-4.")
 
 

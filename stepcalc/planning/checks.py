@@ -63,10 +63,9 @@ def empty_run(plan: Plan, fix: str) -> Iterator[Finding]:
 
 def never_fires(plan: Plan, name: str, fix: str) -> Iterator[Finding]:
     """Silent for an empty run, which has its own finding."""
-    if plan.end.updates > plan.start.updates and not plan.events[name]:
-        if not any(rule.done for rule in plan._rules if rule.name == name):
-            length = counted(plan.end.updates - plan.start.updates, "update")
-            yield Finding("never-fires", "warning", f"{name!r} never happens in the run's {length}.", fix)
+    updates, fired = plan.end.updates - plan.start.updates, any(rule.done for rule in plan._rules if rule.name == name)
+    if updates and not fired and not plan.events[name]:
+        yield Finding("never-fires", "warning", f"{name!r} never happens in {counted(updates, 'update')}.", fix)
 
 
 def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iterator[Finding]:
@@ -77,7 +76,7 @@ def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iter
             tick = int(inside[0])
             message = (
                 f"{name!r} happens inside an accumulation window, as after batch {tick:,}: "
-                f"the weights are those of update {updates.count(tick):,}, and the gradients since are in no checkpoint."
+                f"it sees the weights of update {updates.count(tick):,}, without the gradients since."
             )
             yield Finding("mid-window", severity(serious), message, fix)
             return
@@ -100,7 +99,8 @@ def no_final_checkpoint(plan: Plan, fix: str) -> Iterator[Finding]:
     last = saves.latest(clock.end)
     lost = plan.end.updates - clock.updates.count(last)
     if lost and plan.end.updates > plan.start.updates and (last or saves.count(0)):
-        message = f"The last checkpoint is at update {plan.end.updates - lost:,} of {plan.end.updates:,}, so the final weights are never saved."
+        where = f"update {plan.end.updates - lost:,} of {plan.end.updates:,}"
+        message = f"The last checkpoint is at {where}, so the final weights are never saved."
         yield Finding("no-final-checkpoint", "warning", message, fix)
 
 

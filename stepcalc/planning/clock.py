@@ -14,6 +14,10 @@ from stepcalc.planning.epochs import Epochs
 from stepcalc.points import ALL, LIMIT, Array, Number, Points
 
 
+def _frozen(steps: Mapping[str, int]) -> Mapping[str, int]:
+    return FrozenMap(steps)
+
+
 @attrs.frozen
 class Position:
     """Every counter's reading at one tick. Position n means that n are complete.
@@ -32,7 +36,7 @@ class Position:
     tokens: int
     epoch: int
     batch_in_epoch: int
-    steps: Mapping[str, int] = attrs.field(converter=FrozenMap)
+    steps: Mapping[str, int] = attrs.field(converter=_frozen)
 
 
 @attrs.frozen(eq=False)
@@ -117,8 +121,8 @@ class Clock:
             counters["samples"].count(tick),
             counters["tokens"].count(tick) if "tokens" in counters else 0,
             epoch,
-            tick - self.epochs.ends.nth(epoch) if self.epochs and epoch else tick,
-            [(name, counters[name + " steps"].count(tick)) for name in self.optimizers],
+            tick - self.epochs.reach(epoch) if self.epochs else tick,
+            {name: counters[name + " steps"].count(tick) for name in self.optimizers},
         )
 
     def refuse_overflow(self) -> None:

@@ -127,10 +127,7 @@ def _epoch(phase: Phase) -> Iterator[Row]:
     if updates.denominator == 1:
         yield "  updates", _division(batches, batch.accumulation, int(updates), "an epoch", cause)
     else:
-        yield (
-            "  updates",
-            f"{batches:,} / {batch.accumulation:,} = {rounded(updates)} an epoch, in windows that cross epochs ({cause})",
-        )
+        yield "  updates", f"{batches:,} / {batch.accumulation:,} = {rounded(updates)} an epoch on average ({cause})"
     if data.samples and (body.samples != body.real or body.real != data.samples):
         yield (
             "  samples",

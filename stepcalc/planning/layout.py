@@ -132,7 +132,8 @@ class Phase:
         ended, last = self.epochs_by(stop)
         if not (ended and self.head):
             return []
-        return [(self.at + self.head.batches, self.epoch + 1)] + [(last, self.epoch + ended)] * (stop < NEVER)
+        first: Knot = (self.at + self.head.batches, self.epoch + 1)
+        return [first, (last, self.epoch + ended)] if stop < NEVER else [first]
 
     def followed_by(self, batch: Batch, tick: int) -> Phase:
         opening = {unit: value + self.gained(unit, self.at, tick) for unit, value in self.opening.items()}
@@ -178,7 +179,7 @@ class Layout:
         self.begins = self._lay(data, schedule, at, knots)
         self._ticks = [phase.at for phase in self.phases]
         body = self.phases[-1].body
-        self.epochs = Epochs(knots, body.batches) if body else None
+        self.epochs: Epochs | None = Epochs(knots, body.batches) if body else None
         self.counters: dict[str, Points] = {}
         for unit in self.phases[-1].counters:
             parts = [(0, earlier.counters[unit])] if earlier else []

@@ -15,25 +15,34 @@ from stepcalc.points import NEVER, Number, Points, Stride, pick
 
 @attrs.frozen
 class Marks:
-    """The readings first, first + step, ... of a unit, from tick `begin` up to tick `last`, after `done` earlier ones."""
+    """The readings first, first + step, ... up to `most` of a unit, from tick `begin` to tick `last`.
+
+    `done` marks came before these.
+    """
 
     unit: str
     first: Number
     step: Number
     begin: int = 0
     last: int = NEVER
+    most: Number = NEVER
     done: int = 0
-    updates: int = 0  # for `times`, the reading that they were spread up to
 
     def passed(self, clock: Clock, tick: int) -> int:
         """How many marks the run has reached by this tick."""
         if tick < self.begin or self.last < self.begin:
             return self.done
-        reading = clock.reading(self.unit, min(tick, self.last))
+        reading = min(self.most, clock.reading(self.unit, min(tick, self.last)))
         return self.done + max(0, (reading - self.first) // self.step + 1)
 
     def after(self, passed: int) -> Marks:
-        return attrs.evolve(self, first=self.first + (passed - self.done) * self.step, done=passed)
+        first = self.first + (passed - self.done) * self.step
+        return attrs.evolve(self, first=first, last=self.last if first <= self.most else -1, done=passed)
+
+    def overdue(self, clock: Clock, tick: int) -> bool:
+        """Whether the first mark lies behind a run that has come to this tick, and has not expired."""
+        open_still = self.last >= tick or (self.last >= 0 and self.most < NEVER)
+        return open_still and self.first <= clock.reading(self.unit, tick)
 
     def values(self) -> Points:
         """The marks on a counter of whole numbers, each reading once."""
@@ -65,6 +74,8 @@ class Marking:
         self._ticks: dict[Amount, int] = {}
         self._carried: dict[tuple[str, Cadence], Marks | None] = {}
         self.floor, self.epoch = start, 0
+        # Optimizers that fell due at `start` itself, where there are no gradients, and so step at the next update.
+        self.postponed: set[str] = set(earlier.postponed) if earlier and earlier.start == start else set()
         if earlier:
             self.epoch = earlier.clock.epochs.ends.count(start) if earlier.clock.epochs else 0
             epoch_ends = clock.epochs and clock.epochs.ends.count(start) > self.epoch
@@ -109,14 +120,14 @@ class Marking:
         passed = old.done if deferred else old.passed(earlier.clock, self.start)
         if isinstance(rule, Every):
             return fresh.after(passed)
-        if old.updates == fresh.updates and old.last >= old.begin:
+        if old.most == fresh.most and old.last >= old.begin:
             return attrs.evolve(old, last=fresh.last).after(passed)
-        return self._spread(rule.n - passed, self.clock.updates.count(self.start), fresh.updates, passed)
+        return self._spread(rule.n - passed, self.clock.updates.count(self.start), int(fresh.most), passed)
 
     def _spread(self, n: int, low: int, high: int, done: int = 0) -> Marks:
-        step = max(1, Fraction(high - low, n)) if n > 0 else 1
+        step = Fraction(high - low, n) if 0 < n < high - low else 1
         last = self.clock.updates.reach(high) if n > 0 and (high > low or done) else -1
-        return Marks("updates", min(low + step, high), step, 0, last, done, high)
+        return Marks("updates", min(low + step, high), step, 0, last, high, done)
 
     def _fresh(self, rule: Every | Times, epoch: int | None) -> Marks:
         clock, (low, high) = self.clock, self.span(epoch)
@@ -143,16 +154,15 @@ class Marking:
         if not step:  # a share of nothing
             return Marks(unit, 1, 1, last=-1)
         first, begin, last = value(rule.amount)[1], 0, NEVER
+        most: Number = NEVER
         if start and alike(start):
             first = value(start)[1]
         elif start:
-            begin = tick(start)
+            begin = tick(start) if unit == "batches" else clock.next_update(tick(start))
             first = clock.reading(unit, begin)
-        if until and alike(until) and value(until)[1] < first:
-            last = -1
-        elif until and alike(until):
-            last = clock.tick(unit, first + (value(until)[1] - first) // step * step)
-            last = max(last, begin, self.floor if until.share and self.when(until) >= self.floor else 0)
+        if until and alike(until):
+            most = value(until)[1]
+            last = max(begin, clock.tick(unit, most - (most - first) % step)) if first <= most else -1
         elif until:
-            last = tick(until)
-        return Marks(unit, first, step, begin, last)
+            last = tick(until) if unit == "batches" else clock.updates.latest(tick(until))
+        return Marks(unit, first, step, begin, last, most)

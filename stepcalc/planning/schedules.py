@@ -52,7 +52,7 @@ class Schedule:
         averaging = earlier is not None and earlier.swa_start <= start
         if averaging and new is not None:
             raise ConfigError(
-                f"resume(lr=...): SWA has set the rate of {optimizer.name!r} since batch {self.swa_start}; leave lr out."
+                f"resume(lr=...): SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out."
             )
         self.lr: float | Scheduler | None = new if new is not None else earlier.lr if earlier else optimizer.lr
 

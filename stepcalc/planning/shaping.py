@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from stepcalc.amounts import Amount
-from stepcalc.model.curves import Curve
+from stepcalc.model.curves import ENDLESS, Curve
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.rates import Leg, joined, warped
 from stepcalc.points import NEVER, Number
@@ -92,7 +92,7 @@ def _single(curve: Curve, ruler: Ruler) -> Shape:
     peak, floor = settings["peak"], settings.get("floor", 0.0)
     warm = ruler.after(settings["warmup"]) if "warmup" in settings else zero
     end = ruler.after(curve.until) if curve.until else None
-    if kind in ("constant", "inverse_sqrt", "step_decay", "cyclic"):
+    if kind in ENDLESS:
         leg = _endless(curve, ruler, warm)
         legs, top = [leg], _value(leg, warm) if kind == "cyclic" else peak
         if end is not None:
