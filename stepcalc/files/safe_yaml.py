@@ -1,0 +1,86 @@
+"""PyYAML's safe loader, kept from running away. Only this module needs the `yaml` extra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import yaml
+
+from stepcalc.errors import ConfigError, brief
+from stepcalc.files.reading import DEEPEST, LONGEST_NUMBER, mapping, tidy, too_deep
+
+MOST_ALIASED = 100_000  # values that aliases may stand for, in all
+
+_TAG = "tag:yaml.org,2002:"
+_Safe: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Safe):  # type: ignore[misc]
+    def plain_mapping(self, node: yaml.MappingNode) -> dict[Any, Any]:
+        own = [pair for pair in node.value if pair[0].tag != f"{_TAG}merge"]
+        found: dict[Any, Any] = self.construct_mapping(node, deep=True)
+        mapping((self.construct_object(key), self.construct_object(value)) for key, value in own)  # refuses repeats
+        return found
+
+    def short_number(self, node: yaml.ScalarNode) -> Any:
+        return node.value if len(node.value) > LONGEST_NUMBER else _Safe.yaml_constructors[node.tag](self, node)
+
+    def refuse_tag(self, node: yaml.Node) -> None:
+        tag = brief(node.tag.replace(_TAG, "!!"))
+        raise ConfigError(
+            f"line {node.start_mark.line + 1} has the tag {tag}, which is never run; write a plain value."
+        )
+
+
+_Loader.yaml_constructors = {
+    None: _Loader.refuse_tag,
+    f"{_TAG}map": _Loader.plain_mapping,
+    **{f"{_TAG}{kind}": _Loader.short_number for kind in ("int", "float")},
+    **{f"{_TAG}{kind}": _Safe.construct_yaml_str for kind in ("str", "timestamp", "value", "merge")},
+    **{f"{_TAG}{kind}": _Safe.yaml_constructors[f"{_TAG}{kind}"] for kind in ("null", "bool", "seq")},
+}
+
+
+def parse_yaml(text: str) -> Any:
+    try:
+        _refuse_runaway(text)
+        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    except ConfigError:
+        raise
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
+        raise ConfigError(f"{line} is not valid YAML ({error.problem}); check its indentation and quotes.") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:  # as from `!!int x`
+        raise ConfigError(f"it is not valid YAML ({' '.join(str(error).split())[:200]}).") from None
+    if len(documents) > 1:
+        raise ConfigError(f"it holds {len(documents):,} YAML documents; keep one.")
+    return tidy(documents[0]) if documents else None
+
+
+def _refuse_runaway(text: str) -> None:
+    """Measure the document from its events, before anything is built from it."""
+    values = aliased = 0
+    anchored: dict[str | None, tuple[int, int]] = {}  # each finished anchor's count of values, and its height
+    opened: list[tuple[str | None, int]] = []  # each open collection's anchor, and the count before it
+    heights = [0]  # of the tallest item so far, in the document and in each open collection
+    for event in yaml.parse(text, _Safe):
+        height = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            heights.append(0)
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), height = opened.pop(), heights.pop() + 1
+            anchored[anchor] = values - before, height
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise ConfigError(f"the YAML alias {brief(event.anchor)} stands inside its own anchor; remove it.")
+            size, height = anchored.get(event.anchor, (1, 0))
+            values, aliased = values + size, aliased + size
+        else:
+            values += 1
+        heights[-1] = max(heights[-1], height)
+        if len(opened) + height > DEEPEST:
+            raise too_deep()
+        if aliased > MOST_ALIASED:
+            raise ConfigError(f"its YAML aliases stand for more than {MOST_ALIASED:,} values; is it the right file?")
