@@ -193,7 +193,8 @@ class Layout:
         for i in sorted(range(len(schedule)), key=lambda i: (schedule[i][0].value, i), reverse=True):
             queues.setdefault(schedule[i][0].unit, []).append(i)
         begins, first = [0] * len(schedule), next(batch for start, batch in schedule if not start.value)
-        if not self.phases:
+        resumed = bool(self.phases)
+        if not resumed:
             opening = dict.fromkeys(["updates", "samples"] + ["tokens"] * bool(first.sequence_length), 0)
             self.phases.append(Phase(data, first, 0, opening, 0, 0))
         phase = self.phases[-1]
@@ -209,7 +210,7 @@ class Layout:
                     begins[due[-1]] = tick
             last = max(due, key=lambda i: (phase.reach(schedule[i][0], knots[-1]), schedule[i][0].value, i))
             knots += phase.knots(tick) if tick > at else []
-            if tick or schedule[last][1] != phase.batch:
+            if tick or resumed:
                 phase = phase.followed_by(schedule[last][1], tick)
                 self.phases.append(phase)
         knots += phase.knots(NEVER)

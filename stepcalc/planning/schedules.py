@@ -63,7 +63,7 @@ class Schedule:
         def steps(name: str, lr: float | Scheduler | None) -> Points:
             if not isinstance(lr, Scheduler):
                 return NOTHING
-            return firing.ticks(name, lr.every) if lr.every else stepped
+            return firing.ticks(name, lr.every) if lr.every else stepped.within(start)
 
         self.terms: list[Term] = (
             [term for term in earlier.terms if averaging or term.event == self.event] if earlier else []
@@ -73,6 +73,7 @@ class Schedule:
         if self.lr is not None and (new is not None or not earlier):
             self.terms.append(_term(self.lr, self.event, ruler, start))
         own = steps(self.event, self.lr)
+        own = own if new is None else own.within(start)  # a new scheduler has missed nothing
         ticks = {self.event: own.within(-1, self.swa_start) if swa else own}
         if swa:
             self.every: Cadence = earlier.every if earlier and averaging else _from_start(swa, clock, self.swa_start)

@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXAMPLES ?= 2000
+
+.PHONY: demo test test-light lint installs live bench mutants
+
+demo: $(VENV)/.base  ## Print the plan of a published run.
+	@$(BIN)/python docs/examples/pythia.py
+
+test: $(VENV)/.dev  ## Every test, real training included. The pinned frameworks need Python 3.11 or later.
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+test-light: $(VENV)/.light  ## The tests that need no framework, on any supported Python.
+	$(BIN)/pytest -q -n 2 --ignore tests/live
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+installs:  ## Install from a wheel and from a git URL, and use each outside the checkout.
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; $(PYTHON) -m venv "$$work/venv"; cd "$$work"; \
+	venv/bin/pip wheel -q --no-deps "$(CURDIR)"; \
+	for source in stepcalc-*.whl "git+file://$(CURDIR)"; do \
+		venv/bin/pip install -q "$$source"; \
+		venv/bin/python "$(CURDIR)/docs/examples/pythia.py" | grep -q '(154)'; \
+		venv/bin/stepcalc --help > /dev/null; \
+		test -f venv/lib/*/site-packages/stepcalc/py.typed; \
+		venv/bin/pip uninstall -qy stepcalc; \
+	done
+
+live: $(VENV)/.dev  ## Hold EXAMPLES fresh configurations against each real framework.
+	OMP_NUM_THREADS=1 STEPCALC_LIVE_EXAMPLES=$(EXAMPLES) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n 2 \
+		tests/live/test_lightning.py tests/live/test_transformers.py tests/live/test_accelerate.py
+
+bench: $(VENV)/.dev  ## The ratios of docs/performance.md.
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
+
+mutants: $(VENV)/.dev  ## Mutation testing of the core; see docs/invariants.md.
+	$(BIN)/python -m tests.mutants $(MUTANTS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.light: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[yaml,testing]' pytest pytest-xdist
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
