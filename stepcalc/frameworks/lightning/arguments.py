@@ -120,6 +120,7 @@ _LOADER = {
     "dataset_size": Option(None, at_least(0)),
     "batch_size": Option(1, at_least(1)),
     "drop_last": Option(False, flag),
+    "num_replicas": Option(None, at_least(1)),
     "sized": Option(True, flag),
     "stateful": Option(False, flag),
 }

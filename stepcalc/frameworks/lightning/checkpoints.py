@@ -95,13 +95,19 @@ def _from_counters(plan: Plan, origin: LightningOrigin, checkpoint: Mapping[str,
             pairs = zip(theirs.items(), (*ours, progress.entered, progress.processed, saved.logged))
             misses.append([f"{name} is {its:,} where the plan has {own:,}" for (name, its), own in pairs if its != own])
             if not misses[-1]:
-                return saved
-    problem = (
-        ", ".join(min(misses, key=len)) if misses else f"the plan runs {plan.start.batches:,} to {plan.end.batches:,}"
-    )
-    raise ConfigError(
-        f"checkpoint: it is not on the plan. It was saved after batch {tick:,}, and {problem}; {_USE_ITS_PLAN}"
-    )
+                return _after_fit(saved, loops) if hook == TRAIN_END else saved
+    nearest = min(misses, key=len, default=[f"the plan runs from {plan.start.batches:,} to {plan.end.batches:,}"])
+    raise ConfigError(f"checkpoint: it was saved after batch {tick:,}, and {', '.join(nearest)}; {_USE_ITS_PLAN}")
+
+
+def _after_fit(saved: Saved, loops: Mapping[str, Any]) -> Saved:
+    """on_train_end and a save after fit() write the same counters, but by then the loader has been reset."""
+    states = loops.get("state_dict", {}).get("combined_loader")
+    if saved.loader_state and not (states and "_num_yielded" in states[0]):
+        raise NotModelled(
+            "checkpoint: it is from the end of a fit, and its loader's state does not say how far it read."
+        )
+    return attrs.evolve(saved, loader_state=states[0]["_num_yielded"]) if saved.loader_state else saved
 
 
 def _number(value: object, *keys: str) -> int:

@@ -122,10 +122,10 @@ def loader(value: Any) -> Mapping[str, Any]:
             "{'dataset_size': <batches an epoch>} instead."
         )
     sampler = value.sampler if batches is None else batches.sampler
-    # A DistributedSampler already holds one process's share.
-    size = len(sampler) * getattr(sampler, "num_replicas", 1)
+    shards = getattr(sampler, "num_replicas", None)  # a DistributedSampler already holds one process's share
     return {
-        "dataset_size": size,
+        "dataset_size": len(sampler) * (shards or 1),
+        "num_replicas": shards,
         "batch_size": 1 if batches is None else batches.batch_size,
         "drop_last": batches is not None and batches.drop_last,
         "sized": True,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from stepcalc.errors import NotModelled
-from stepcalc.frameworks.lightning.findings import findings
+from stepcalc.frameworks.lightning.findings import batches, findings
 from stepcalc.frameworks.lightning.fit import Fit, rules_of
 from stepcalc.frameworks.lightning.settings import BATCH_END, ENDLESS, EPOCH_END, Settings
 from stepcalc.planning.clock import Clock
@@ -106,10 +106,6 @@ def plan_of(fit: Fit, clock: Clock, past: Sequence[Rule] = ()) -> Plan:
     return assemble(LightningOrigin(fit, places), clock, rules, {}, fit.low)
 
 
-def _batches(n: int) -> str:
-    return counted(n, "batch", "batches")
-
-
 def _loader(settings: Settings) -> str:
     loader = settings.loader
     if loader.dataset_size is None:
@@ -120,15 +116,15 @@ def _loader(settings: Settings) -> str:
     elif settings.replicas > 1:
         text += " on every device"
     rounding = "down (drop_last)" if settings.given.dataloader["drop_last"] else "up"
-    return f"{text} / {loader.batch_size:,}, rounded {rounding} = {_batches(loader.batches)}"
+    return f"{text} / {loader.batch_size:,}, rounded {rounding} = {batches(loader.batches)}"
 
 
 def _epoch(settings: Settings) -> str:
     if settings.epoch_batches == ENDLESS:
         return "never ends"
     if settings.length == NEVER:
-        return f"{_batches(settings.epoch_batches)}, which Lightning does not know beforehand"
-    return _batches(settings.epoch_batches) + " (limited)" * (settings.length < settings.loader.batches)
+        return f"{batches(settings.epoch_batches)}, which Lightning does not know beforehand"
+    return batches(settings.epoch_batches) + " (limited)" * (settings.length < settings.loader.batches)
 
 
 def _stretches(fit: Fit) -> Iterator[Row]:
@@ -141,7 +137,7 @@ def _stretches(fit: Fit) -> Iterator[Row]:
             "for SWA's BatchNorm": each.updates_batch_norm,
             "cut short by max_steps": each.cut,
         }
-        text = ", ".join([_batches(each.batches), counted(updates, "update"), *filter(remarks.get, remarks)])
+        text = ", ".join([batches(each.batches), counted(updates, "update"), *filter(remarks.get, remarks)])
         last = each.epoch + each.epochs - 1
         yield (f"epochs {each.epoch:,} to {last:,}", f"each {text}") if each.epochs > 1 else (f"epoch {last:,}", text)
 
@@ -149,7 +145,7 @@ def _stretches(fit: Fit) -> Iterator[Row]:
 def _validation(settings: Settings) -> str:
     if not settings.validates:
         return "none"
-    when = f"every {_batches(settings.val_period)}" if settings.val_period else "on the last batch"
+    when = f"every {batches(settings.val_period)}" if settings.val_period else "on the last batch"
     if settings.val_epochs is None:
         return f"{when}, counted across epochs"
     return f"{when} of one epoch in {settings.val_epochs:,}" if settings.val_epochs > 1 else f"{when} of each epoch"

@@ -26,6 +26,7 @@ class Saved:
     unfinished: int  # batches begun in the run and not completed
     read: int  # batches that training has taken from the loader's order
     loader_state: int | None  # where a stateful loader will go on
+    loader_restored: bool  # whether it took up this epoch from an earlier checkpoint's state
     scheduler: str
     averaged: int
     validated: bool
@@ -69,6 +70,7 @@ def saved_at(fit: Fit, tick: int, hook: str, step: int, validated: bool) -> Save
         unfinished=fit.unfinished + (hook == BATCH_END),
         read=read,
         loader_state=state if settings.given.dataloader["stateful"] else None,
+        loader_restored=stretch.position > 0,
         scheduler=stretch.scheduler,
         averaged=max([fit.averaged, *averaged]),
         validated=fit.validated or validated,
@@ -191,15 +193,20 @@ def _refuse_unloadable(old: Settings, saved: Saved, new: Settings) -> None:
         )
     if saved.scheduler == DROPPED:
         raise NotModelled("this checkpoint was saved while a resume had dropped SWA's state; use a later one.")
+    if saved.loader_restored and not old.given.dataloader["sized"]:
+        raise NotModelled(
+            "this epoch has been resumed before, and torchdata counts the batches of a stream that it fast-forwards "
+            "twice; use a checkpoint from a later epoch."
+        )
     if new.length and not new.loader.batches:
         raise NotModelled("dataloader: the stream has no batch; use a smaller batch_size.")
 
 
 def _refuse_swa_crash(fit: Fit, progress: Progress) -> None:
     epoch = fit.settings.batch_norm_epoch
-    if epoch is not None and fit.settings.given.module["batch_norm"] and progress.current == epoch + 1:
-        if not any(stretch.updates_batch_norm for stretch in fit.stretches):
-            raise ConfigError(
-                "swa: this fit misses the start of the BatchNorm epoch, so Lightning ends it with an AttributeError; "
-                "resume from an earlier checkpoint that is not at an epoch's end, or leave out max_steps."
-            )
+    finishes = epoch is not None and fit.settings.given.module["batch_norm"] and progress.current == epoch + 1
+    if finishes and not any(stretch.updates_batch_norm for stretch in fit.stretches):
+        raise ConfigError(
+            "swa: this fit misses the start of the BatchNorm epoch, so Lightning ends it with an AttributeError; "
+            "resume from an earlier checkpoint, and from an epoch's end only without max_steps."
+        )

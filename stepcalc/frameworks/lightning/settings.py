@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import attrs
@@ -9,7 +10,7 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks.arguments import Arguments
 from stepcalc.frameworks.lightning.arguments import Given
-from stepcalc.points import NEVER
+from stepcalc.points import NEVER, lcm
 
 ENDLESS = 2**62  # the batches in a stream that never ends
 
@@ -58,6 +59,11 @@ class Settings:
     @property
     def optimizers(self) -> Sequence[Arguments]:
         return self.given.optimizers
+
+    @property
+    def beat(self) -> int:
+        """The batches after which manual optimization's pattern of steps repeats."""
+        return functools.reduce(lcm, (int(optimizer["every"]) for optimizer in self.optimizers))
 
     @property
     def epoch_batches(self) -> int:
@@ -158,7 +164,7 @@ def _replicas(given: Given) -> int:
 
 def _loader(given: Arguments, shards: int) -> Loader:
     size, batch_size = given["dataset_size"], given["batch_size"]
-    shards = shards if given["sized"] else 1
+    shards = given["num_replicas"] or (shards if given["sized"] else 1)
     if size is None:
         return Loader(ENDLESS, batch_size, batch_size, shards, None)
     batches, rest = divmod(-(-size // shards), batch_size)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 
@@ -127,13 +126,16 @@ class Stretch:
         return self.repeated(splice(parts), self.low)
 
 
+def scheduled_accumulation(settings: Settings, epoch: int) -> int:
+    factors = [factor for first, factor in settings.given.accumulation_scheduler.items() if first <= epoch]
+    return int(factors[-1] if factors else settings.given.trainer["accumulate_grad_batches"])
+
+
 def started(settings: Settings, low: int, step: int, progress: Progress, scheduler: str, averaged: int) -> Stretch:
     """The ordinary epochs from here until a start hook changes something. `averaged` is SWA's latest epoch."""
-    epoch, schedule, swa = progress.current, settings.given.accumulation_scheduler, settings.swa_epochs
-    keys = list(schedule)
-    passed = bisect_right(keys, epoch)
-    accumulation = schedule[keys[passed - 1]] if passed else settings.given.trainer["accumulate_grad_batches"]
-    changes = [*keys[passed : passed + 1], swa.start, swa.stop, averaged + 1]
+    epoch, swa = progress.current, settings.swa_epochs
+    accumulation = scheduled_accumulation(settings, epoch)
+    changes = [*settings.given.accumulation_scheduler, swa.start, swa.stop, averaged + 1]
     epochs = min([settings.max_epochs - progress.processed, *(each - epoch for each in changes if each > epoch)])
     if epoch == settings.batch_norm_epoch:
         if settings.length == NEVER:
