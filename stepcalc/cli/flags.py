@@ -19,11 +19,12 @@ _KEYWORDS = {
     "world_size": "--devices",
     "pass sized=False": "pass --set streaming=true",
 }
+_KEYWORD = rf"(?<![\w./-])({'|'.join(_KEYWORDS)})(?![\w=/'-]|\.\w|  )"  # not in a path, a label or an assignment
 
 
 def in_flags(text: str) -> str:
-    """A message as a user of the command line can act on it. A keyword with its value is left as it is."""
-    return re.sub(rf"(?<![\w.])({'|'.join(_KEYWORDS)})(?![\w='])", lambda match: _KEYWORDS[match[0]], text)
+    """A message as a user of the command line can act on it."""
+    return re.sub(_KEYWORD, lambda match: _KEYWORDS[match[0]], text)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -125,4 +126,4 @@ def _add_resume(command: argparse.ArgumentParser, *, required: bool) -> None:
     group.add_argument("--from", dest="checkpoint", metavar="CHECKPOINT", required=required, help=text)
     changed = ("devices", "batch-size", "accumulation")
     _counts(group, [(f"--new-{name}", f"the {name.replace('-', ' ')} after the resume") for name in changed])
-    _pairs(group, "--new", "KEY=VALUE", "another change: a Trainer's argument, or a Run's length, keep or lr")
+    _pairs(group, "--new", "KEY=VALUE", "another change: a key as for --set, or a Run's length, keep or lr")

@@ -12,6 +12,7 @@ import attrs
 import stepcalc as sc
 from stepcalc.cli.flags import count
 from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.files import lightning_cli, training_args
 from stepcalc.files.configs import Config, parse, read_config, read_trainer_state
 from stepcalc.files.formats import LIGHTNING, STEPCALC, TRANSFORMERS
 from stepcalc.files.launch import Launch, as_flag
@@ -22,6 +23,11 @@ from stepcalc.planning.runs import RunOrigin
 
 _RUN_FLAGS = ("length", "accumulation", "sequence_length", "lr", "curve", "warmup", "every", "times")
 _CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new")
+_CHANGEABLE = {
+    STEPCALC: ("length", "keep", "lr"),
+    LIGHTNING: lightning_cli.SETTABLE,
+    TRANSFORMERS: training_args.SETTABLE,
+}
 
 
 def config_of(flags: argparse.Namespace) -> Config:
@@ -66,7 +72,7 @@ def _from_flags(flags: argparse.Namespace, launch: Launch) -> Config:
         global_step="all" if len(names) > 1 else "updates",
     )
     unsaid = {"one device (--devices)": launch.devices, "an endless stream (--samples)": launch.samples}
-    return Config(sc.plan(run), STEPCALC, [text for text, given in unsaid.items() if given is None])
+    return Config(sc.plan(run), STEPCALC, tuple(text for text, given in unsaid.items() if given is None))
 
 
 def _events(flags: argparse.Namespace) -> dict[str, sc.Cadence]:
@@ -87,26 +93,29 @@ def resume_of(config: Config, flags: argparse.Namespace) -> sc.Resume | None:
         return None
     with naming(f"--from {flags.checkpoint}"):
         checkpoint = _checkpoint(config, flags.checkpoint)
-    plan, new = config.plan, _values("--new", flags.new)
+    plan, new = config.plan, _changes(config.format, flags.new)
     if config.format == TRANSFORMERS:
-        args = {**new, **_given({BATCH: flags.new_batch_size, ACCUMULATION: flags.new_accumulation})}
-        return transformers.resume(plan, checkpoint, args=args, world_size=flags.new_devices)
+        new.update(_given({BATCH: flags.new_batch_size, ACCUMULATION: flags.new_accumulation}))
+        return transformers.resume(plan, checkpoint, args=new, world_size=flags.new_devices)
     if config.format == LIGHTNING:
-        trainer = {key.rpartition("trainer.")[2]: value for key, value in new.items()}
-        trainer.update(_given({"accumulate_grad_batches": flags.new_accumulation}))
-        trainer.update({"devices": flags.new_devices, "num_nodes": 1} if flags.new_devices else {})
-        loader = _given({"batch_size": flags.new_batch_size})
-        return lightning.resume(plan, checkpoint, trainer=trainer, dataloader=loader)
-    for key in new.keys() - {"length", "keep", "lr"}:
-        raise ConfigError(
-            f"--new {brief(key)}: a Run's resume has no such change; {choices(key, ['length', 'keep', 'lr'])}"
-        )
+        new.update(_given({"accumulate_grad_batches": flags.new_accumulation}))
+        new.update({"devices": flags.new_devices, "num_nodes": 1} if flags.new_devices else {})
+        return lightning.resume(plan, checkpoint, trainer=new, dataloader=_given({"batch_size": flags.new_batch_size}))
     sizes = {"micro": flags.new_batch_size, "replicas": flags.new_devices, "accumulation": flags.new_accumulation}
     if any(sizes.values()):
         assert isinstance(plan._origin, RunOrigin)
         batch = plan._origin.course.layout.phase_at(plan.at(checkpoint).batches).batch
         new["batch"] = attrs.evolve(batch, **_given(sizes))
     return sc.resume(plan, checkpoint, **new)
+
+
+def _changes(kind: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Keys are spelled as for --set. A framework would pass over one that it does not know."""
+    changes, known = _values("--new", pairs), _CHANGEABLE[kind]
+    for key in changes:
+        if key not in known:
+            raise ConfigError(f"--new {brief(key)}: a resume cannot change that key; {choices(key, known)}")
+    return {key.rpartition(".")[2]: value for key, value in changes.items()}
 
 
 def _given(values: dict[str, int | None]) -> dict[str, Any]:

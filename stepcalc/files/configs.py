@@ -10,10 +10,11 @@ from typing import Any
 import attrs
 
 from stepcalc.errors import ConfigError, brief
-from stepcalc.files import lightning_cli, reading, store, training_args, trees
+from stepcalc.files import lightning_cli, reading, store, training_args
 from stepcalc.files.formats import LIGHTNING, STEPCALC, format_of
 from stepcalc.files.launch import Config, Launch
 from stepcalc.files.reading import Path
+from stepcalc.files.trees import Tree
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
 from stepcalc.planning.runs import plan
@@ -60,11 +61,8 @@ def read_config(
         kind = format_of(tree)
         if kind == STEPCALC:
             return Config(plan(_stored_run(text, launch, overrides)), kind)
-        if kind == LIGHTNING:
-            tree = lightning_cli.flattened(tree)
-        for key, value in reading.tidy(dict(overrides or {})).items():
-            trees.put(tree, key, value)
-        return (lightning_cli if kind == LIGHTNING else training_args).config_of(trees.resolved(tree), launch)
+        config_of = lightning_cli.config_of if kind == LIGHTNING else training_args.config_of
+        return config_of(tree, reading.tidy(dict(overrides or {})), launch)
 
 
 def read_trainer_state(path: Path) -> dict[str, Any]:
@@ -102,7 +100,7 @@ def _checked(path: Path) -> Path:
     return path
 
 
-def _mapping(contents: Any) -> trees.Tree:
+def _mapping(contents: Any) -> Tree:
     if not isinstance(contents, dict):
         raise ConfigError(f"it holds {brief(contents)}, not keys with values; is it the right file?")
     return contents

@@ -23,9 +23,9 @@ _FOREIGN = (
     ("torchtune", 1, "*._component_"),
     ("NeMo", 1, "exp_manager model.train_ds"),
     ("verl", 1, "actor_rollout_ref trainer.n_gpus_per_node"),
-    ("Composer, LLM Foundry or OLMo", 1, "max_duration global_train_batch_size device_train_microbatch_size"),
+    ("Composer, LLM Foundry or OLMo", 1, "global_train_batch_size device_train_microbatch_size"),
     ("nanotron", 1, "tokens.train_steps tokens.batch_accumulation_per_replica"),
-    ("ms-swift", 2, "train_type tuner_type split_dataset_ratio rlhf_type model_author truncation_strategy"),
+    ("ms-swift", 1, "train_type tuner_type split_dataset_ratio rlhf_type model_author"),
     ("Accelerate's launcher", 2, "compute_environment distributed_type machine_rank main_training_function"),
     ("a script with a loop of its own", 1, "max_train_steps checkpointing_steps lr_warmup_steps"),
     ("latent-diffusion", 1, "lightning.trainer model.base_learning_rate"),
@@ -77,5 +77,5 @@ def _refuse_foreign(tree: Tree, names: set[str]) -> None:
         found = [mark.lstrip("*.") for mark in marks.split() if mark in present]
         if len(found) >= needed:
             raise NotModelled(
-                f"it is a config for {tool} (it has {', '.join(found[:3])}), whose rules are not modelled. {_READS}."
+                f"it is a config for {tool}, whose rules are not modelled (it has {', '.join(found[:3])}). {_READS}."
             )

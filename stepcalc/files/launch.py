@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import attrs
 
 from stepcalc.errors import ConfigError
@@ -54,7 +52,7 @@ class Config(Tabular):
 
     >>> from stepcalc.files.configs import Config
     >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="9 updates"))
-    >>> print(Config(plan, "stepcalc", ["one device"]))
+    >>> print(Config(plan, "stepcalc", ("one device",)))
     Plan for 9 updates
     ...
       assumed          one device
@@ -62,7 +60,7 @@ class Config(Tabular):
 
     plan: Plan
     format: str
-    assumptions: Sequence[str] = attrs.field(default=(), converter=lambda texts: tuple(texts))
+    assumptions: tuple[str, ...] = ()
 
     def _table(self) -> Table:
         table = self.plan._table()

@@ -11,7 +11,7 @@ from stepcalc.errors import ConfigError, brief
 from stepcalc.files.formats import LIGHTNING, fit_section
 from stepcalc.files.launch import Config, Launch, ask_for
 from stepcalc.files.reading import bears_on_schedule
-from stepcalc.files.trees import Tree, is_reference, leaves, refuse_references, undotted
+from stepcalc.files.trees import Tree, is_reference, leaves, overridden, refuse_references, undotted
 from stepcalc.frameworks import lightning
 
 _DEVICES = ("devices", "gpus", "tpu_cores", "ipus", "num_processes")
@@ -34,27 +34,21 @@ _OTHER = (
     "resume_from_checkpoint", "sync_batchnorm", "terminate_on_nan", "track_grad_norm", "weights_save_path",
     "weights_summary",
 )  # fmt: skip
+SETTABLE = tuple(f"trainer.{name}" for name in _PLANNED)
 
 _BATCH_SIZES = (
     "batch_size", "train_batch_size", "batch_size_train", "batch_size_per_device", "batch_size_per_gpu",
     "per_device_batch_size", "per_device_train_batch_size",
 )  # fmt: skip
 _NOT_TRAINING = re.compile(r"(^|[._])(val|valid|validation|dev|eval|test|predict|infer|inference)(_|\.|$)")
+_SAVER = "ModelCheckpoint"
 _CHECKPOINT_ONLY = {"every_n_train_steps", "every_n_epochs", "save_top_k", "save_last", "train_time_interval"}
 
 
-def flattened(tree: Tree) -> Tree:
-    """The settings of `fit`, each in its own place, so that one dotted key names it."""
-    tree = undotted(fit_section(tree))
-    trainer = tree.get("trainer")
-    if isinstance(trainer, dict):
-        tree["trainer"] = trainer.get("init_args") if "class_path" in trainer else undotted(trainer)
-    return tree
-
-
-def config_of(tree: Tree, launch: Launch) -> Config:
+def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
     if launch.transformers:
         raise ConfigError("--transformers: this is a LightningCLI config; leave it out.")
+    tree = overridden(_flattened(tree), overrides, SETTABLE)
     assumed: list[str] = []
     trainer = _trainer(tree, assumed)
     devices = _devices(trainer, launch.devices, assumed)
@@ -76,7 +70,16 @@ def config_of(tree: Tree, launch: Launch) -> Config:
         module={"automatic_optimization": len(optimizers) == 1},
         optimizers=optimizers,
     )
-    return Config(plan, LIGHTNING, [*assumed, *_remarks(tree, trainer)])
+    return Config(plan, LIGHTNING, (*assumed, *_remarks(tree, trainer)))
+
+
+def _flattened(tree: Tree) -> Tree:
+    """The settings of `fit`, each in its own place, so that one dotted key names it."""
+    tree = undotted(fit_section(tree))
+    trainer = tree.get("trainer")
+    if isinstance(trainer, dict):
+        tree["trainer"] = trainer.get("init_args") if "class_path" in trainer else undotted(trainer)
+    return tree
 
 
 def _trainer(tree: Tree, assumed: list[str]) -> Tree:
@@ -96,7 +99,7 @@ def _trainer(tree: Tree, assumed: list[str]) -> Tree:
             fix = f"did you mean {near[0]!r}?" if near else "this may be another tool's config, which is not modelled."
             raise ConfigError(f"its trainer section has {brief(key)}, which Lightning's Trainer does not; {fix}")
     if unknown:
-        assumed.append(f"{', '.join(unknown)}, which Lightning's Trainer does not have, changes no count")
+        assumed.append(f"no count depends on {', '.join(unknown)}, which Lightning's Trainer does not have")
     return {key: value for key, value in trainer.items() if key in _PLANNED or key == "resume_from_checkpoint"}
 
 
@@ -124,7 +127,7 @@ def _loader_setting(tree: Tree, names: Collection[str], flag: str, assumed: list
             path, value = next(iter(found.items()))
             if any(each != value for each in found.values()) or not isinstance(value, (int, float)):
                 return None
-            assumed.append(f"{path}, {value}, is that of each device's training loader ({flag})")
+            assumed.append(f"{path}={value} holds for each device's training loader ({flag})")
             return value
     return None
 
@@ -136,14 +139,19 @@ def _listed(value: Any) -> list[Any]:
 def _callbacks(tree: Tree, trainer: Tree, assumed: list[str]) -> list[Tree]:
     """The callbacks in full form, with at most one ModelCheckpoint."""
     callbacks = [_callback(each) for each in _listed(trainer.get("callbacks"))]
+    for each in callbacks:
+        name = each["class_path"].rpartition(".")[2]
+        if name != _SAVER and "Checkpoint" in name and (_SAVER in name or _CHECKPOINT_ONLY & set(each["init_args"])):
+            assumed.append(f"{each['class_path']} saves as a {_SAVER} does")
+            each["class_path"] = _SAVER
     own = [each["class_path"] for each in callbacks if re.match(r"(?!(pytorch_)?lightning\.).*\.", each["class_path"])]
     if own:
         assumed.append(f"no save, stop or change of batch comes from {', '.join(own)}")
     for key, section in tree.items():  # a CLI can give a callback a section of its own
         if key not in ("model", "data") and isinstance(section, dict) and _CHECKPOINT_ONLY & set(section):
             assumed.append(f"the {key} section configures a ModelCheckpoint")
-            callbacks.append({"class_path": "ModelCheckpoint", "init_args": section})
-    savers = [each for each in callbacks if each["class_path"].rpartition(".")[2] == "ModelCheckpoint"]
+            callbacks.append({"class_path": _SAVER, "init_args": section})
+    savers = [each for each in callbacks if each["class_path"].rpartition(".")[2] == _SAVER]
     if len(savers) < 2:
         return callbacks
     # A run is resumed from the saves that depend on neither the clock nor a metric.
@@ -176,6 +184,8 @@ def _optimizers(tree: Tree, count: int | None, assumed: list[str]) -> list[Tree]
 
 
 def _remarks(tree: Tree, trainer: Tree) -> Iterator[str]:
+    if "seed_everything" not in tree and not any(keys[-1] == "class_path" for keys, _ in leaves(tree)):
+        yield "the trainer section goes to Lightning's Trainer as it is"
     if trainer.get("limit_val_batches") != 0:
         yield "there is a validation loader (--set trainer.limit_val_batches=0)"
     if trainer.get("max_epochs") is None and trainer.get("max_steps") in (None, -1) and not trainer.get("fast_dev_run"):

@@ -21,7 +21,10 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 # What pasting from a web page leaves. YAML would take these for part of a key, and so misread the nesting.
 _INVISIBLE = {**dict.fromkeys("\xa0\u2007\u2009\u202f\u3000", " "), **dict.fromkeys("\ufeff\u200b\u2060\x1a", "")}
-_SCHEDULE_WORD = re.compile(r"epoch|step|batch|iter|accum|gpu|device|node|interval|warmup|sched|strategy|learning_rate")
+_SCHEDULE_WORD = re.compile(
+    r"epoch|step|batch|iter|accum|gpu|device|node|interval|warmup|sched|strategy|learning_rate|drop_last"
+    r"|^(trainer|callbacks|data)$"
+)
 
 
 @contextlib.contextmanager
@@ -86,7 +89,7 @@ def mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Tools differ on a repeated key: some take the last, and some refuse."""
     found: dict[Any, Any] = {}
     for key, value in pairs:
-        if key in found and tidy(found[key]) != tidy(value) and bears_on_schedule(str(key)):
+        if key in found and bears_on_schedule(str(key)) and tidy(found[key]) != tidy(value):
             raise ConfigError(f"{brief(key)} is given twice, as {brief(found[key])} and {brief(value)}; remove one.")
         found[key] = value
     return found

@@ -16,11 +16,17 @@ _Safe: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Loader(_Safe):  # type: ignore[misc]
-    def plain_mapping(self, node: yaml.MappingNode) -> dict[Any, Any]:
-        own = [pair for pair in node.value if pair[0].tag != f"{_TAG}merge"]
-        found: dict[Any, Any] = self.construct_mapping(node, deep=True)
-        mapping((self.construct_object(key), self.construct_object(value)) for key, value in own)  # refuses repeats
-        return found
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.flattened: set[yaml.Node] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Look for repeated keys before `<<` brings in those that a mapping may repeat."""
+        if node not in self.flattened:
+            self.flattened.add(node)
+            own = [pair for pair in node.value if pair[0].tag != f"{_TAG}merge"]
+            mapping((self.construct_object(key, True), self.construct_object(value, True)) for key, value in own)
+            super().flatten_mapping(node)
 
     def short_number(self, node: yaml.ScalarNode) -> Any:
         return node.value if len(node.value) > LONGEST_NUMBER else _Safe.yaml_constructors[node.tag](self, node)
@@ -34,10 +40,9 @@ class _Loader(_Safe):  # type: ignore[misc]
 
 _Loader.yaml_constructors = {
     None: _Loader.refuse_tag,
-    f"{_TAG}map": _Loader.plain_mapping,
     **{f"{_TAG}{kind}": _Loader.short_number for kind in ("int", "float")},
     **{f"{_TAG}{kind}": _Safe.construct_yaml_str for kind in ("str", "timestamp", "value", "merge")},
-    **{f"{_TAG}{kind}": _Safe.yaml_constructors[f"{_TAG}{kind}"] for kind in ("null", "bool", "seq")},
+    **{f"{_TAG}{kind}": _Safe.yaml_constructors[f"{_TAG}{kind}"] for kind in ("null", "bool", "seq", "map")},
 }
 
 
@@ -48,8 +53,14 @@ def parse_yaml(text: str) -> Any:
     except ConfigError:
         raise
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
-        raise ConfigError(f"{line} is not valid YAML ({error.problem}); check its indentation and quotes.") from None
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
+            raise too_deep() from None
+        number = error.problem_mark.line if error.problem_mark else 0
+        line = brief("".join(text.splitlines()[number : number + 1]))
+        fix = "indent with spaces" if line.startswith("'\\t") else "check its indentation and quotes"
+        raise ConfigError(
+            f"line {number + 1} is not valid YAML ({str(error.problem)[:200]}, in {line}); {fix}."
+        ) from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:  # as from `!!int x`
         raise ConfigError(f"it is not valid YAML ({' '.join(str(error).split())[:200]}).") from None
     if len(documents) > 1:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.files.formats import TRANSFORMERS, underscored
 from stepcalc.files.launch import Config, Launch, ask_for
-from stepcalc.files.reading import mapping
-from stepcalc.files.trees import Tree, refuse_references
+from stepcalc.files.reading import bears_on_schedule, mapping
+from stepcalc.files.trees import Tree, overridden, refuse_references, undotted
 from stepcalc.frameworks import transformers
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH, OPTIONS, RENAMED
 from stepcalc.frameworks.transformers.releases import NEWEST
+
+SETTABLE = (*OPTIONS, *RENAMED)
 
 # What changes the count of samples between the dataset and the Trainer.
 _RESHAPING = (
@@ -20,25 +23,26 @@ _RESHAPING = (
 )  # fmt: skip
 # These give an online trainer away even where it leaves num_generations at its default.
 _ONLINE = ("reward_funcs", "reward_weights", "reward_model_path", "use_vllm", "vllm_mode", "scale_rewards", "judge")
+# Arguments of the Trainer and its wrappers that only sound as if they bore on the schedule.
+_HARMLESS = re.compile(r"eval_|_strategy$|_each_node$|_across_|^preprocessing_|_cache_|^_?n_gpu$|^auto_find|_batches$")
 _STREAMING = ("streaming", "dataset_streaming")
 
 
-def config_of(tree: Tree, launch: Launch) -> Config:
-    args = {
-        key: each for key, each in mapping((underscored(k), v) for k, v in tree.items()).items() if each is not None
-    }
-    _refuse(args, launch)
+def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
     if launch.batch_size:
-        args = {**{key: each for key, each in args.items() if RENAMED.get(key) != BATCH}, BATCH: launch.batch_size}
+        overrides = {**overrides, BATCH: launch.batch_size}
     if launch.drop_last is not None:
-        args["dataloader_drop_last"] = launch.drop_last
+        overrides = {**overrides, "dataloader_drop_last": launch.drop_last}
+    tree = mapping((underscored(key), each) for key, each in tree.items() if RENAMED.get(key) not in overrides)
+    args = {key: each for key, each in overridden(undotted(tree), overrides, SETTABLE).items() if each is not None}
+    _refuse(args, launch)
     is_stream = any(args.get(key) is True for key in _STREAMING)
     devices = launch.devices or args.get("num_processes")  # TRL's command line passes it to the launcher
     ask_for(samples=is_stream or launch.samples, devices=devices)
     plan = transformers.plan(
         args=args, dataset_size=launch.samples, world_size=devices, sized=not is_stream, version=launch.transformers
     )
-    return Config(plan, TRANSFORMERS, _assumptions(args, launch))
+    return Config(plan, TRANSFORMERS, (*_launch_assumed(args, launch), *_keys_assumed(args)))
 
 
 def _refuse(args: Tree, launch: Launch) -> None:
@@ -50,10 +54,10 @@ def _refuse(args: Tree, launch: Launch) -> None:
     for key, value in args.items():
         if key in _ONLINE and value is not False:
             raise NotModelled(f"{key} belongs to an online trainer, which reuses prompts and counts in its own way.")
-    refuse_references(args, [key for key in (*OPTIONS, *RENAMED) if key != "deepspeed"])
+    refuse_references(args, [key for key in SETTABLE if key != "deepspeed"])
 
 
-def _assumptions(args: Tree, launch: Launch) -> Iterator[str]:
+def _launch_assumed(args: Tree, launch: Launch) -> Iterator[str]:
     if launch.transformers is None:
         yield f"transformers {NEWEST}; older releases count differently (--transformers)"
     if launch.devices is None:
@@ -63,6 +67,9 @@ def _assumptions(args: Tree, launch: Launch) -> Iterator[str]:
     reshaping = [key for key in _RESHAPING if args.get(key)]
     if launch.samples and reshaping:
         yield f"{launch.samples:,} samples is the count after {', '.join(reshaping)}"
+
+
+def _keys_assumed(args: Tree) -> Iterator[str]:
     given = {RENAMED.get(key, key) for key in args}
     unsaid = [key for key in (BATCH, ACCUMULATION, "lr_scheduler_type", "learning_rate") if key not in given]
     unsaid += ["num_train_epochs"] * ("num_train_epochs" not in given and args.get("max_steps", -1) in (-1, 0))
@@ -74,5 +81,8 @@ def _assumptions(args: Tree, launch: Launch) -> Iterator[str]:
         defaults = ", ".join(f"{key}={OPTIONS[key].default}" for key in unsaid)
         remark = "; TRL has its own rate and logging_steps" * bool({"learning_rate", "logging_steps"} & set(unsaid))
         yield f"the Trainer's defaults {defaults}{remark} (--set)"
+    strange = sorted(key for key in given - {*OPTIONS} if bears_on_schedule(key) and not _HARMLESS.search(key))
+    if strange:
+        yield f"no count depends on {', '.join(strange)}, which the Trainer does not read"
     if args.get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"

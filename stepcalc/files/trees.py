@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Dict, Tuple
 
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, brief, choices
 from stepcalc.files.reading import DEEPEST, too_deep
 
 Tree = Dict[str, Any]
 Keys = Tuple[str, ...]
 
+_LONGEST_CHAIN = 10
 _REFERENCE = re.compile(r"\$\{ *(\.{0,50})([\w.\[\]-]{1,200}) *\}")
 
 
@@ -24,7 +25,16 @@ def leaves(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
         yield keys, value
 
 
-def put(tree: Tree, dotted: str, value: Any) -> None:
+def overridden(tree: Tree, overrides: Tree, settable: Collection[str]) -> Tree:
+    """The tree with its dotted keys changed, and then its references filled in. A key that nothing reads is a slip."""
+    for key, value in overrides.items():
+        if key.partition(".")[0] not in {*tree, *(name.partition(".")[0] for name in settable)}:
+            raise ConfigError(f"--set {brief(key)}: the plan does not depend on that key; {choices(key, settable)}")
+        _put(tree, key, value)
+    return _resolved(tree)
+
+
+def _put(tree: Tree, dotted: str, value: Any) -> None:
     """Set `a.b.0.c`, making any mappings on the way. A number picks an item of a list."""
     keys = dotted.split(".")
     if len(keys) > DEEPEST:
@@ -52,7 +62,7 @@ def undotted(tree: Mapping[str, Any]) -> Tree:
     found = {key: value for key, value in tree.items() if "." not in key}
     for key, value in tree.items():
         if "." in key:
-            put(found, key, value)
+            _put(found, key, value)
     return found
 
 
@@ -68,7 +78,7 @@ def refuse_references(section: Tree, needed: Iterable[str], prefix: str = "") ->
             raise ConfigError(f"{prefix}{key} is {brief(section[key])}, which the file does not settle; {fix}.")
 
 
-def resolved(tree: Tree) -> Tree:
+def _resolved(tree: Tree) -> Tree:
     """With each `${a.b}` or `${..b}` that names a single value in the file replaced by it. Others stay as text."""
 
     def visit(value: Any, keys: Keys) -> Any:
@@ -82,9 +92,10 @@ def resolved(tree: Tree) -> Tree:
 
 
 def _followed(tree: Tree, text: Any, keys: Keys) -> Any:
-    value, seen = text, set()
+    value = text
+    seen: set[Keys] = set()
     while isinstance(value, str) and (match := _REFERENCE.fullmatch(value)):
-        if keys in seen or len(seen) == 10:
+        if keys in seen or len(seen) == _LONGEST_CHAIN:
             return text
         seen.add(keys)
         keys = (*(keys[: -len(match[1])] if match[1] else ()), *re.findall(r"[\w-]+", match[2]))
