@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
 import stepcalc as sc
@@ -23,6 +23,7 @@ def plans(draw):
             plan = sc.resume(plan, sc.batches(tick), batch=draw(st.none() | testing.batches())).plan
         except sc.ConfigError:  # all of an epoch would be dropped
             assume(False)
+    note(repr(plan.run))
     return plan
 
 

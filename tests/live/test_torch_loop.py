@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, update_bn
@@ -18,7 +18,7 @@ import stepcalc as sc
 from stepcalc import testing
 from stepcalc.adapters.torch import Loop, PlanSampler
 from stepcalc.model.data import phases_of
-from tests.live.test_torch_parts import through_a_file
+from tests.live.test_torch_parts import fewer, through_a_file
 
 
 class Waves:
@@ -110,7 +110,7 @@ def saved_at(training, wanted):
     return states[0]
 
 
-@settings(max_examples=40)
+@fewer
 @given(runs(), st.booleans(), st.data())
 def test_what_happens_is_the_timeline_at_the_planned_rates(run, shared, data):
     plan = sc.plan(run)
@@ -124,7 +124,7 @@ def test_what_happens_is_the_timeline_at_the_planned_rates(run, shared, data):
         assert used == (plan.lrs(name).tolist() if name in plan._rates else [0.1] * steps)
 
 
-@settings(max_examples=40)
+@fewer
 @given(runs(), st.booleans())
 def test_accumulated_updates_match_one_large_batch_each(run, mean):
     plan = sc.plan(run)
@@ -153,7 +153,7 @@ def test_accumulated_updates_match_one_large_batch_each(run, mean):
         torch.testing.assert_close(average, torch.stack(snapshots).mean(0))
 
 
-@settings(max_examples=40)
+@fewer
 @given(runs(), st.data())
 def test_a_restart_from_any_event_between_updates_changes_nothing(run, data):
     plan = sc.plan(run)

@@ -12,6 +12,8 @@ import stepcalc as sc
 from stepcalc.adapters.torch import PlanLR, PlanSampler
 from tests.test_feed import plans
 
+fewer = settings(max_examples=settings().max_examples * 2 // 5)  # each example trains
+
 
 def through_a_file(state):
     file = io.BytesIO()
@@ -38,7 +40,7 @@ def simple(lr=None, length="12 updates", replicas=1):
     return sc.plan(sc.Run(data=sc.Data(50), batch=sc.Batch(4, replicas=replicas), length=length, optimizers=optimizers))
 
 
-@settings(max_examples=60)
+@fewer
 @given(plans(), st.data())
 def test_groups_follow_the_plan_in_proportion_through_a_restart(plan, data):
     for name in plan._rates:

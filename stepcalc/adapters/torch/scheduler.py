@@ -37,6 +37,7 @@ class PlanLR(LRScheduler):
         self._plan, self._name = plan, name
         self._first, self._last = steps.count(plan.start.batches), steps.count(plan.end.batches)
         self._ahead: dict[int, float] = {}
+        _rates_as_built(optimizer)  # first, because an older torch would keep a tensor rate itself and not a copy
         super().__init__(optimizer)  # which steps once, and so lands on the plan's start
 
     def step(self, epoch: int | None = None) -> None:
@@ -52,8 +53,7 @@ class PlanLR(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         """Each group's rate for the next step."""
-        # From the rates as built, which the optimizer's state keeps: the current ones may all be 0.
-        built = [float(group.setdefault("initial_lr", float(group["lr"]))) for group in self.optimizer.param_groups]
+        built = _rates_as_built(self.optimizer)
         rate, unit = self._rate(self.last_epoch), next(filter(None, built), None)
         return [rate * (each / unit) if unit else rate for each in built]
 
@@ -77,3 +77,8 @@ class PlanLR(LRScheduler):
             rates = self._plan.lrs(self._name, steps=slice(skipped, skipped + _AHEAD)).tolist()
             self._ahead = dict(enumerate(rates or [self._plan.lr(self._plan.end, self._name)], done))
         return self._ahead[done]
+
+
+def _rates_as_built(optimizer: torch.optim.Optimizer) -> list[float]:
+    """The source of the groups' ratios, since their current rates may all be 0. The optimizer's state keeps them."""
+    return [float(group.setdefault("initial_lr", float(group["lr"]))) for group in optimizer.param_groups]
