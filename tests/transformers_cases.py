@@ -1,7 +1,9 @@
 """Configurations of the Trainer and of Accelerate to draw, and how to hold a plan against a recorded run."""
 
+import ast
 import contextlib
 import json
+import re
 from itertools import accumulate
 from pathlib import Path
 
@@ -158,3 +160,25 @@ def spelt_for(version, args):
         if release < since:
             args.pop(name, None)
     return args
+
+
+def changes_in(fix):
+    """The arguments that a fix such as "use a=1, b='x'." sets, or None if it asks for something else."""
+    found = re.match(r"use (\w+=.*?)(?:, or .*|\.)$", fix)
+    if not found:
+        return None
+    call = ast.parse(f"f({found[1]})", mode="eval").body
+    return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+
+
+def codes(subject, severity=None):
+    return [finding.code for finding in sc.check(subject) if severity in (None, finding.severity)]
+
+
+def alike(finding, subject):
+    """The subject's findings of the same kind: with the same code, and the same words around their numbers."""
+
+    def kind(each):
+        return each.code, re.sub(r"[\d.,]+", "", each.message)[:24]
+
+    return [each for each in sc.check(subject) if kind(each) == kind(finding)]

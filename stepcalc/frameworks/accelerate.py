@@ -209,8 +209,11 @@ class _Loop(Origin):
             yield from hf_loading.short_window(loader.batches, self.accumulation)
         elif lost := plan.end.batches % self.accumulation:
             message = f"The run ends {counted(lost, 'batch', 'batches')} into a window, which gets no update."
-            serious = 20 * lost > plan.end.batches
-            yield Finding("short-window", checks.severity(serious), message, "use sync_with_dataloader=True.")
+            serious, fix = (
+                20 * lost > plan.end.batches,
+                f"use {hf_loading.dividing(plan.end.batches, self.accumulation)}.",
+            )
+            yield Finding("short-window", checks.severity(serious), message, fix)
         yield from hf_loading.dropped_samples(loader, loader.dropped, "drop_last", "drop_last=False")
         busy = hf_loading.ceil_div(loader.last, loader.width // self.world_size)
         if self.sized and busy < self.world_size:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stepcalc.frameworks.hf_loading import dividing
 from stepcalc.frameworks.transformers.advice import use
-from stepcalc.frameworks.transformers.call import Call, call_of
+from stepcalc.frameworks.transformers.call import Call
 from stepcalc.frameworks.transformers.job import KINDS
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH
 from stepcalc.frameworks.transformers.releases import Trait
@@ -57,8 +57,16 @@ def _data(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
     yield Finding("resume-data", "warning", message, _fix_for_data(old, new))
 
 
+def _is_adrift(old: Call, at: int, step: int) -> bool:
+    """Whether the step misleads the Trainer about the data even if no argument changes."""
+    epoch, done = divmod(step, old.per_epoch)
+    skipped, left = done * old.job.accumulation, old.next_sample(at)
+    sample = old.loader.read(skipped) if skipped < old.loader.batches else 0
+    return sample != left[1] or (old.job.sized and epoch != left[0])
+
+
 def _fix_for_data(old: Call, new: Call) -> str:
-    if shift(old, call_of(old.job, new.saved, old.updates)) and not old.job.args["ignore_data_skip"]:
+    if _is_adrift(old, new.saved.at, new.saved.step):
         if not old.job.sized:
             return "none after a stream's first pass; give the dataset a length, or restore its position yourself."
         if old.saved.intervals:
