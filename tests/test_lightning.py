@@ -250,6 +250,10 @@ def test_step_arguments_for_a_critic_that_steps_on_every_batch():
     loader = {"dataset_size": 1000}
     answer = lightning.step_arguments(10**11, save_every=5000, optimizers=[{}, {"every": 5}], dataloader=loader)
     assert (answer.max_steps, answer.every_n_train_steps, answer.misses) == (6 * 10**11, 30_000, ())
+    drifting = lightning.step_arguments(
+        1000, save_every=70, optimizers=[{}, {"every": 5}], dataloader={"dataset_size": 103}
+    )  # its first two saves are on time
+    assert drifting.misses == ("saves do not come every 70 of its steps; they would at save_every=60 or 80",)
     with pytest.raises(sc.ConfigError, match="give dataloader"):
         lightning.step_arguments(100, optimizers=[{}, {"every": 5}])
     with pytest.raises(sc.ConfigError, match="no such optimizer"):

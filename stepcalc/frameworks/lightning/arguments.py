@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -151,6 +151,11 @@ _OPTIMIZER = {
     "scheduler": Option(None, lambda value, where: read(f"{where.owner}.scheduler", value, _SCHEDULER)),
 }
 _SWA = {"swa_epoch_start": Option(0.8, _swa_start), "annealing_strategy": Option("cos", one_of("cos", "linear"))}
+_CALLBACKS = {
+    "checkpoint": "ModelCheckpoint",
+    "accumulation_scheduler": "GradientAccumulationScheduler",
+    "swa": "StochasticWeightAveraging",
+}
 # Real arguments that move no event, but look like ones that do.
 _HARMLESS = ("limit_test_batches", "limit_predict_batches", "reload_dataloaders_every_epoch", "batch_sampler")
 
@@ -170,30 +175,18 @@ class Given:
     stops_early: bool
 
 
-def given(trainer: Any, dataloader: Any, **groups: Any) -> Given:
-    """Check every group. One that is passed on its own takes the place of the Trainer's callback."""
+def given(trainer: Any, dataloader: Any, val_dataloader: Any, module: Any, optimizers: Any, **own: Any) -> Given:
+    """Check every group. `own` has the callbacks that are passed on their own, in place of the Trainer's."""
     trainer, callbacks = _trainer_and_callbacks(trainer)
-
-    def group(key: str, callback: str, attributes: Callable[[Any], Any]) -> Any:
-        found = callbacks.get(callback, []) if groups[key] is None else [groups[key]]
-        if len(found) > 1:
-            raise NotModelled(f"the Trainer has {len(found)} {callback} callbacks; pass the one to plan as {key}=.")
-        return attributes(found[0]) if found else None
-
-    checkpoint = group("checkpoint", "ModelCheckpoint", objects.checkpoint)
-    schedule = group("accumulation_scheduler", "GradientAccumulationScheduler", objects.schedule)
-    swa = group("swa", "StochasticWeightAveraging", objects.swa)
-    validation = groups["val_dataloader"]
+    validation = None if val_dataloader is None else _read_loader("val_dataloader", objects.val_loader(val_dataloader))
     return Given(
-        _read_trainer(trainer),
-        _read_loader("dataloader", objects.loader(dataloader)),
-        None if validation is None else _read_loader("val_dataloader", objects.val_loader(validation)),
-        read("checkpoint", checkpoint, _CHECKPOINT, renamed=_OLD_CHECKPOINT),
-        read("module", objects.module(groups["module"]), _MODULE),
-        _read_optimizers(groups["optimizers"]),
-        _read_schedule(schedule),
-        None if swa is None else read("swa", swa, _SWA),
-        "EarlyStopping" in callbacks,
+        trainer=_read_trainer(trainer),
+        dataloader=_read_loader("dataloader", objects.loader(dataloader)),
+        val_dataloader=validation,
+        module=read("module", objects.module(module), _MODULE),
+        optimizers=_read_optimizers(optimizers),
+        stops_early="EarlyStopping" in callbacks,
+        **_read_callbacks(callbacks, own),
     )
 
 
@@ -204,14 +197,26 @@ def overridden(old: Given, trainer: Any, dataloader: Any) -> Given:
         changed = {_OLD_TRAINER.get(key, key) for key in changes}
         kept = {key: value for key, value in old.trainer.written().items() if _OLD_TRAINER.get(key, key) not in changed}
         changes = {**kept, **changes}
-    if callbacks:
-        new = given(trainer, {}, **dict.fromkeys(attrs.fields_dict(Given).keys() - {"trainer", "dataloader"}))
-        for key in ("checkpoint", "accumulation_scheduler", "swa"):
-            was, now = getattr(old, key), getattr(new, key)
-            if now and getattr(now, "given", True) and dict(was or {}) != dict(now):
-                raise NotModelled(f"resume(trainer=...): its callbacks change {key}; keep those of the plan.")
-    loader = {**old.dataloader.written(), **({} if dataloader is None else objects.loader(dataloader))}
+    for key, now in _read_callbacks(callbacks, {}).items():
+        if _CALLBACKS[key] in callbacks and dict(getattr(old, key) or {}) != dict(now):
+            raise NotModelled(f"resume(trainer=...): its callbacks change {key}; keep those of the plan.")
+    loader = {**old.dataloader.written(), **objects.loader(dataloader)}
     return attrs.evolve(old, trainer=_read_trainer(changes), dataloader=_read_loader("dataloader", loader))
+
+
+def _read_callbacks(callbacks: Mapping[str, list[Any]], own: Mapping[str, Any]) -> dict[str, Any]:
+    def one(key: str) -> Any:
+        found = callbacks.get(_CALLBACKS[key], [None]) if own.get(key) is None else [own[key]]
+        if len(found) > 1:
+            raise NotModelled(f"the Trainer has {len(found)} {_CALLBACKS[key]}s; pass the one to plan as {key}=.")
+        return found[0]
+
+    checkpoint, schedule, swa = map(one, _CALLBACKS)
+    return {
+        "checkpoint": read("checkpoint", objects.checkpoint(checkpoint), _CHECKPOINT, renamed=_OLD_CHECKPOINT),
+        "accumulation_scheduler": FrozenMap() if schedule is None else _read_schedule(objects.schedule(schedule)),
+        "swa": None if swa is None else read("swa", objects.swa(swa), _SWA),
+    }
 
 
 def _trainer_and_callbacks(trainer: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
@@ -245,8 +250,6 @@ def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
 
 
 def _read_schedule(schedule: object) -> FrozenMap[int, int]:
-    if schedule is None:
-        return FrozenMap()
     where = Where("GradientAccumulationScheduler", "scheduling", schedule)
     if not (factors := mapping_of(_epoch, at_least(1))(schedule, where)):
         raise ConfigError(f"{where}: it is empty; map epochs to factors, such as {{0: 8, 4: 1}}.")

@@ -38,17 +38,8 @@ def plan(
     >>> [event.step for event in plan.events["validation"]]
     [12, 25, 37, 50]
     """
-    given = arguments.given(
-        trainer,
-        dataloader,
-        val_dataloader=val_dataloader,
-        checkpoint=checkpoint,
-        module=module,
-        optimizers=optimizers,
-        accumulation_scheduler=accumulation_scheduler,
-        swa=swa,
-    )
-    fit = fresh(settle(given))
+    callbacks = {"checkpoint": checkpoint, "accumulation_scheduler": accumulation_scheduler, "swa": swa}
+    fit = fresh(settle(arguments.given(trainer, dataloader, val_dataloader, module, optimizers, **callbacks)))
     return plan_of(fit, clock_of(fit))
 
 

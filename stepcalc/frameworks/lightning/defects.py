@@ -45,6 +45,8 @@ def _repeated_and_unseen(old: Fit, saved: Saved, new: Fit) -> tuple[int, int]:
     first, was, now = new.stretches[0], old.settings, new.settings
     done, unseen = was.loader.read(saved.read), 0
     if first.epoch > saved.epoch:
+        if was.epoch_batches == ENDLESS:  # an endless stream has no rest to miss, and is read anew
+            return min(done, now.loader.read(first.batches)), 0
         done, unseen = 0, max(0, was.loader.read(was.epoch_batches) - done)
     low, high = (now.loader.read(first.position + n) for n in (0, first.batches))
     meant = now.loader.read(now.epoch_batches)

@@ -14,7 +14,7 @@ from stepcalc.frameworks.lightning.origin import LightningOrigin
 from stepcalc.model.fields import Where, whole
 from stepcalc.planning.checks import ticks_of
 from stepcalc.planning.plan import Plan
-from stepcalc.points import Points
+from stepcalc.points import NEVER, Points
 
 _MOST_COMPARED = 10**6
 
@@ -86,27 +86,35 @@ def step_arguments(
 
     longer = planned((max(steps, every or 0) // gain + 1) * sum(gains))._clock.counters
     own, global_step = longer[f"{counting} steps"], longer["steps"]
-    lower, max_steps = (global_step.count(own.nth(steps) - back) for back in (1, 0))
-    interval = global_step.count(own.nth(every)) if every else None
+
+    def in_global_steps(n: int) -> int:
+        """Whole repeats of the pattern keep in step for ever; otherwise aim at the batch of the n-th step."""
+        return int(global_step.count(own.nth(n)) if n % gain else n // gain * sum(gains))
+
+    max_steps, interval = in_global_steps(steps), every and in_global_steps(every)
+    lower = global_step.count(global_step.nth(max_steps) - 1)
     result = planned(max_steps, interval)
     made = result.end.steps[str(counting)]
     misses = [f"optimizer {counting} makes {made:,} steps, not {steps:,}"] if made != steps else []
-    if every and not _saves_on_time(result, own, every, gain):
-        nearest = " or ".join(str(n) for n in (every - every % gain, every + -every % gain) if n)
-        misses.append(f"saves do not come every {every:,} of its steps; they would at save_every={nearest}")
+    if every and interval:
+        # Unless the interval drifts against the pattern, the saves repeat after a common multiple of both.
+        enough = gain // math.gcd(gain, every) if interval * gain == every * sum(gains) else NEVER
+        if not _saves_on_time(result, own, every, enough):
+            nearest = " or ".join(str(n) for n in (every - every % gain, every + -every % gain) if n)
+            misses.append(f"saves do not come every {every:,} of its steps; they would at save_every={nearest}")
     return StepArguments(max_steps, range(lower + 1, max_steps + 1), interval, tuple(misses), result)
 
 
-def _saves_on_time(result: Plan, own: Points, every: int, gain: int) -> bool:
-    """One repeat of the pattern proves it: that is over when the steps reach a common multiple of both numbers."""
+def _saves_on_time(result: Plan, own: Points, every: int, enough: int) -> bool:
+    """Whether the k-th save has k * every of the optimizer's steps. The first `enough` speak for the rest."""
     saves, reading = ticks_of(result, "checkpoint"), 0
     if saves.size != own.count(result.end.batches) // every:
         return False
-    for ticks in saves.chunks(0, saves.reach(min(saves.size, gain // math.gcd(gain, every)))):
+    for ticks in saves.chunks(0, saves.reach(min(saves.size, enough))):
         for each in own.count(ticks).tolist():
             reading += every
             if each != reading:
                 return False
         if reading > _MOST_COMPARED * every:
-            raise NotModelled(f"save_every={every}: the saves repeat too rarely to verify; use a multiple of {gain:,}.")
+            raise NotModelled(f"save_every={every}: the saves repeat too rarely to verify; use a whole epoch's steps.")
     return True
