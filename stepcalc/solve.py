@@ -53,7 +53,7 @@ class BatchOptions(Tabular):
         verdict = counted(len(self.exact), "exact way") if self.exact else "no exact way"
         heading = f"A global batch of {self.wanted:,} on {counted(self.best.replicas, 'replica')}: {verdict}"
         notes = [f"The table shows the first {_MOST_ROWS}; .exact has them all."] * (len(self.exact) > _MOST_ROWS)
-        return Table(heading, [("micro", "accumulation", "global batch", "miss"), *rows], notes)
+        return Table(heading, rows, notes, ("micro", "accumulation", "global batch", "miss"))
 
 
 def batches(
@@ -137,7 +137,7 @@ class IntervalOptions(Tabular):
         return Every(self.best) | at("100%") if self.final else Every(self.best)
 
     def _table(self) -> Table:
-        rows = [("events", f"every so many {self.length.unit}")]
+        rows = []
         for count, found in sorted({self.n: self.exact, **self.near}.items()):
             endless = " or more" * (self.final and count == 1)
             ends = " to ".join(f"{each:,}" for each in sorted({*found[:1], *found[-1:]}))
@@ -145,15 +145,16 @@ class IntervalOptions(Tabular):
         heading = f"Intervals for {counted(self.n, 'event')} in {_text(self.length)}"
         has_room = not self.exact and self.n <= self.length.value and self.length.unit == "updates"
         notes = [f"sc.times({self.n}) gives exactly that many, with gaps that differ by one update."] * has_room
-        return Table(heading + ", counting one at the end" * self.final, rows, notes)
+        columns = "events", f"every so many {self.length.unit}"
+        return Table(heading + ", counting one at the end" * self.final, rows, notes, columns)
 
 
 def intervals(length: Plan | AmountLike, n: int, *, final: bool = False) -> IntervalOptions:
     """Which whole intervals give exactly `n` events in a run?
 
-    `length` is a plan, which counts its updates from the run's very start, or a number of updates, steps,
-    batches or epochs. With `final`, the end has an event too if the interval does not land there, and it
-    counts. So an interval k gives floor(length / k) events, or with `final` ceil(length / k).
+    `length` is a plan, which counts its updates from the run's very start, or a number of updates, batches,
+    epochs or steps (one an update). With `final`, the end has an event too if the interval does not land there,
+    and it counts. So an interval k gives floor(length / k) events, or with `final` ceil(length / k).
 
     >>> sc.solve.intervals("1221 updates", 10, final=True)
     Intervals for 10 events in 1,221 updates, counting one at the end
@@ -207,17 +208,20 @@ class DivisorOptions(Tabular):
 
     def _table(self) -> Table:
         wanted, period = int(self.wanted.value), int(self.period.value)
-        rows = [("every", "in a period", "miss")]
+        rows = []
         for each in dict.fromkeys(filter(None, (self.below, self.above))):
             miss = int(each.value) - wanted
             rows.append((_text(each), f"{period // each.value:,}", f"{miss:+,}" if miss else "exact"))
-        notes = [f"{self._event!r} falls on multiples of {_text(self.period)}."] if self._event else []
-        if period % wanted and self._event != "epoch_end":
+        notes = []
+        if self._event:
+            notes.append(f"{self._event!r} falls on multiples of {_text(self.period)}.")
+        elif period % wanted:
             others = " or ".join(f"{n * wanted:,}" for n in sorted(_around(period, wanted)))
             notes.append(f"Or keep {wanted:,}, and make the other interval {others}.")
-        elif period % wanted:
+        if period % wanted and self._event == "epoch_end":
             notes.append("sc.times(n, per='epoch') also lands on each epoch's last update, for any n.")
-        return Table(f"Intervals near {_text(self.wanted)} that divide {period:,}", rows, notes)
+        heading = f"Intervals near {_text(self.wanted)} that divide {period:,}"
+        return Table(heading, rows, notes, ("every", "in a period", "miss"))
 
 
 def dividing(

@@ -6,39 +6,50 @@ from collections.abc import Sequence
 
 import attrs
 
+_NOTE = ";border-left:3px solid;max-width:48em"  # a bar in the text's colour, so that a warning is not just another row
+_NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset a name that has dollar signs
+
 
 @attrs.frozen
 class Table:
-    """A heading, rows of cells, and notes below. A row may be shorter than the others."""
+    """A heading, rows of cells, and notes below. A row may be shorter than the others.
+
+    A row's first cell is its label, and a row with no label names the columns after it.
+    If the first column needs a name too, give the names as `columns`: then no cell is a label.
+    """
 
     heading: str
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    columns: Sequence[str] = ()
 
     def text(self) -> str:
-        columns = max(map(len, self.rows), default=0)
+        rows = [self.columns, *self.rows] if self.columns else self.rows
         # A row's last cell may run on, so it does not widen its column.
-        widths = [max((len(row[i]) for row in self.rows if i < len(row) - 1), default=0) for i in range(columns)]
-        lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in self.rows]
+        widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(self._width)]
+        lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
         return "\n".join([self.heading, *lines, *self.notes])
 
     def html(self) -> str:
         """No colours are set, so the table follows a light or a dark theme."""
         from html import escape
 
-        columns = max(map(len, self.rows), default=1)
-
-        def line(row: Sequence[str], tag: str) -> str:
-            spans = [1] * (len(row) - 1) + [columns - len(row) + 1]
-            tags = [tag] + ["td"] * (len(row) - 1)
-            cells = (
-                f'<{tag} colspan="{span}" style="text-align:left">{escape(cell)}</{tag}>'
-                for cell, span, tag in zip(row, spans, tags)
-            )
+        def line(row: Sequence[str], labels: int, style: str = "") -> str:
+            cells = []
+            for i, cell in enumerate(row):
+                tag, spare = "th" if i < labels else "td", self._width - len(row)
+                span = f' colspan="{spare + 1}"' if spare and i == len(row) - 1 else ""
+                cells.append(f'<{tag}{span} style="text-align:left{style}">{escape(cell)}</{tag}>')
             return f"<tr>{''.join(cells)}</tr>"
 
-        body = [line(row, "th") for row in self.rows] + [line([note], "td") for note in self.notes]
-        return f"<table><thead>{line([self.heading], 'th')}</thead><tbody>{''.join(body)}</tbody></table>"
+        head = [line(row, len(row)) for row in ([self.heading], self.columns) if row]
+        body = [line(row, 0 if self.columns else 1 if row[0] else len(row)) for row in self.rows]
+        body += [line([note], 0, _NOTE) for note in self.notes]
+        return f'<table class="{_NO_MATHS}"><thead>{"".join(head)}</thead><tbody>{"".join(body)}</tbody></table>'
+
+    @property
+    def _width(self) -> int:
+        return max(1, len(self.columns), *map(len, self.rows))
 
 
 class Tabular:

@@ -19,7 +19,7 @@ from stepcalc.planning.runs import RunOrigin
 from stepcalc.points import Array
 
 _SAMPLES = 2000  # a few for each pixel across
-_MOST_EPOCH_LINES = 30
+_MOST_EPOCH_LINES = 20
 
 
 @attrs.frozen
@@ -44,8 +44,8 @@ class View:
         edges = sorted({low, high, *(tick for tick in corners if low < tick < high)})
         found = [_spread(low, high, _SAMPLES), *(np.array(edges) + side for side in (-1, 0))]
         found += [_spread(a, b, _SAMPLES // 4 // len(edges)) for a, b in zip(edges, edges[1:])]
-        if self.unit not in ("batches", "epochs") and high - low >= _SAMPLES:  # in a ramp, few batches go a long way
-            counter = clock.counter(self.unit)
+        if high - low >= _SAMPLES:  # where the batch changes, ticks are not spread evenly along x
+            counter = clock.counter("samples" if self.unit == "epochs" else self.unit)
             found.append(counter.nth(_spread(counter.count(low) + 1, counter.count(high), _SAMPLES)))
         return np.unique(np.clip(np.concatenate(found), low, high))
 
@@ -95,7 +95,7 @@ class View:
         """The smallest round number of epochs between lines that leaves room between them."""
         done = self._epochs(1)
         steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-        return next(step for step in steps if len(done) <= _MOST_EPOCH_LINES * step)
+        return int(next(step for step in steps if len(done) <= _MOST_EPOCH_LINES * step))
 
     def epoch_ends(self, step: int) -> Array:
         epochs = self.plan._clock.epochs
