@@ -29,7 +29,7 @@ GIVE_UP = 600  # batches and epochs in one fit
 # Besides MisconfigurationException, these are how Lightning refuses or crashes. Anything else is a bug of ours.
 REFUSALS = (
     "less than or equal", "Automatic gradient accumulation", "Either remove", "multiple optimizers is only",
-    "Iterable-style", "'_accumulate_grad_batches'", "never ends",
+    "Iterable-style", "'_accumulate_grad_batches'", "iter(combined_loader)", "never ends",
 )  # fmt: skip
 
 

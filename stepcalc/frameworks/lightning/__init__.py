@@ -1,4 +1,4 @@
-"""What PyTorch Lightning 2.5 and later really does with its arguments, event for event."""
+"""What PyTorch Lightning really does with its arguments, event for event."""
 
 from stepcalc.frameworks.lightning.calls import plan, resume
 from stepcalc.frameworks.lightning.reverse import StepArguments, step_arguments

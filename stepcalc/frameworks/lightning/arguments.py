@@ -54,7 +54,7 @@ def _devices(value: Any, where: Where) -> int | str:
         value = re.findall(r"\d+", value) if "," in value else int(value)
     if isinstance(value, (list, tuple)):
         value = len(value)
-    if value in ("auto", -1, "-1"):
+    if isinstance(value, (str, int)) and value in ("auto", -1, "-1"):
         return "auto"
     return max(1, whole(value, where, least=0 if where.field == "gpus" else 1))  # gpus=0 meant one CPU
 

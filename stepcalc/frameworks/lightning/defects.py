@@ -22,7 +22,7 @@ from stepcalc.tables import counted
 def outcome(old: Fit, saved: Saved, new: Fit, before: Plan, plan: Plan) -> Resume:
     first = next((stretch for stretch in new.stretches if stretch.batches), None)
     position = first.position if first else 0
-    repeated, unseen = _repeated_and_unseen(old, saved, new)
+    repeated, unseen = _repeated_and_unseen(old, saved, new) if new.stretches else (0, 0)
     resume = Resume(
         plan=plan,
         before=before,
@@ -40,8 +40,6 @@ def outcome(old: Fit, saved: Saved, new: Fit, before: Plan, plan: Plan) -> Resum
 
 def _repeated_and_unseen(old: Fit, saved: Saved, new: Fit) -> tuple[int, int]:
     """In the interrupted epoch and the first one run, by places in the epoch's order."""
-    if not new.stretches:
-        return 0, 0
     first, was, now = new.stretches[0], old.settings, new.settings
     done, unseen = was.loader.read(saved.read), 0
     if first.epoch > saved.epoch:
@@ -118,7 +116,7 @@ def _progress(join: _Join) -> Iterator[Finding]:
     lag = first.progress.processed - first.epoch
     if lag > 0 and plan.end.global_step < new.settings.max_steps:
         yield finding(
-            f"With max_steps set, epoch {saved.epoch:,} is entered again and counts twice against max_epochs, "
+            f"With max_steps set, a resume enters a finished epoch again and counts it twice against max_epochs, "
             f"so the run ends {counted(lag, 'epoch')} short."
         )
     if join.surplus:
@@ -131,9 +129,7 @@ def _progress(join: _Join) -> Iterator[Finding]:
     if (due := saved.logged + (closed and not saved.epoch_is_over)) != new.logged:
         yield finding(f"The logged step goes on from {new.logged:,}, where an unbroken run has {due:,}.")
     if missed := [name for name in ("log", "validation") if join.missed(name) > 0]:
-        yield finding(
-            f"The {' and '.join(missed)} due just after the save at step {saved.step:,} is not made up.", "note"
-        )
+        yield finding(f"It skips the {' and '.join(missed)} due just after the save at step {saved.step:,}.", "note")
     if first.progress.entered == saved.progress.entered and first.epoch > saved.epoch:
         hooks = f"The end hook of epoch {saved.epoch:,} and the start hook of the next are skipped"
         yield finding(f"{hooks}, and later checkpoints hold epoch counters that are out of step.", "note")

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterator
 
 from stepcalc.frameworks.lightning.fit import Fit
-from stepcalc.frameworks.lightning.settings import BATCH_END, ENDLESS, Settings
+from stepcalc.frameworks.lightning.settings import BATCH_END, ENDLESS, VALIDATION_END, Settings
 from stepcalc.frameworks.lightning.stretches import SWALR
 from stepcalc.planning import checks
 from stepcalc.planning.checks import severity
+from stepcalc.planning.divisors import divisors
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.report import epochs_done
@@ -103,8 +104,9 @@ def _windows(fit: Fit) -> Iterator[Finding]:
         message = f"An epoch has {batches(length)}, so its last update has {length % factor:,} of the {factor:,} meant."
         if fit.settings.given.accumulation_scheduler:
             fix = f"give the GradientAccumulationScheduler factors that divide {length:,}."
-        elif length < factor:
-            fix = f"use Trainer(accumulate_grad_batches={length})."
+        elif length - length % factor < max(1, fit.settings.given.trainer["val_check_interval"]):
+            nearest = min(divisors(length), key=lambda each: abs(each - factor))
+            fix = f"use Trainer(accumulate_grad_batches={nearest})."
         else:
             fix = f"use Trainer(limit_train_batches={length - length % factor}), or a factor that divides {length:,}."
         yield Finding("short-window", severity(length < factor), message, fix)
@@ -119,7 +121,9 @@ def _dropped(settings: Settings, plan: Plan) -> Iterator[Finding]:
             fix = "use DataLoader(drop_last=False)."
             yield Finding("dropped-samples", severity(20 * (size - read) > size), message, fix)
         elif not settings.given.trainer["overfit_batches"]:
-            yield Finding("dropped-samples", "note", message, "use Trainer(limit_train_batches=1.0).")
+            sized, drops = settings.given.dataloader["sized"], loader.read(loader.batches) < size
+            fix = call("Trainer", limit_train_batches=1.0 if sized else loader.batches + drops)
+            yield Finding("dropped-samples", "note", message, f"use {fix}{' and DataLoader(drop_last=False)' * drops}.")
 
 
 def _stride(settings: Settings, plan: Plan) -> Iterator[Finding]:
@@ -237,7 +241,7 @@ def _saves(settings: Settings, plan: Plan) -> Iterator[Finding]:
                 rise = sum(each["repeats"] * settings.beat // each["every"] for each in settings.optimizers)
                 fix = f"use ModelCheckpoint(every_n_train_steps={period + -period % rise})."
             yield Finding("uneven-cadence", "warning", message, fix)
-    if settings.validates:
+    if len(plan.events["validation"]) and settings.save_hook != VALIDATION_END:
         yield from _stale_metrics(settings, plan)
 
 

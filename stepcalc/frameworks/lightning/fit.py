@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import attrs
 
@@ -77,7 +78,7 @@ def clock_of(fit: Fit, past: Clock | None = None, epoch: int = 0) -> Clock:
         "samples": fit.joined(lambda stretch: stretch.samples(settings)),
     }
     for i, name in enumerate(names):
-        own[f"{name} steps"] = fit.joined(lambda stretch, i=i: stretch.optimizer_steps(settings, i))  # type: ignore[misc]
+        own[f"{name} steps"] = fit.joined(partial(Stretch.optimizer_steps, settings=settings, index=i))
     counters = {
         unit: splice([(0, past.counters[unit]), (fit.low, each)]) if past else each for unit, each in own.items()
     }
