@@ -1,9 +1,11 @@
 """The command line: its answers are the library's, and it ends well whatever the input and the terminal."""
 
 import contextlib
+import doctest
 import io
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -199,3 +201,13 @@ def test_only_yaml_needs_pyyaml():
     assert process(f"plan {SHORT}", before=without).returncode == 0
     done = process(f"plan {SFT}", before=without)
     assert done.returncode == 2 and b"stepcalc[yaml]" in done.stderr
+
+
+MANUAL = (Path(__file__).parents[1] / "docs" / "cli.md").read_text(encoding="utf-8")
+SESSIONS = dict(re.findall(r"```console\n\$ stepcalc (.*?)\n(.*?)```", MANUAL, re.DOTALL))
+
+
+@pytest.mark.parametrize("line", SESSIONS)
+def test_the_manual_shows_what_is_printed(line):
+    _, out, err = run(line)
+    assert doctest.OutputChecker().check_output(SESSIONS[line], out + err, doctest.ELLIPSIS), out + err

@@ -176,6 +176,12 @@ def test_the_scheduler_of_a_lightning_config_steps_once_an_epoch(read):
     assert [event.at for event in config.plan.events["scheduler/0"]] == [100, 200, 300]
 
 
+def test_a_named_checkpoint_and_the_default_length_are_listed(read):
+    config = read(SMALL + "trainer: {resume_from_checkpoint: last.ckpt, devices: 1, colour: blue}")
+    assert config.plan.end.epoch == 1000
+    assert all(assumes(config, text) for text in ("1,000 epochs", "starts afresh", "on colour"))
+
+
 def test_what_is_missing_is_asked_for_at_once(read):
     with pytest.raises(sc.ConfigError, match=r"--samples .* and --devices"):
         read(SFT, samples=None, devices=None)
@@ -249,6 +255,7 @@ BAD = {
     "nesting is deeper": "a0: &a0 []\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(60)),
     "aliases stand for more": bomb("[%s]"),
     "more than 100,000 values": bomb("{<<: [%s]}"),
+    "YAML aliases": f"a: &a {'x' * 500_000}\nb: [{'*a,' * 90_000}]",
     "inside its own anchor": "a: &a [*a]",
     "never run": "a: !!python/object/apply:os.getcwd []",
     "not valid YAML": "a: !!bool maybe",

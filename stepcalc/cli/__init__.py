@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import os
 import sys
@@ -23,19 +25,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     0
     """
     try:
-        flags = parser().parse_args(arguments)
-        answer = COMMANDS[flags.command](flags)
-        text = json.dumps(answer.fields, indent=2) if flags.json else in_flags(answer.text)
+        text, failed = _answer(arguments)
     except StepcalcError as error:
         _write(sys.stderr, f"stepcalc: {' '.join(in_flags(str(error)).splitlines())}\n")
         return 2
-    except SystemExit:  # argparse has printed the help or the version
-        text, status = "", 0
     except KeyboardInterrupt:
         return 130
-    else:
-        text, status = text + "\n", int(answer.failed)
-    return status if _write(sys.stdout, text) else 2
+    return int(failed) if _write(sys.stdout, text) else 2
+
+
+def _answer(arguments: Sequence[str] | None) -> tuple[str, bool]:
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            flags = parser().parse_args(arguments)
+    except SystemExit:  # argparse has printed the help or the version
+        return printed.getvalue(), False
+    answer = COMMANDS[flags.command](flags)
+    return (json.dumps(answer.fields, indent=2) if flags.json else in_flags(answer.text)) + "\n", answer.failed
 
 
 def _write(stream: TextIO | None, text: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepcalc.errors import ConfigError, brief
 from stepcalc.files.formats import LIGHTNING, fit_section
-from stepcalc.files.launch import Config, Launch, ask_for
+from stepcalc.files.launch import Config, Launch, ask_for, few
 from stepcalc.files.reading import bears_on_schedule
 from stepcalc.files.trees import Tree, is_reference, leaves, overridden, refuse_references, undotted
 from stepcalc.frameworks import lightning
@@ -59,9 +59,10 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
         drop_last = _loader_setting(tree, ["drop_last"], "--drop-last", assumed)
     if drop_last is None:
         assumed.append("the loader keeps an epoch's short last batch (--drop-last)")
-    trainer = {**{key: each for key, each in trainer.items() if key not in _DEVICES}, **(devices or {})}
+    trainer = {key: each for key, each in trainer.items() if key in _PLANNED and key not in _DEVICES}
+    trainer.update(devices or {})
     trainer["callbacks"] = _callbacks(tree, trainer, assumed)
-    refuse_references(trainer, _PLANNED, "trainer.")
+    refuse_references(trainer, [key for key in _PLANNED if key != "accelerator"], "trainer.")
     optimizers = _optimizers(tree, launch.optimizers, assumed)
     plan = lightning.plan(
         trainer=trainer,
@@ -83,6 +84,7 @@ def _flattened(tree: Tree) -> Tree:
 
 
 def _trainer(tree: Tree, assumed: list[str]) -> Tree:
+    """The trainer section, unless its keys show that it is not Lightning's. A subclass may add a few."""
     section = tree.get("trainer")
     if not isinstance(section, dict):
         raise ConfigError(f"its trainer section is {brief(section)}; give the whole config, from --print_config.")
@@ -96,11 +98,12 @@ def _trainer(tree: Tree, assumed: list[str]) -> Tree:
     for key in unknown:
         near = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.85)
         if near or bears_on_schedule(key) or 2 * len(unknown) > len(trainer) or len(unknown) > 10:
-            fix = f"did you mean {near[0]!r}?" if near else "this may be another tool's config, which is not modelled."
+            foreign = f"this may be another tool's config. If it is not, give --set trainer.{key[:100]}=null."
+            fix = f"did you mean {near[0]!r}?" if near else foreign
             raise ConfigError(f"its trainer section has {brief(key)}, which Lightning's Trainer does not; {fix}")
     if unknown:
-        assumed.append(f"no count depends on {', '.join(unknown)}, which Lightning's Trainer does not have")
-    return {key: value for key, value in trainer.items() if key in _PLANNED or key == "resume_from_checkpoint"}
+        assumed.append(f"no count depends on {few(unknown)}, which Lightning's Trainer does not have")
+    return trainer
 
 
 def _devices(trainer: Tree, total: int | None, assumed: list[str]) -> Tree | None:
@@ -137,7 +140,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _callbacks(tree: Tree, trainer: Tree, assumed: list[str]) -> list[Tree]:
-    """The callbacks in full form, with at most one ModelCheckpoint."""
+    """The callbacks in full form."""
     callbacks = [_callback(each) for each in _listed(trainer.get("callbacks"))]
     for each in callbacks:
         name = each["class_path"].rpartition(".")[2]
@@ -146,11 +149,15 @@ def _callbacks(tree: Tree, trainer: Tree, assumed: list[str]) -> list[Tree]:
             each["class_path"] = _SAVER
     own = [each["class_path"] for each in callbacks if re.match(r"(?!(pytorch_)?lightning\.).*\.", each["class_path"])]
     if own:
-        assumed.append(f"no save, stop or change of batch comes from {', '.join(own)}")
+        assumed.append(f"no save, stop or change of batch comes from {few(own)}")
     for key, section in tree.items():  # a CLI can give a callback a section of its own
         if key not in ("model", "data") and isinstance(section, dict) and _CHECKPOINT_ONLY & set(section):
             assumed.append(f"the {key} section configures a ModelCheckpoint")
             callbacks.append({"class_path": _SAVER, "init_args": section})
+    return _with_one_saver(callbacks, assumed)
+
+
+def _with_one_saver(callbacks: list[Tree], assumed: list[str]) -> list[Tree]:
     savers = [each for each in callbacks if each["class_path"].rpartition(".")[2] == _SAVER]
     if len(savers) < 2:
         return callbacks
@@ -190,5 +197,5 @@ def _remarks(tree: Tree, trainer: Tree) -> Iterator[str]:
         yield "there is a validation loader (--set trainer.limit_val_batches=0)"
     if trainer.get("max_epochs") is None and trainer.get("max_steps") in (None, -1) and not trainer.get("fast_dev_run"):
         yield "Lightning's default of 1,000 epochs (--set trainer.max_epochs=N)"
-    if tree.get("ckpt_path") or trainer.get("resume_from_checkpoint"):
+    if tree.get("ckpt_path") or tree["trainer"].get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of the checkpoint that the file names (see `stepcalc resume`)"

@@ -88,8 +88,9 @@ def _refuse_runaway(text: str) -> None:
                 raise ConfigError(f"the YAML alias {brief(event.anchor)} stands inside its own anchor; remove it.")
             size, height = anchored.get(event.anchor, (1, 0))
             values, aliased = values + size, aliased + size
-        else:
-            values += 1
+        elif isinstance(event, yaml.ScalarEvent):
+            size = 1 + len(event.value) // 100  # a long text weighs as much as many values
+            values, anchored[event.anchor] = values + size, (size, 0)
         heights[-1] = max(heights[-1], height)
         if len(opened) + height > DEEPEST:
             raise too_deep()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.files.formats import TRANSFORMERS, underscored
-from stepcalc.files.launch import Config, Launch, ask_for
+from stepcalc.files.launch import Config, Launch, ask_for, few
 from stepcalc.files.reading import bears_on_schedule, mapping
 from stepcalc.files.trees import Tree, overridden, refuse_references, undotted
 from stepcalc.frameworks import transformers
@@ -83,6 +83,6 @@ def _keys_assumed(args: Tree) -> Iterator[str]:
         yield f"the Trainer's defaults {defaults}{remark} (--set)"
     strange = sorted(key for key in given - {*OPTIONS} if bears_on_schedule(key) and not _HARMLESS.search(key))
     if strange:
-        yield f"no count depends on {', '.join(strange)}, which the Trainer does not read"
+        yield f"no count depends on {few(strange)}, which the Trainer does not read"
     if args.get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"

@@ -105,4 +105,5 @@ def _followed(tree: Tree, text: Any, keys: Keys) -> Any:
             if slot is None or (isinstance(value, dict) and key not in value):
                 return text
             value = value[slot]
-    return text if isinstance(value, (dict, list)) else value  # copies of collections could multiply without end
+    is_large = isinstance(value, (dict, list)) or (isinstance(value, str) and len(value) > 200)
+    return text if is_large else value  # copies of a large value could multiply without end
