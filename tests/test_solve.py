@@ -6,6 +6,7 @@ import math
 import pickle
 
 import attrs
+import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -100,6 +101,14 @@ def test_a_dividing_interval_lands_on_each_event_of_the_plan(run, data, wanted, 
     readings = [getattr(plan.at(event), "global_step" if unit == "steps" else unit) for event in events]
     assert_nearest(options, wanted, [k for k in range(1, readings[0] + 1) if not any(n % k for n in readings)])
     assert fires(options.best.value)
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 60), st.sampled_from(["run", "epoch"]))
+def test_one_period_gives_the_gcd_of_all_events(start, step, samples, per):
+    cadence = sc.every(sc.updates(step), start=sc.updates(min(start, samples)), per=per)
+    plan = plan_of(samples, sc.Batch(1), "3000 epochs", events={"log": cadence})
+    found = plan.events["log"].to_numpy("updates")
+    assert sc.solve.dividing("5 updates", plan, event="log").period.value == np.gcd.reduce(found[:-1])
 
 
 def test_a_late_change_of_pattern_still_counts():
