@@ -196,12 +196,18 @@ class _Loop(Origin):
         if plan.end.updates:
             yield from self._data_findings(plan)
             yield from self._rate_findings(plan)
-        elif not self.args["num_epochs"]:
-            yield from checks.empty_run(plan, f"use {self.args.spelling('num_epochs')}=1.")
-        elif plan.end.batches:
-            yield from checks.empty_run(plan, "use sync_with_dataloader=True.")
         else:
-            yield from checks.empty_run(plan, "use drop_last=False." if self.dataset_size else "give it some data.")
+            yield from checks.empty_run(plan, self._fix_for_no_update())
+
+    def _fix_for_no_update(self) -> str:
+        args = self.args
+        causes = {
+            f"{args.spelling('num_epochs')}=1": not args["num_epochs"],
+            "drop_last=False": not self.loader.batches,
+            "sync_with_dataloader=True": not args["sync_with_dataloader"],
+        }
+        changes = ", ".join(change for change, applies in causes.items() if applies)
+        return f"use {changes}." if self.dataset_size else "give the loop some data."
 
     def _data_findings(self, plan: Plan) -> Iterator[Finding]:
         args, loader = self.args, self.loader

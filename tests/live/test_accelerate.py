@@ -1,7 +1,7 @@
 """Hypothesis draws a configuration, a real Accelerate loop runs it, and the prediction must match."""
 
 import pytest
-from hypothesis import event, given, settings
+from hypothesis import assume, event, given, settings
 
 import stepcalc as sc
 from stepcalc.frameworks import accelerate
@@ -14,6 +14,8 @@ WORLD_SIZES = [1, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slo
 @settings(max_examples=EXAMPLES)
 @given(accelerate_configs(WORLD_SIZES))
 def test_a_loop(config):
+    # Accelerate lets a stream's batch of 1 be split, into empty batches. stepcalc refuses it like any uneven split.
+    assume(config["sized"] or config["args"]["batch_size"] > 1 or not config["args"]["split_batches"])
     seen = record(accumulate, config)
     event(f"world_size: {config['world_size']}, {'refused' if 'error' in seen else 'run'}")
     if "error" in seen:

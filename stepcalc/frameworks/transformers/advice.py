@@ -25,15 +25,10 @@ def findings(call: Call, plan: Plan) -> Iterator[Finding]:
     if call.last_step == call.saved.step:
         yield from checks.empty_run(plan, _fix_for_no_update(call))
         return
-    for found in (
-        _limits(call),
-        _windows(call),
-        _warmup(call),
-        _schedule(call),
-        _silent(call, plan),
-        _saves(call, plan),
-    ):
-        yield from found
+    for about in (_limits, _windows, _warmup, _schedule):
+        yield from about(call)
+    yield from _never_fires(call, plan)
+    yield from _saves(call, plan)
 
 
 def _fix_for_no_update(call: Call) -> str:
@@ -72,7 +67,7 @@ def _windows(call: Call) -> Iterator[Finding]:
     yield from hf_loading.dropped_samples(loader, loader.dropped, "dataloader_drop_last", "dataloader_drop_last=False")
     lost = loader.read(loader.batches) - loader.read(call.batches)
     yield from hf_loading.dropped_samples(loader, lost, f"A defect of {job.release}", fitting)
-    if job.sized and tail and call.per_epoch * k < loader.batches:
+    if job.args["max_steps"] <= 0 and call.per_epoch * k < loader.batches:
         message = (
             f"An epoch has {loader.batches:,} batches, but {job.release} counts only {call.per_epoch * k:,} of them "
             f"in its total, so the run stops at epoch {call.state_epoch(call.end):,.2f}."
@@ -98,9 +93,14 @@ def _warmup(call: Call) -> Iterator[Finding]:
             f"The warm-up lasts {counted(schedule.warmup, 'step')} but the scheduler makes {steps:,}, "
             f"so the rate stops at about {(steps - 1) / schedule.warmup:.0%} of its peak."
         )
-        shorter = steps // 10 if name == "warmup_steps" else 0.1 * (10 * steps > call.total + 10)
-        shorter += shorter == 1 and Trait.REFUSES_WARMUP_OF_ONE in call.job.release
-        yield Finding("warmup-exceeds-run", "warning", message, use(call, **{name: shorter}))
+        yield Finding("warmup-exceeds-run", "warning", message, use(call, **{name: _shorter_warmup(call, steps)}))
+
+
+def _shorter_warmup(call: Call, steps: int) -> float:
+    """About a tenth of the steps, in the form that the user's argument takes."""
+    if call.job.warmup_name == "warmup_ratio":
+        return 0.1 if call.total / 10 + 1 < steps else 0
+    return steps // 10 if steps >= 20 else 0  # some releases refuse a warm-up of 1
 
 
 def _schedule(call: Call) -> Iterator[Finding]:
@@ -120,7 +120,7 @@ def _schedule(call: Call) -> Iterator[Finding]:
         yield Finding("scheduler-clock", "note", message, "use fp16=False, bf16=True.")
 
 
-def _silent(call: Call, plan: Plan) -> Iterator[Finding]:
+def _never_fires(call: Call, plan: Plan) -> Iterator[Finding]:
     job, steps = call.job, call.last_step - call.saved.step
     for name, kind in KINDS.items():
         strategy, interval = job.strategy(kind), f"{kind}_steps"
@@ -159,9 +159,9 @@ def _saves(call: Call, plan: Plan) -> Iterator[Finding]:
             fix = f"use {dividing(call.loader.batches, job.accumulation)}."
             yield from checks.mid_window(plan, name, fix, serious=name == "checkpoint")
     if job.strategy("eval") != "no" and saving != "best":
-        interval = max(1, int(call.intervals["eval"]))
+        interval = max(1, call.intervals["eval"])
         changes = _together(call, interval, max(1, round(call.intervals["save"] / interval)))
-        if Trait.FINAL_EVAL not in job.release and call.last_step % interval:
+        if Trait.FINAL_EVAL not in job.release and call.last_step % interval:  # the final save would have none
             changes = {"eval_strategy": "epoch", "save_strategy": "epoch"}
         changes.update({"eval_delay": 0} if job.args["eval_delay"] else {})
         yield from checks.save_without_validation(plan, use(call, **changes), serious=job.monitored)

@@ -29,7 +29,7 @@ class Saved:
     at: int = 0
     step: int = 0
     epoch: float = 0.0
-    intervals: FrozenMap[str, float] | None = None
+    intervals: FrozenMap[str, int] | None = None
     batch_size: int | None = None
     rates: tuple[float, float] | None = None
     scheduler_steps: int = 0
@@ -72,7 +72,7 @@ class Call:
         return self.last_step >= max(self.total, self.saved.step + 1)
 
     @property
-    def intervals(self) -> FrozenMap[str, float]:
+    def intervals(self) -> FrozenMap[str, int]:
         return self.saved.intervals or self.job.intervals(self.total)
 
     @property

@@ -120,7 +120,7 @@ def _entries(history: object) -> Iterator[_Entry]:
     closed_at = None
     for entry in history:
         step = whole(entry.get("step"), Where("log_history", "step", entry.get("step")), 0)
-        if "train_runtime" in entry and "loss" not in entry and "total_flos" in entry:
+        if "total_flos" in entry:
             closed_at = step
         elif step != closed_at and ("loss" in entry or any(str(key).startswith("eval_") for key in entry)):
             epoch, rate = (

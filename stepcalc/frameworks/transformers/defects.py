@@ -140,9 +140,9 @@ def _progress(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
         message = f"The resumed epoch loses an update, so the run ends at step {new.last_step:,} of {new.total:,}."
         fix = f"use transformers {Trait.RESUMES_IN_PLACE.since} or later, or resume from the end of an epoch."
         yield Finding("resume-progress", "warning", message, fix)
-    for name in KINDS:
+    for name in ("log", "validation"):
         due, made = (each.events[name].count_up_to(each.start) for each in (resume.before, resume.plan))
-        if name != "checkpoint" and due > made:
+        if due > made:
             message = f"The checkpoint was written before the {name} that ends its epoch, which never happens now."
             yield Finding("resume-progress", "warning", message, "in the first run, use save_strategy='epoch'.")
     if new.empty_epochs and new.skipped and "epoch" in (new.job.strategy("eval"), new.job.strategy("save")):

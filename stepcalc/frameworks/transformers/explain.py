@@ -49,6 +49,8 @@ def _notes(job: Job) -> Iterator[str]:
     if "warmup_ratio" in args.given and Trait.NO_WARMUP_RATIO in job.release:
         fix = f"warmup_steps={args[job.warmup_name]:g}" if args["warmup_ratio"] < 1 else "warmup_steps"
         yield f"warmup_ratio is read as in 4.x; since {Trait.NO_WARMUP_RATIO.since} the Trainer takes only {fix}"
+    if "dev" in job.release.version:
+        yield "a development build is read as the release that it leads to, some of whose changes it may lack"
     if job.strategy("save") == "best":
         yield "checkpoints are the chances to save: one is written only if the metric has improved"
     if args["deepspeed"]:
@@ -109,6 +111,8 @@ def _resolved(name: str, given: float, total: int, steps: float) -> str:
 
 def _cadence(call: Call, kind: str) -> str:
     job = call.job
+    if job.strategy(kind) == "steps" and not call.intervals[kind]:
+        return "at no interval"
     if job.strategy(kind) != "steps":
         return {"no": "off", "epoch": "at each epoch's end", "best": "at each evaluation"}[job.strategy(kind)]
     if call.saved.intervals:

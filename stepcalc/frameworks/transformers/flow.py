@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks.transformers.call import Call
@@ -61,9 +60,7 @@ def _at_updates(call: Call) -> Iterator[tuple[str, Points]]:
 
 def _multiples(call: Call, kind: str) -> Points:
     interval = call.intervals[kind]
-    if call.job.strategy(kind) != "steps" or not interval or (kind == "save" and interval < 0):
-        return NOTHING
-    return Stride(abs(Fraction(interval).numerator))  # the steps for which `step % interval == 0`
+    return Stride(interval) if interval and call.job.strategy(kind) == "steps" else NOTHING
 
 
 def _at_epoch_ends(call: Call) -> Iterator[tuple[str, Points]]:

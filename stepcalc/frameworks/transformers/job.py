@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from fractions import Fraction
 
 import attrs
 
@@ -55,10 +56,10 @@ class Job:
             given = self.args["logging_steps"]
         return _DEFAULT_INTERVAL if given is None else given
 
-    def intervals(self, total: int) -> FrozenMap[str, float]:
-        """As the state holds them, with each ratio turned into steps, in doubles."""
+    def intervals(self, total: int) -> FrozenMap[str, int]:
+        """In steps. The Trainer takes anything below 1 as a ratio, and multiplies it out in doubles."""
         given = {kind: self.interval(kind) for kind in KINDS.values()}
-        return FrozenMap((kind, math.ceil(total * n) if n < 1 else n) for kind, n in given.items())
+        return FrozenMap((kind, period(kind, math.ceil(total * n) if n < 1 else n)) for kind, n in given.items())
 
     @property
     def warmup_name(self) -> str:
@@ -81,8 +82,9 @@ class Job:
         return ConfigError(f"{Where('args', self.args.spelling(name), self.args[name])}: {problem}.")
 
     def _check_data(self) -> None:
-        if self.sized and self.args["streaming"]:
-            raise self.error("streaming", "a stream has no length; pass sized=False")
+        for name in ("streaming", "dataset_streaming"):
+            if self.sized and self.args[name]:
+                raise self.error(name, "a stream has no length; pass sized=False")
         if self.sized and self.dataset_size is None:
             raise ConfigError(
                 "dataset_size=None: give the number of training samples, after any filtering and packing."
@@ -149,6 +151,11 @@ class Job:
     def _require(self, trait: Trait, name: str, fix: str = "") -> None:
         if trait not in self.release:
             raise self.error(name, f"{trait.text} came after {self.release}; {fix or f'use {trait.since} or later'}")
+
+
+def period(kind: str, interval: float) -> int:
+    """The least step for which `step % interval == 0`. Saves are off, which is 0, unless it is positive."""
+    return abs(Fraction(max(0, interval) if kind == "save" else interval).numerator)
 
 
 def job_of(args: object, dataset_size: object, world_size: object, sized: object, version: object) -> Job:

@@ -94,18 +94,12 @@ OPTIONS = {
     "fp16": _option(False, flag),
     "deepspeed": _option(False, _deepspeed),
     "streaming": _option(False, flag),  # LLaMA-Factory's
+    "dataset_streaming": _option(False, flag),  # TRL's
 }
 RENAMED = {"evaluation_strategy": "eval_strategy", "per_gpu_train_batch_size": BATCH}
 
-# Real arguments of the Trainer, TRL and LLaMA-Factory that look like a slip for one of the options.
-_HARMLESS = (
-    "per_device_eval_batch_size",
-    "per_gpu_eval_batch_size",
-    "eval_accumulation_steps",
-    "bf16",
-    "dataset_streaming",
-    "dataloader_persistent_workers",
-)
+# Real arguments that look like a slip for one of the options.
+_HARMLESS = ("per_device_eval_batch_size", "per_gpu_eval_batch_size")
 # Other tools' names. The Trainer has none of them, so ignoring one would plan with a default instead.
 _MISTAKEN = {
     **dict.fromkeys(["batch_size", "micro_batch_size", "train_batch_size"], BATCH),
@@ -138,6 +132,7 @@ _NOT_MODELLED: dict[str, tuple[tuple[object, ...], str]] = {
     **dict.fromkeys(["n_gpu", "_n_gpu"], ((-1, 0, 1), _DATA_PARALLEL)),
     "num_steps": ((1,), f"give it as {ACCUMULATION}"),
     "dispatch_batches": ((), _LOADER),
+    **dict.fromkeys(["use_mca", "use_hyper_parallel"], ((False,), "that backend lays out the batches in its own way")),
     "split_batches": ((False,), _LOADER),
     "even_batches": ((True,), _LOADER),
     "train_sampling_strategy": (("random", "sequential", "group_by_length"), _LOADER),

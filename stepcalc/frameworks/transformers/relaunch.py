@@ -46,7 +46,7 @@ class ResumeOptions(Tabular):
     global_size: int
 
     def _table(self) -> Table:
-        rows = [("keeps", "global batch", "samples", "last step", "arguments")]
+        rows = []
         for option in self.options:
             again = option.resume
             moved = f"{option.displaced:,} {'repeated' if again.repeated_samples else 'unseen'}"
@@ -60,7 +60,8 @@ class ResumeOptions(Tabular):
                 )
             )
         processes = counted(self.world_size, "process", "processes")
-        return Table(f"Ways to resume a global batch of {self.global_size:,} on {processes}", rows)
+        columns = "keeps", "global batch", "samples", "last step", "arguments"
+        return Table(f"Ways to resume a global batch of {self.global_size:,} on {processes}", rows, columns=columns)
 
 
 def resume_options(

@@ -10,7 +10,7 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled, brief
 from stepcalc.frameworks.transformers.call import Call, Saved, call_of
 from stepcalc.frameworks.transformers.defects import defects, shift
-from stepcalc.frameworks.transformers.job import KINDS, Job
+from stepcalc.frameworks.transformers.job import KINDS, Job, period
 from stepcalc.frameworks.transformers.options import OPTIONS, is_live, overridden
 from stepcalc.frameworks.transformers.planning import TrainerOrigin, origin_of, plan_of
 from stepcalc.frameworks.transformers.releases import OLDEST_RESUMED
@@ -107,7 +107,7 @@ def _saved(plan: Plan, call: Call, at: int, state: Mapping[str, Any]) -> Saved:
     intervals = dict(call.intervals)
     for kind in KINDS.values():
         if state.get(key := f"{kind}_steps") is not None:
-            intervals[kind] = OPTIONS[key].check(state[key], Where("trainer_state", key, state[key]))
+            intervals[kind] = period(kind, OPTIONS[key].check(state[key], Where("trainer_state", key, state[key])))
     saved = Saved(at, step, epoch, FrozenMap(intervals), call.saved_batch_size)
     if call.job.args["save_only_model"]:
         if call.job.args["deepspeed"]:
