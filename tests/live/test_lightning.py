@@ -59,6 +59,15 @@ def test_fits_and_resumes(random):
             plan = again.plan
 
 
+def test_a_loader_that_ran_dry_in_an_empty_epoch_starts_afresh(tmp_path):
+    config = {"trainer": {"max_epochs": 1}, "dataloader": {"dataset_size": 2, "batch_size": 1, "stateful": True}}
+    plan, seen, change = lightning.plan(**config), fit(config, tmp_path), {"trainer": {"max_epochs": 4, "max_steps": 9}}
+    for _ in range(2):
+        plan = lightning.resume(plan, plan.events["checkpoint"][0], **change).plan
+        seen = fit(changed(config, change), tmp_path, seen["paths"][0])
+        assert_matches(plan, seen)
+
+
 @settings(max_examples=30, phases=[Phase.generate])
 @given(RANDOMS)
 def test_live_objects_give_the_plan_of_their_arguments(random):

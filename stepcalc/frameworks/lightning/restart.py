@@ -56,7 +56,7 @@ def saved_at(fit: Fit, tick: int, hook: str, step: int, validated: bool) -> Save
     if settings.length == NEVER:  # a stream is read one batch ahead
         state = read + 1 if read < supply else 0
     else:  # a loader that has raised StopIteration starts afresh
-        state = 0 if over and read == supply and not stretch.closes and step < settings.max_steps else read
+        state = 0 if over and stretch.runs_dry and step < settings.max_steps else read
     averaged = [min(each.epoch + each.epochs - 1, stretch.epoch + epochs) for each in reached if each.averages]
     return Saved(
         tick=tick,
@@ -157,8 +157,8 @@ def _reenter(fit: Fit, first: Stretch, saved: Saved, position: int) -> tuple[Fit
     wanted = 0 if idles and (is_last or batch == length) else max(1, settings.length - batch)
     batches = min(wanted, settings.loader.batches - position)
     closes = (settings.length == NEVER or batch + batches >= settings.length) if batches else is_last
-    stretch = attrs.evolve(first, epochs=1, batches=batches, closes=closes, restarting=True)
-    return fit, attrs.evolve(stretch, batch_idx=batch, position=position)
+    stretch = attrs.evolve(first, epochs=1, batches=batches, closes=closes, runs_dry=batches < wanted)
+    return fit, attrs.evolve(stretch, restarting=True, batch_idx=batch, position=position)
 
 
 def _validation_due(settings: Settings, epoch: int, tick: int, batch: int, is_last: bool) -> bool:

@@ -42,6 +42,7 @@ class Stretch:
     closes: bool  # whether Lightning knows the final batch for the last
     accumulation: int
     scheduler: str
+    runs_dry: bool = False  # whether the loader is asked for one more batch than it has
     averages: bool = False
     updates_batch_norm: bool = False
     cut: int = 0  # batches that max_steps takes off the epoch
@@ -156,6 +157,7 @@ def started(settings: Settings, low: int, step: int, progress: Progress, schedul
         closes=batches > 0 and settings.length in (batches, NEVER),
         accumulation=accumulation,
         scheduler=SWALR if epoch in swa else scheduler,
+        runs_dry=batches < settings.length,
         averages=epoch in swa and epoch > averaged,
         updates_batch_norm=epoch == settings.batch_norm_epoch,
     )
