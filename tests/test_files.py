@@ -101,6 +101,7 @@ def test_a_quoted_number_stays_a_count_or_a_share(read):
         "trainer.max_epochs: 3",
         "fit: {trainer: {max_epochs: 3}}\ntest: {trainer: {max_epochs: 9}}",
         "trainer: {class_path: lightning.Trainer, init_args: {max_epochs: 3}}",
+        "trainer: {class_path: lightning.Trainer, init_args: {devices: 1}, max_epochs: 3}",
         "n: 3\nm: ${n}\ntrainer:\n  max_epochs: ${m}",
         "trainer:\n  min_epochs: 3\n  max_epochs: ${.min_epochs}",
         "a: &a {max_epochs: 9}\ntrainer: {<<: *a, max_epochs: 3}",

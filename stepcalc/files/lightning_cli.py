@@ -79,7 +79,9 @@ def _flattened(tree: Tree) -> Tree:
     tree = undotted(fit_section(tree))
     trainer = tree.get("trainer")
     if isinstance(trainer, dict):
-        tree["trainer"] = trainer.get("init_args") if "class_path" in trainer else undotted(trainer)
+        trainer = tree["trainer"] = undotted(trainer)
+        if trainer.pop("class_path", None) and isinstance(trainer.get("init_args"), dict):
+            trainer.update(trainer.pop("init_args"))
     return tree
 
 
