@@ -140,8 +140,8 @@ def _take_up(fit: Fit, old: Settings, saved: Saved) -> tuple[Fit, Progress]:
 def _reenter(fit: Fit, first: Stretch, saved: Saved, position: int) -> tuple[Fit, Stretch]:
     """The epoch loop's restart: it keeps the saved batch_idx, and always goes round at least once."""
     settings, batch, is_last = fit.settings, saved.batch, saved.is_last
-    if saved.unfinished != (saved.hook == BATCH_END) or (first.averages and saved.epoch_is_over):
-        raise NotModelled("Lightning's restart from this checkpoint is too erratic to predict; use an earlier one.")
+    if saved.unfinished != (saved.hook == BATCH_END):
+        raise NotModelled("an earlier resume has left this checkpoint's batch counts at odds; use one from before it.")
     length = settings.length + first.updates_batch_norm
     closed = is_last or batch == length or not batch % first.accumulation
     idles = False
@@ -156,6 +156,8 @@ def _reenter(fit: Fit, first: Stretch, saved: Saved, position: int) -> tuple[Fit
     # With a batch_idx at or past the end, one more batch is still fetched.
     wanted = 0 if idles and (is_last or batch == length) else max(1, settings.length - batch)
     batches = min(wanted, settings.loader.batches - position)
+    if first.averages and not batches:  # a plan has one place for an average among the events of a tick
+        raise NotModelled("SWA would average in an epoch that this resume leaves empty; use another checkpoint.")
     closes = (settings.length == NEVER or batch + batches >= settings.length) if batches else is_last
     stretch = attrs.evolve(first, epochs=1, batches=batches, closes=closes, runs_dry=batches < wanted)
     return fit, attrs.evolve(stretch, restarting=True, batch_idx=batch, position=position)
