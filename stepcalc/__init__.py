@@ -1,25 +1,54 @@
 """The arithmetic of training runs: how many steps, when each event happens, and where a resume picks up."""
 
-from stepcalc import lr, solve
-from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
-from stepcalc.errors import ConfigError, NotModelled, StepcalcError
-from stepcalc.files.store import dumps, loads
-from stepcalc.model.cadences import Cadence, at, doubling, every, times
-from stepcalc.model.curves import Curve
-from stepcalc.model.data import Batch, Data, ramp
-from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
-from stepcalc.model.run import Run
-from stepcalc.planning.calls import DeviceCalls, device_calls
-from stepcalc.planning.checks import check
-from stepcalc.planning.clock import Position
-from stepcalc.planning.disk import lost_work, on_disk
-from stepcalc.planning.events import Event, Events
-from stepcalc.planning.origin import Finding
-from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan
-from stepcalc.planning.resume import resume
-from stepcalc.planning.runs import plan
-from stepcalc.plotting import plot
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stepcalc import lr, solve
+    from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
+    from stepcalc.errors import ConfigError, NotModelled, StepcalcError
+    from stepcalc.files.store import dumps, loads
+    from stepcalc.model.cadences import Cadence, at, doubling, every, times
+    from stepcalc.model.curves import Curve
+    from stepcalc.model.data import Batch, Data, ramp
+    from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
+    from stepcalc.model.run import Run
+    from stepcalc.planning.calls import DeviceCalls, device_calls
+    from stepcalc.planning.checks import check
+    from stepcalc.planning.clock import Position
+    from stepcalc.planning.disk import lost_work, on_disk
+    from stepcalc.planning.events import Event, Events
+    from stepcalc.planning.origin import Finding
+    from stepcalc.planning.outcome import Resume
+    from stepcalc.planning.plan import Plan
+    from stepcalc.planning.resume import resume
+    from stepcalc.planning.runs import plan
+    from stepcalc.plotting import plot
+
+# Each name's module loads when the name is first used, so that a program pays only for what it needs.
+_HOMES = {
+    "amounts": "Amount batches epochs samples share steps tokens updates",
+    "errors": "ConfigError NotModelled StepcalcError",
+    "files.store": "dumps loads",
+    "model.cadences": "Cadence at doubling every times",
+    "model.curves": "Curve",
+    "model.data": "Batch Data ramp",
+    "model.optimizers": "SWA Optimizer Scheduler",
+    "model.run": "Run",
+    "planning.calls": "DeviceCalls device_calls",
+    "planning.checks": "check",
+    "planning.clock": "Position",
+    "planning.disk": "lost_work on_disk",
+    "planning.events": "Event Events",
+    "planning.origin": "Finding",
+    "planning.outcome": "Resume",
+    "planning.plan": "Plan",
+    "planning.resume": "resume",
+    "planning.runs": "plan",
+    "plotting": "plot",
+}
 
 __all__ = [
     "SWA",
@@ -65,3 +94,16 @@ __all__ = [
     "tokens",
     "updates",
 ]
+
+if not TYPE_CHECKING:  # a type checker should still object to a name that is not there
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'stepcalc' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names.split()), None)
+        module = importlib.import_module(f"stepcalc.{home or name}")
+        globals()[name] = found = getattr(module, name) if home else module
+        return found
+
+    def __dir__() -> list[str]:
+        return __all__

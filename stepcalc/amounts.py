@@ -31,6 +31,7 @@ _NUMBER = re.compile(
     rf"(?:e(?P<exponent>[-+]?\d+))?(?: ?/ ?(?P<divisor>{_DIGITS}))?",
     re.IGNORECASE | re.ASCII,
 )
+_SHARE = re.compile(" ?% ?(of )?", re.IGNORECASE)
 _FINEST = 10**40  # the largest denominator, so that no amount makes arithmetic slow
 _EXAMPLES = "write a number and a unit, such as '700 updates', '1.5 epochs', '300B tokens' or '3%'."
 
@@ -46,6 +47,8 @@ def exact(value: object, where: object) -> Number:
     (Fraction(1, 3), Fraction(1234567, 10000000), 1000000)
     """
     if type(value) is int and 0 <= value <= LIMIT:
+        return value
+    if type(value) is Fraction and 0 < value.numerator <= LIMIT and 1 < value.denominator <= _FINEST:
         return value
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, Decimal)):
         raise ConfigError(f"{where}: {brief(value)} is not a number; give an int, a float or a Fraction.")
@@ -85,7 +88,7 @@ def _unit(text: str) -> str | None:
 
 
 def _value(value: object) -> Number:
-    return exact(value, "Amount(value=...)")
+    return exact(value, "Amount")
 
 
 def _unit_field(text: str) -> str:
@@ -117,7 +120,7 @@ class Amount:
         """Read an amount from text.
 
         >>> [str(sc.Amount.parse(text)) for text in ("300Btok", "1/3 epoch", "5k generator steps")]
-        ['300000000000 tokens', '1/3 epochs', '5000 generator steps']
+        ['300B tokens', '1/3 epochs', '5000 generator steps']
         """
         return amount(text, "Amount")
 
@@ -125,7 +128,10 @@ class Amount:
         if self.share:
             return f"{show(self.value * 100)}%" + ("" if self.unit == RUN else f" of {self.unit}")
         singular = "batch" if self.unit == "batches" else self.unit[:-1]
-        return f"{show(self.value)} {singular if self.value == 1 else self.unit}"
+        round_numbers = [(factor, letter) for letter, factor in _SUFFIXES.items() if not self.value % factor]
+        factor, letter = max(round_numbers) if round_numbers and self.value >= 10**4 else (1, "")
+        number = show(self.value) if factor == 1 else f"{self.value // factor}{letter.upper().replace('K', 'k')}"
+        return f"{number} {singular if self.value == 1 else self.unit}"
 
     def __repr__(self) -> str:
         return f"Amount({str(self)!r})"
@@ -152,28 +158,34 @@ def _parse(given: str) -> Amount:
     match = _NUMBER.match(text) if len(text) <= 500 else None
     if not match:
         raise ConfigError(f"it does not start with a number of 0 or more; {_EXAMPLES}")
-    exponent, divisor = int(match["exponent"] or 0), int(match["divisor"] or 1)
-    if abs(exponent) > 500 or not divisor:
+    whole, _, decimals = match["digits"].replace("_", "").replace(",", "").partition(".")
+    exponent, bottom = int(match["exponent"] or 0) - len(decimals), int(match["divisor"] or 1)
+    if abs(exponent) > 1000 or not bottom:
         raise ConfigError("the number is out of range; give one from 0 to 2**63 - 1.")
-    number = Fraction(re.sub("[_,]", "", match["digits"])) * Fraction(10) ** exponent / divisor
-    rest = text[match.end() :]
-    if rest.strip().startswith("%"):
-        counted = re.sub(r"^ ?% ?(of )?", "", rest, flags=re.IGNORECASE)
+    top, rest = int(whole + decimals), text[match.end() :]
+    top, bottom = (top * 10**exponent, bottom) if exponent >= 0 else (top, bottom * 10**-exponent)
+    if share := _SHARE.match(rest):
+        counted = rest[share.end() :]
         unit = RUN if counted.lower() in ("", RUN, "the run") else unit_of(counted, "the unit")
-        return Amount(exact(number / 100, "the share"), unit, share=True)
+        return Amount(Fraction(top, bottom * 100), unit, share=True)
     factor, rest = _suffix(rest)
     if not rest:
         raise ConfigError(f"it has no unit; {_EXAMPLES}")
-    return Amount(exact(number * factor, "the number"), unit_of(rest, "the unit"))
+    top *= factor
+    return Amount(
+        Fraction(top, bottom) if top % bottom else top // bottom, _SPELLINGS.get(rest) or unit_of(rest, "the unit")
+    )
 
 
 def _suffix(rest: str) -> tuple[int, str]:
     """Split off k, M, B or T. In '5 b steps' the detached letter is an optimizer's name."""
     text, attached = rest.strip(), not rest.startswith(" ")
     factor, after = _SUFFIXES.get(text[:1].lower()), text[1:]
+    if not factor:
+        return 1, text
     unit = _SPELLINGS.get(after.strip().lower())
     is_suffix = (unit or after[:1] in ("", " ")) if attached else (unit and unit != "steps")
-    return (factor, after.strip()) if factor and is_suffix else (1, text)
+    return (factor, after.strip()) if is_suffix else (1, text)
 
 
 def batches(n: Real) -> Amount:
@@ -207,7 +219,7 @@ def samples(n: Real) -> Amount:
     """Samples on all replicas, padding included.
 
     >>> sc.samples(1e6)
-    Amount('1000000 samples')
+    Amount('1M samples')
     """
     return Amount(exact(n, "samples()"), "samples")
 
@@ -216,7 +228,7 @@ def tokens(n: Real) -> Amount:
     """Samples times the batch's sequence length.
 
     >>> sc.tokens(3e9)
-    Amount('3000000000 tokens')
+    Amount('3B tokens')
     """
     return Amount(exact(n, "tokens()"), "tokens")
 

@@ -67,7 +67,7 @@ class Points:
         """
         return {self.reach(self.count(t) + 1) - 1: 1}  # any set is flat up to its next point
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return int(self.count(NEVER))
 
@@ -122,6 +122,10 @@ class Stride(Points):
         self._zeroth = first.numerator * (self._over // first.denominator) - self._step
 
     def count(self, t: Ints) -> Any:
+        if type(t) is int:  # the same formula without two calls: every question ends here, several times
+            found = (t * self._over - self._zeroth) // self._step
+            return 0 if found < 0 else found if found < self._size else self._size
+        t = clamp(t, -1, max(-1, self.nth(self._size)))  # past its last point the formula could overflow
         return clamp(scale(t, self._over, -self._zeroth, self._step), 0, self._size)
 
     def nth(self, k: Ints) -> Any:
@@ -191,6 +195,9 @@ class Pieces(Points):
             self._shift.append(self._before[-1] - points.count(low))
 
     def count(self, t: Ints) -> Any:
+        if type(t) is int:
+            i = bisect_left(self.lows, t) - 1
+            return self.parts[i].count(t) + self._shift[i] if i >= 0 else 0
         return _by_piece(self.lows, t, lambda i, x: self.parts[i].count(x) + self._shift[i])
 
     def nth(self, k: Ints) -> Any:

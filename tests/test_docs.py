@@ -8,7 +8,11 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OPTIONAL = {"torch": r"import torch|from torch|adapters", "matplotlib": r"matplotlib|sc\.plot\(", "pandas": r"import pandas"}
+OPTIONAL = {
+    "torch": r"import torch|from torch|adapters",
+    "matplotlib": r"matplotlib|sc\.plot\(",
+    "pandas": r"import pandas",
+}
 
 
 def blocks(page):
@@ -38,4 +42,6 @@ def test_links_and_named_tests_exist(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
     named = re.findall(r"`(\w[\w/]*\.py)::(\w+)`", text)
-    assert [test for file, test in named if f"def {test}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")] == []
+    assert [
+        test for file, test in named if f"def {test}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")
+    ] == []

@@ -32,6 +32,7 @@ def test_the_table(tune):
         "  global batch     4 x 8 replicas x 4 accumulated = 128 samples",
         "  samples          18 padded, 0 dropped",
         "  warm-up          37 updates",
+        "                   at steps (how many)",
         "  optimizer/model  1, 2 … 1221 (1,221)",
         "  scheduler/model  1, 2 … 1221 (1,221)",
         "  epoch_end        407, 814, 1221 (3)",
@@ -46,7 +47,8 @@ def test_explain_gives_each_rounding_its_cause(tune):
         "6,501 / 4 = 1,625.25, rounded up to 1,626 an epoch (last_batch='keep')",
         "1,626 / 4 = 406.5, rounded up to 407 an epoch (leftover='flush')",
         "52,008 an epoch: 6 padded, 0 dropped",
-        "warm at 37, ending at 1,221",
+        "ends at 37 model steps (3% is 36.63 updates, rounded up to a whole update)",
+        "ends at 1,221 model steps",
     ):
         assert line in tune.explain()
     dropping = plan_of(

@@ -135,5 +135,9 @@ def test_arrays_never_wrap(top, bottom, k):
             stride.nth(np.array([k]))
 
 
+def test_a_huge_opening_value_can_be_read_late():
+    assert points.only(0, 10**12).count(np.array([-1, 0, 10**12])).tolist() == [0, 10**12, 10**12]
+
+
 def test_the_constants_keep_their_identity():
     assert copy.deepcopy([ALL, NOTHING]) == [ALL, NOTHING]

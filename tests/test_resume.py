@@ -19,17 +19,17 @@ def test_the_table_of_a_resume_on_fewer_replicas():
     again = sc.resume(plan, plan.events["checkpoint"][4], batch=sc.Batch(4, replicas=6, accumulation=5))
     assert str(again).splitlines()[:-1] == [
         "Resume after update 615 (global_step 615)",
-        "                  before                   after",
-        "  updates         1,221                    1,261",
-        "  global_step     1,221                    1,261",
-        "  batches         4,878                    5,683",
-        "  samples in all  156,024                  156,014",
-        "  global batch    128                      120",
-        "  rate            9.884e-06 to 0           9.884e-06 to 0",
-        "  log             814, 1221 (2)            827, 1261 (2)",
-        "  checkpoint      738, 861, 984, 1107 (4)  738, 861 … 1230 (5)",
-        "  data position   epoch 1, sample 26,624 (not a whole number of batches)",
-        "  samples         0 repeated, 0 unseen",
+        "                   before                   after",
+        "  updates          1,221                    1,261",
+        "  global_step      1,221                    1,261",
+        "  batches          4,878                    5,683",
+        "  samples, padded  156,024                  156,014",
+        "  global batch     128                      120",
+        "  rate             9.884e-06 to 0           9.884e-06 to 0",
+        "  log              814, 1221 (2)            827, 1261 (2)",
+        "  checkpoint       738, 861, 984, 1107 (4)  738, 861 … 1230 (5)",
+        "  data position    after 1 epoch, at sample 26,624 (not a whole number of batches)",
+        "  samples          0 repeated, 0 unseen",
     ]
     assert again.changes["global batch"] == ("128", "120") and "rate" not in again.changes
     assert "with a new batch, keeping the samples" in again.plan.explain()

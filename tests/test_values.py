@@ -134,6 +134,7 @@ def test_a_batch_from_a_global_size_says_what_it_rounded(size, micro, replicas):
 
 def test_joined_cadences_are_flat_and_keep_each_rule_once():
     a, b = sc.every("3 updates", start="1 update", per="epoch"), sc.doubling(until="8 updates")
+    assert "5%" | a == sc.every("5%") | a
     assert (a | a, (a | b) | (b | "5%")) == (a, a | b | sc.every("5%"))
     assert (
         repr(a | b | sc.times(2))

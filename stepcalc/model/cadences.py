@@ -30,6 +30,9 @@ class Cadence:
         rules = tuple(dict.fromkeys(self.rules + cadence(other, "|").rules))
         return Either(rules) if len(rules) > 1 else self
 
+    def __ror__(self, other: AmountLike) -> Cadence:
+        return cadence(other, "|") | self
+
     def __attrs_post_init__(self) -> None:
         run_checks(self)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -103,7 +104,8 @@ class Clock:
         """The first update at or after the tick; or the end, if the run has none left by then."""
         if tick <= self.first:
             return tick
-        found = self.updates.reach(self.updates.count(tick - 1) + 1)
+        updates = self.counters["updates"]
+        found = updates.reach(updates.count(tick - 1) + 1)
         return min(found, self.end) if tick <= self.end else found
 
     def tick(self, unit: str, value: Number) -> int:
@@ -112,18 +114,16 @@ class Clock:
         return found if unit in ("batches", "updates") else self.next_update(found)
 
     def position(self, tick: int) -> Position:
-        counters = self.counters
-        epoch = self.epochs.ends.count(tick) if self.epochs else 0
-        return Position(
-            tick,
-            counters["updates"].count(tick),
-            counters["steps"].count(tick),
-            counters["samples"].count(tick),
-            counters["tokens"].count(tick) if "tokens" in counters else 0,
-            epoch,
-            tick - self.epochs.reach(epoch) if self.epochs else tick,
-            {name: counters[name + " steps"].count(tick) for name in self.optimizers},
-        )
+        counters, updates = self.counters, self.counters["updates"]
+        updated = updates.count(tick)
+
+        def read(counter: Points) -> Any:  # most step counters are the updates themselves
+            return updated if counter is updates else counter.count(tick)
+
+        epoch, opened = self.epochs.under_way(tick) if self.epochs else (0, 0)
+        samples, tokens = counters["samples"].count(tick), read(counters["tokens"]) if "tokens" in counters else 0
+        steps = {name: read(counters[name + " steps"]) for name in self.optimizers}
+        return Position(tick, updated, read(counters["steps"]), samples, tokens, epoch, tick - opened, steps)
 
     def refuse_overflow(self) -> None:
         for unit in ("batches", *self.counters):

@@ -54,8 +54,20 @@ class Epochs:
         i = np.maximum(starts.searchsorted(ticks, "right") - 1, 0)
         return values[i] + (ticks - starts[i]) / paces[i]
 
+    def under_way(self, tick: int) -> tuple[int, int]:
+        """The epochs done by a tick, and the tick at which the next began."""
+        last, done = self.knots[-1]
+        if tick >= last and type(done) is int:  # the usual case, which needs no search
+            more, rest = divmod(tick - last, self.length)
+            return done + more, tick - rest
+        done = self.ends.count(tick)
+        return done, self.reach(done)
+
     def reach(self, value: Number) -> int:
         """The first tick by which this many epochs are done."""
+        last, done = self.knots[-1]
+        if type(done) is int and (ahead := value.numerator - done * value.denominator) > 0:  # as below, in ints
+            return last - (-ahead * self.length // value.denominator)
         i = bisect_left(self._values, value) - 1
         if i < 0:
             return self._ticks[0]

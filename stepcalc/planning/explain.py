@@ -99,7 +99,7 @@ def working(course: Course, plan: Plan) -> Iterator[Row]:
                 f"{optimizer.every!r} x {optimizer.repeats}: {counted(plan.end.steps[name], 'step')}",
             )
         for term in _ends(schedule.terms, 4):
-            yield (term.event, _term(course, term)) if term else ("", "…")
+            yield from _term(course, term) if term else [("", "…")]
     for name, cadence in run.events.items():
         yield name, f"{cadence!r}: {plan.events[name]}"
 
@@ -156,13 +156,24 @@ def _length(course: Course) -> str:
     return f"{goal} falls between two updates: rounding={course.run.rounding!r} ends at {rounded(reading)} {unit}"
 
 
-def _term(course: Course, term: Term) -> str:
-    since = f"from update {course.clock.updates.count(term.begin):,}, " if term.begin else ""
+def _term(course: Course, term: Term) -> Iterator[Row]:
+    clock, shape = course.clock, term.shape
+    since = f"from update {clock.updates.count(term.begin):,}, " if term.begin else ""
     if not isinstance(term.source, Scheduler):
-        return f"{since}{'annealed to' if term.event == 'swa_scheduler' else 'a fixed rate of'} {term.source}"
-    parts = [f"{since}{term.source.curve!r} on {term.axis}", f"stepping {term.source.every or 'with its optimizer'}"]
-    if term.shape.warm > course.clock.reading(term.axis, term.begin):
-        parts.append(f"warm at {rounded(term.shape.warm)}")
-    if term.shape.end is not None:
-        parts.append(f"ending at {rounded(term.shape.end)}")
-    return ", ".join(parts)
+        yield (
+            term.event,
+            f"{since}{'annealed to' if term.event == 'swa_scheduler' else 'a fixed rate of'} {term.source}",
+        )
+        return
+    curve = term.source.curve
+    yield term.event, f"{since}{curve!r}, stepping {term.source.every or 'with its optimizer'}"
+    if shape.warm > clock.reading(term.axis, term.begin):
+        given, cause = curve.parts[0].settings.get("warmup"), ""
+        if given and not term.begin and not course.start:
+            unit, size = clock.absolute(given)
+            reached = clock.reading(unit, min(clock.end, clock.tick(unit, size)))
+            if size < reached and (given.share or unit != term.axis):
+                cause = f" ({given} is {rounded(size)} {unit}, rounded up to a whole update)"
+        yield "  warm-up", f"ends at {rounded(shape.warm)} {term.axis}{cause}"
+    if shape.end is not None:
+        yield "  curve", f"ends at {rounded(shape.end)} {term.axis}"

@@ -10,7 +10,7 @@ from stepcalc.model.fields import FrozenMap
 from stepcalc.model.run import is_built_in
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan
-from stepcalc.tables import Table, Tabular
+from stepcalc.tables import Table, Tabular, counted
 
 
 @attrs.frozen(repr=False, kw_only=True)
@@ -49,11 +49,15 @@ class Resume(Tabular):
 
     def _table(self) -> Table:
         start = self.plan.start
-        skip = "not a whole number of batches" if self.skip_batches is None else f"skip {self.skip_batches:,} batches"
+        skip = (
+            "not a whole number of batches"
+            if self.skip_batches is None
+            else f"skip {counted(self.skip_batches, 'batch', 'batches')}"
+        )
         rows: list[Sequence[str]] = [("", "before", "after")]
         rows += [row for row in self._comparison() if row[1] != row[2] or row[0] not in self.plan.events]
         rows += [
-            ("data position", f"epoch {self.epoch:,}, sample {self.first_sample:,} ({skip})"),
+            ("data position", f"after {counted(self.epoch, 'epoch')}, at sample {self.first_sample:,} ({skip})"),
             ("samples", f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"),
         ]
         warnings = [str(finding) for finding in findings_of(self) if finding.severity == "warning"]
@@ -67,7 +71,7 @@ def findings_of(resume: Resume) -> tuple[Finding, ...]:
 def _facts(plan: Plan) -> Iterator[tuple[str, str]]:
     end = plan.end
     yield from (("updates", f"{end.updates:,}"), ("global_step", f"{end.global_step:,}"))
-    yield from (("batches", f"{end.batches:,}"), ("samples in all", f"{end.samples:,}"))
+    yield from (("batches", f"{end.batches:,}"), ("samples, padded", f"{end.samples:,}"))
     if end.tokens:
         yield "tokens", f"{end.tokens:,}"
     yield "global batch", f"{plan._origin.global_size(plan.start.batches):,}"

@@ -37,6 +37,7 @@ def summary(plan: Plan) -> Table:
     if end.global_step != end.updates:
         rows.append(("global_step", f"{end.global_step:,}"))
     rows += [(label, text) for label, text in plan._origin.facts(plan)]
+    rows.append(("", "at steps (how many)"))
     rows += [(name, str(events)) for name, events in plan.events.items()]
     warnings = [str(finding) for finding in plan._origin.findings(plan) if finding.severity == "warning"]
     return Table(plan._origin.title, rows, warnings)
