@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class StepcalcError(Exception):
@@ -30,6 +31,15 @@ class NotModelled(StepcalcError):
     >>> issubclass(sc.NotModelled, sc.ConfigError)
     False
     """
+
+
+@contextlib.contextmanager
+def naming(field: str, value: object) -> Iterator[None]:
+    """Put the field and its value in front of a ConfigError from code that knows neither."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{field}={value!r}: {error}") from None
 
 
 _BRIEF = reprlib.Repr()

@@ -70,9 +70,11 @@ REFUSED = {
     # These need the whole run to be seen.
     "that is not a Run": lambda: sc.plan({}),
     "give the Batch a sequence_length": lambda: plan_of(length="10B tokens"),
-    "tokens: the run does not count them": lambda: plan_of(sc.Data(epoch="9 tokens")),
-    "an endless stream has none": lambda: plan_of(None),
-    "epochs: an endless": lambda: plan_of(None, length="9 updates", events={"log": sc.times(2, per="epoch")}),
+    "epoch=Amount('9 tokens')): the run does not count tokens": lambda: plan_of(sc.Data(epoch="9 tokens")),
+    "length='1 epoch': an endless stream has no epochs": lambda: plan_of(None),
+    "events['log']=times(2, per='epoch'): an endless": lambda: plan_of(
+        None, length="9 updates", events={"log": sc.times(2, per="epoch")}
+    ),
     "no optimizer 'modle'; did you mean 'model'?": lambda: plan_of(length="5 modle steps"),
     "an epoch has no batch": lambda: plan_of(sc.Data(1, last_batch="drop")),
     "all of it is dropped": lambda: plan_of(sc.Data(6, leftover="drop"), sc.Batch(2, accumulation=4)),

@@ -63,9 +63,9 @@ class Clock:
         if unit in self.counters:
             return unit
         if unit == "tokens":
-            raise ConfigError("tokens: the run does not count them; give the Batch a sequence_length, or use samples.")
+            raise ConfigError("the run does not count tokens; give the Batch a sequence_length, or use samples.")
         if unit == "epochs" and not self.epochs:
-            raise ConfigError("epochs: an endless stream has none; use Data(samples) or Data(epoch='500 updates').")
+            raise ConfigError("an endless stream has no epochs; use Data(samples) or Data(epoch='500 updates').")
         if unit in UNITS or unit == RUN:
             return "updates" if unit == RUN else unit
         name = unit[: -len(" steps")]
@@ -73,7 +73,7 @@ class Clock:
             [name] if name in self.optimizers else [each for each in self.optimizers if each.lower() == name.lower()]
         )
         if len(matches) != 1:
-            raise ConfigError(f"{unit!r}: the run has no optimizer {name!r}; {choices(name, self.optimizers)}")
+            raise ConfigError(f"the run has no optimizer {name!r}; {choices(name, self.optimizers)}")
         return f"{matches[0]} steps"
 
     def counter(self, unit: str) -> Points:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from stepcalc.amounts import Amount, updates
-from stepcalc.errors import ConfigError
+from stepcalc.errors import ConfigError, naming
 from stepcalc.model.cadences import amounts_of
 from stepcalc.model.data import Batch, phases_of
 from stepcalc.model.optimizers import Optimizer
@@ -61,7 +61,8 @@ class Course:
         self.schedules: dict[str, Schedule] = {each.name: self._schedule(each, change) for each in run.optimizers}
         self.events: dict[str, Points] = {}
         for name, cadence in run.events.items():
-            ticks = self.stepping.firing.ticks(name, cadence)
+            with naming(f"events[{name!r}]", cadence):
+                ticks = self.stepping.firing.ticks(name, cadence)
             self.events[name] = continued(earlier.events[name], ticks, self.start) if earlier else ticks
         self.rules: list[Rule] = list(self._rules())
         # Where a change could make something due at its own tick: the position and event counts there before it.
@@ -103,7 +104,8 @@ class Course:
         clock, goal = self.layout.clock(self.names, NEVER), self.goal
         if isinstance(goal, Place):
             goal = self._amount_at(goal, clock)
-        unit, value, up = clock.unit(goal.unit), goal.value, self.run.rounding == "up"
+        with naming("length", str(goal)):
+            unit, value, up = clock.unit(goal.unit), goal.value, self.run.rounding == "up"
         if unit == "batches":
             return math.ceil(value) if up else math.floor(value)
         if unit == "epochs" and value.denominator == 1:
@@ -140,7 +142,9 @@ class Course:
             pick(clock.updates, self.stepping.stepped[name]),
             self._earlier.schedules[name] if self._earlier else None,
         )
-        return Schedule(optimizer, stepped, self.stepping.firing, reaching, earlier, change.lr.get(name))
+        new = change.lr.get(name)
+        with naming(*(("optimizer", optimizer) if new is None else ("lr", new))):
+            return Schedule(optimizer, stepped, self.stepping.firing, reaching, earlier, new)
 
     def _rules(self) -> Iterator[Rule]:
         yield from self.stepping.rules()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from stepcalc.amounts import RUN, Amount, updates
-from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.errors import ConfigError, NotModelled, naming
 from stepcalc.model.cadences import amounts_of
 from stepcalc.model.data import Batch, Data
 from stepcalc.model.optimizers import Optimizer
@@ -28,7 +28,8 @@ def schedule_of(run: Run, phases: Sequence[Boundary], length: Amount) -> list[Bo
     names = [each.name for each in run.optimizers]
     units = Clock(counters, names, _SOME_EPOCHS if data.samples or data.epoch else None, 0)  # only to check units
     if data.epoch:
-        units.unit(data.epoch.unit)
+        with naming("data", data):
+            units.unit(data.epoch.unit)
     return [(_plain(run, start, length, units) if start.value else AT_ONCE, batch) for start, batch in phases]
 
 
@@ -38,7 +39,8 @@ def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
             fix = f"use a bare share, which counts the length's {length.unit}"
             raise ConfigError(f"batch: '{start}' depends on the phases themselves; {fix}.")
         start = Amount(start.value * length.value, length.unit)
-    unit = units.unit(start.unit)
+    with naming("a phase's start", str(start)):
+        unit = units.unit(start.unit)
     if not unit.endswith("steps"):
         return start
     needed = counted_optimizers(run) if unit == "steps" else [unit[: -len(" steps")]]

@@ -51,9 +51,7 @@ class Schedule:
         self.swa_start = firing.marking.when(swa.start) if swa else NEVER
         averaging = earlier is not None and earlier.swa_start <= start
         if averaging and new is not None:
-            raise ConfigError(
-                f"resume(lr=...): SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out."
-            )
+            raise ConfigError(f"SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out.")
         self.lr: float | Scheduler | None = new if new is not None else earlier.lr if earlier else optimizer.lr
 
         def ruler(axis: str | None, origin: int) -> Ruler:

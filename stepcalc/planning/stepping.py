@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import attrs
 
 from stepcalc.amounts import updates
-from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.errors import ConfigError, NotModelled, naming
 from stepcalc.model.cadences import Every, amounts_of
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
@@ -68,7 +68,8 @@ class Stepping:
 
     def _next(self, waiting: list[Optimizer]) -> Optimizer:
         for i, optimizer in enumerate(waiting):
-            units = {self.clock.unit(amount.unit) for amount in amounts_of(optimizer.every)}
+            with naming("optimizer", optimizer):
+                units = {self.clock.unit(amount.unit) for amount in amounts_of(optimizer.every)}
             if units <= {"batches", "epochs", *self.clock.counters}:
                 return waiting.pop(i)
         where = f"Optimizer({waiting[0].name!r}, every={waiting[0].every!r})"
