@@ -34,6 +34,7 @@ from stepcalc.model.run import Run
 
 __all__ = ["amounts", "batches", "cadences", "curves", "datasets", "runs"]
 
+_cached = functools.lru_cache(maxsize=None)  # building a strategy costs far more than drawing from it
 _UNITS = ("updates", "batches", "samples")
 _TYPICAL = {"batches": 40, "samples": 150, "tokens": 450, "epochs": 3}  # about a small run's length; else 20
 
@@ -45,16 +46,22 @@ def amounts(units: Sequence[str] = _UNITS, *, part: int = 1, zero: bool = True) 
     >>> find(amounts(["epochs"], zero=False), lambda _: True)  # the simplest
     Amount('1 epoch')
     """
+    return _amounts(tuple(units), part, zero)
 
+
+@_cached
+def _amounts(units: tuple[str, ...], part: int, zero: bool) -> st.SearchStrategy[Amount]:
     def sized(unit: str) -> st.SearchStrategy[Amount]:
         if unit == "%":
             return st.integers(not zero, 20 // part).map(lambda n: share(Fraction(n, 20)))
         most = max(1, _TYPICAL.get(unit, 20) // part)
         whole = st.integers(not zero, most)
-        broken = st.sampled_from([2, 3, 10]).flatmap(lambda n: st.integers(1, most * n).map(lambda k: Fraction(k, n)))
-        return st.one_of(whole, whole.map(int), broken).map(lambda value: Amount(value, unit))
+        broken = st.builds(
+            lambda k, n: Fraction(k * n // 30 + 1, n), st.integers(0, 30 * most - 1), st.sampled_from([2, 3, 10])
+        )
+        return st.builds(Amount, st.one_of(whole, whole.map(int), broken), st.just(unit))
 
-    return st.sampled_from(units).flatmap(sized)
+    return st.one_of(*map(sized, units))
 
 
 def batches(sequence_length: int | None = None) -> st.SearchStrategy[Batch]:
@@ -94,6 +101,11 @@ def cadences(units: Sequence[str] = (*_UNITS, "%")) -> st.SearchStrategy[Cadence
     >>> find(cadences(), lambda _: True)
     every('1 update')
     """
+    return _cadences(tuple(units))
+
+
+@_cached
+def _cadences(units: tuple[str, ...]) -> st.SearchStrategy[Cadence]:
     per = st.sampled_from(["run", "run", "epoch"] if "epochs" in units else ["run"])
     moment, interval = amounts(units), amounts(units, part=3, zero=False)
     rules = [
@@ -114,6 +126,11 @@ def curves(units: Sequence[str] = (*_UNITS, "%")) -> st.SearchStrategy[Curve]:
     >>> find(curves(), lambda _: True)
     linear(peak=1.0, floor=0.0)
     """
+    return _curves(tuple(units))
+
+
+@_cached
+def _curves(units: tuple[str, ...]) -> st.SearchStrategy[Curve]:
     peak, short, floor = st.just(1.0), amounts(units, part=3, zero=False), st.sampled_from([0.0, 0.1])
     rise, shape = st.sampled_from([0.5, 0, 0.3, 1]), st.sampled_from(["cosine", "linear", "sqrt"])
 
@@ -135,7 +152,8 @@ def curves(units: Sequence[str] = (*_UNITS, "%")) -> st.SearchStrategy[Curve]:
     return single(on=on, until=until) | st.builds(lr.chain, single(until=short), single(on=on, until=until))
 
 
-def _batching(units: Sequence[str], length: int | None) -> st.SearchStrategy[Any]:
+@_cached
+def _batching(units: tuple[str, ...], length: int | None) -> st.SearchStrategy[Any]:
     batch = batches(length)
     later = st.dictionaries(amounts(units, zero=False), batch, min_size=1, max_size=3)
     phases = st.builds(lambda first, rest: {"0 updates": first, **rest}, batch, later)
@@ -149,17 +167,24 @@ def _batching(units: Sequence[str], length: int | None) -> st.SearchStrategy[Any
     return st.one_of(batch, batches(length), phases, ramps)
 
 
+@_cached
+def _rates(units: tuple[str, ...]) -> tuple[st.SearchStrategy[Any], st.SearchStrategy[SWA]]:
+    curve, span = curves(units), amounts(units, part=3, zero=False)
+    rate = st.one_of(curve, st.builds(Scheduler, curve, every=cadences(units)), st.just(0.5))
+    return rate, st.builds(SWA, amounts(units), rate, anneal=span, every=span, batch_norm=st.booleans())
+
+
 @st.composite
 def runs(draw: st.DrawFn, scale: int = 1) -> Run:
     """Valid runs that use every feature: phases, several optimizers, curves, SWA and events.
 
     >>> from hypothesis import find
     >>> find(runs(), lambda _: True).length
-    Amount('0 updates')
+    Amount('10 updates')
     """
     data, sequence_length = draw(datasets(scale ** draw(st.booleans()))), draw(st.sampled_from([None, 3]))
     plain = [*_UNITS, *["tokens"] * bool(sequence_length), *["epochs"] * bool(data.samples or data.epoch)]
-    batch = draw(_batching(plain, sequence_length))
+    batch = draw(_batching(tuple(plain), sequence_length))
     if data.samples or data.epoch:  # an epoch needs a batch that is not dropped
         largest = max(each.global_size for _, each in phases_of(batch))
         if data.samples and data.samples < largest:
@@ -168,15 +193,12 @@ def runs(draw: st.DrawFn, scale: int = 1) -> Run:
             data = attrs.evolve(data, leftover="flush")
     names = ["model", "head", "critic"][: draw(st.sampled_from([1, 1, 2, 3]))]
     units = [*plain, "steps", f"{names[0]} steps", "%"]
-    curve = curves(units)
-    rate = st.one_of(curve, st.builds(Scheduler, curve, every=cadences(units)), st.just(0.5))
-    span = amounts(units, part=3, zero=False)
-    swa = st.builds(SWA, amounts(units), rate, anneal=span, every=span, batch_norm=st.booleans())
+    rate, swa = _rates(tuple(units))
     optimizers = [
         Optimizer(
             name,
-            lr=draw(rate | st.none()),
-            every=draw(st.just("1 update") | cadences(plain)) if i else "1 update",
+            lr=draw(rate) if draw(st.integers(0, 4)) < 4 else None,
+            every=draw(cadences(plain)) if i and draw(st.booleans()) else "1 update",
             repeats=draw(st.sampled_from([1, 1, 2, 3])),
             swa=draw(swa) if not i and draw(st.integers(0, 3)) == 3 else None,
         )
@@ -185,13 +207,15 @@ def runs(draw: st.DrawFn, scale: int = 1) -> Run:
     counting = draw(st.sampled_from(["updates", "all", [names[0]], "last"]))
     endless = ["steps"] * (counting != "last" or len(names) == 1)  # a later optimizer may stop stepping
     length = draw(amounts([*plain, *endless, f"{names[0]} steps"]))
+    if draw(st.integers(0, 4)) < 4:  # Hypothesis favours small numbers, and little happens in a very short run
+        length = Amount(length.value + _TYPICAL.get(length.unit, 20) // 2, length.unit)
     grows = 1 if length.unit == "epochs" and (data.samples or data.epoch.value) >= scale else scale
     return Run(
         data=data,
         batch=batch,
         length=Amount(length.value * grows, length.unit),
         optimizers=optimizers,
-        events=draw(st.dictionaries(st.sampled_from(["log", "validation", "checkpoint"]), cadences(units))),
+        events={name: draw(cadences(units)) for name in ("checkpoint", "log", "validation")[: draw(st.integers(1, 3))]},
         global_step=counting,
         rounding=draw(st.sampled_from(["down", "up"])),
     )

@@ -1,4 +1,4 @@
-"""Mutation testing of the core: `python -m tests.mutants [how many] [seed] [part of a path]`.
+"""Mutation testing of the core: `python -m tests.mutants [how many] [seed] [pattern of paths]`.
 
 Each mutant is one small change to one expression. It is loaded in a forked process, never written
 to disk, and meets the tests that reach its line, quickest first. A failure or a timeout kills it.
@@ -10,6 +10,7 @@ import importlib.machinery
 import multiprocessing
 import os
 import random
+import re
 import resource
 import signal
 import sys
@@ -25,7 +26,12 @@ TARGETS = [
     ROOT / "stepcalc/points.py",
     *sorted((ROOT / "stepcalc/planning").glob("*.py")),
 ]
-PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:xdist", "--tb=no", "--assert=plain", "--ignore=tests/live"]
+PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:xdist", "--tb=no", "--assert=plain", "-p", "no:anyio"]
+CORE = "amounts values points published plan resume disk checks store simulator laws resume_laws docstrings"
+OWN_TESTS = {  # the modules that the core's tests do not use
+    **dict.fromkeys(["calls", "boundaries", "divisors"], "calls solve docstrings"),
+    **{"feed": "feed docstrings live/torch_loop", "compiled": "live/poptorch", "views": "live/plot"},
+}
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.FloorDiv: ast.Mult, ast.Div: ast.Mult,
     ast.Mod: ast.FloorDiv,
@@ -92,10 +98,17 @@ class Reach:
             self.tests[each].add(name)
 
 
-def trace(_):
+def files_for(path):
+    return [
+        f"tests/{name}.py".replace("live/", "live/test_") if "/" in name else f"tests/test_{name}.py"
+        for name in OWN_TESTS.get(path.stem, CORE).split()
+    ]
+
+
+def trace(file):
     reach = Reach()
-    assert pytest.main([*PYTEST, *CORE_TESTS], plugins=[reach]) == 0, "the tests must pass before they can judge"
-    return dict(reach.tests), reach.seconds
+    assert pytest.main([*PYTEST, file], plugins=[reach]) == 0, "the tests must pass before they can judge"
+    return reach.tests, reach.seconds
 
 
 def judge(job):
@@ -123,12 +136,14 @@ def judge(job):
 def main(count="1000000", seed="0", part=""):
     os.environ["HYPOTHESIS_PROFILE"] = "unshrunk"
     with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-        reached, seconds = pool.apply(trace, [None])
-        jobs = []
-        for path in (each for each in TARGETS if part in str(each)):
+        targets, jobs = [path for path in TARGETS if re.search(part, str(path))], []
+        files = sorted({file for path in targets for file in files_for(path)})
+        traces = dict(zip(files, pool.map(trace, files, 1)))
+        for path in targets:
+            own = [traces[file] for file in files_for(path)]
             for number, (*_, lines) in enumerate(sites(ast.parse(path.read_text()))):
-                tests = sorted({test for line in lines for test in reached.get((str(path), line), ())}, key=seconds.get)
-                jobs.append((path, number, tests, sum(map(seconds.get, tests))))
+                seconds = {test: times[test] for reach, times in own for n in lines for test in reach[str(path), n]}
+                jobs.append((path, number, sorted(seconds, key=seconds.get), sum(seconds.values())))
         chosen, killed = random.Random(int(seed)).sample(jobs, min(int(count), len(jobs))), 0
         for dead, text in pool.imap_unordered(judge, chosen):
             killed += dead
@@ -136,8 +151,6 @@ def main(count="1000000", seed="0", part=""):
     print(f"{killed} of {len(chosen)} mutants died ({killed / len(chosen):.1%}), drawn from {len(jobs)}")
     return killed < 0.9 * len(chosen)
 
-
-CORE_TESTS = ["tests"]
 
 if __name__ == "__main__":
     sys.exit(main(*sys.argv[1:]))

@@ -92,13 +92,14 @@ def test_a_change_to_what_already_holds_changes_nothing(run, data):
 @given(testing.runs(), st.data())
 def test_any_chain_of_changes_keeps_the_past_and_can_be_rebuilt(run, data):
     plan = drawn_plan(run)
-    happened = []
+    happened, rebuilt = [], plan
     for _ in range(data.draw(st.integers(1, 3))):
         timeline = list(plan.timeline())
         saves = [
             event for event in timeline if plan.at(event).batches == plan.at(sc.updates(plan.at(event).updates)).batches
         ]
-        assume(saves)
+        if not saves:
+            break
         checkpoint = saves[int((len(saves) - 1) * data.draw(fractions))]
         happened += timeline[: timeline.index(checkpoint) + 1]
         again = resumed(plan, checkpoint, **data.draw(changes(plan)))
@@ -119,26 +120,28 @@ def test_any_chain_of_changes_keeps_the_past_and_can_be_rebuilt(run, data):
     assert rebuilt.end.updates == len({event.at for event in rebuilt.events["optimizer/model"]})
 
 
-@given(testing.datasets(), st.lists(st.tuples(testing.batches(), fractions), min_size=2, max_size=4))
-def test_each_sample_is_read_once_an_epoch_across_any_chain_of_batches(data, chain):
-    assume(data.samples and all(batch.global_size <= data.samples for batch, _ in chain))
-    plan, phases, read = sc.plan(run_of(data, chain[0][0], "3 epochs")), {}, {}
+@given(
+    testing.datasets(), st.integers(48, 90), st.lists(st.tuples(testing.batches(), fractions), min_size=2, max_size=4)
+)
+def test_each_sample_is_read_once_an_epoch_across_any_chain_of_batches(rules, samples, chain):
+    data, batch = attrs.evolve(rules, samples=samples, epoch=None), chain[0][0]
+    plan, phases, read = sc.plan(run_of(data, batch, "3 epochs")), {sc.batches(0): batch}, {}
     epoch = first = 0
-    for batch, fraction in chain:
-        again = sc.resume(plan, an_update(plan, fraction), batch=batch) if phases else sc.resume(plan, plan.start)
-        stop = again.plan.start.batches
-        assume(not phases or stop > plan.start.batches)
-        if phases:  # a loader that was told only where to start reads up to this resume
-            read_from(data, list(phases.values())[-1], epoch, first, stop - plan.start.batches, read)
-        plan, epoch, first, phases[sc.batches(stop)] = again.plan, again.epoch, again.first_sample, batch
+    for new, fraction in chain[1:]:
+        position = an_update(plan, fraction)
+        if position.batches in (plan.start.batches, plan.end.batches):
+            continue
+        read_from(data, batch, epoch, first, position.batches - plan.start.batches, read)  # told only where to start
+        again = sc.resume(plan, position, batch=new)
+        plan, batch, epoch, first = again.plan, new, again.epoch, again.first_sample
+        phases[sc.batches(position.batches)] = batch
         assert first == len(read.get(epoch, []))
     read_from(data, batch, epoch, first, plan.end.batches - plan.start.batches, read)
     assert sorted(read) == [0, 1, 2] and plan.end.epoch == 3
-    for samples in read.values():
-        assert samples == list(range(len(samples)))
-        assert len(samples) == data.samples or "drop" in (data.shards, data.last_batch, data.leftover)
-    naive = simulator.Simulation(run_of(data, phases, "3 epochs"))
-    assert row(plan.end) == naive.positions[-1]
+    for order in read.values():
+        assert order == list(range(len(order)))
+        assert len(order) == samples or "drop" in (data.shards, data.last_batch, data.leftover)
+    assert row(plan.end) == simulator.Simulation(run_of(data, phases, "3 epochs")).positions[-1]
 
 
 def read_from(data, batch, epoch, first, count, read):
@@ -150,19 +153,10 @@ def read_from(data, batch, epoch, first, count, read):
         epoch, first, count = epoch + 1, 0, count - len(batches)
 
 
-@given(testing.runs(), testing.batches(), fractions, keeps)
-def test_a_new_batch_keeps_the_total_that_was_chosen(run, batch, fraction, keep):
-    plan = drawn_plan(
-        attrs.evolve(
-            run,
-            data=sc.Data(),
-            batch=sc.Batch(3, accumulation=2),
-            length="40 updates",
-            events={},
-            optimizers=[sc.Optimizer("model")],
-            global_step="updates",
-        )
-    )
+@given(st.sampled_from([None, 60, 100]), testing.batches(), fractions, keeps, st.sampled_from(["down", "up"]))
+def test_a_new_batch_keeps_the_total_that_was_chosen(samples, batch, fraction, keep, rounding):
+    batch = attrs.evolve(batch, replicas=1)  # so that nothing is padded
+    plan = sc.plan(run_of(samples, sc.Batch(5, accumulation=2), "24 updates", rounding=rounding))
     end = sc.resume(plan, an_update(plan, fraction), batch=batch, keep=keep).plan.end
-    over = (end.samples - 240) * (1 if run.rounding == "up" else -1)
-    assert end.updates == 40 if keep == "updates" else 0 <= over < batch.global_size
+    over = (end.samples - 240) * (1 if rounding == "up" else -1)
+    assert end.updates == 24 if keep == "updates" else 0 <= over < batch.global_size

@@ -40,7 +40,8 @@ def read_config(
     means manual optimization, each stepping on every batch. `transformers` is that package's version.
     `overrides`, which is `--set`, maps dotted keys of the file to new values.
 
-    >>> path = getfixture("tmp_path") / "sft.yaml"
+    >>> from pathlib import Path
+    >>> path = Path("sft.yaml")
     >>> _ = path.write_text("{per_device_train_batch_size: 16, num_train_epochs: 3, learning_rate: 2e-5}")
     >>> read_config(path, samples=52_002, devices=8).plan.end.global_step
     1221
@@ -68,7 +69,8 @@ def read_config(
 def read_trainer_state(path: Path) -> dict[str, Any]:
     """The contents of a trainer_state.json, or of the one in a folder, for `transformers.compare` and `resume`.
 
-    >>> folder = getfixture("tmp_path")
+    >>> from pathlib import Path
+    >>> folder = Path()
     >>> _ = (folder / "trainer_state.json").write_text('{"global_step": "500"}', encoding="utf-16")
     >>> read_trainer_state(folder)
     {'global_step': 500}
