@@ -19,8 +19,7 @@ def rules_of(call: Call) -> Iterator[Rule]:
         yield Rule(name, ticks, updates)
     stepped = updates.within(call.saved.at, call.end)
     yield Rule("optimizer/0", stepped, updates)
-    restored = splice([(-1, only(0, call.saved.scheduler_steps)), (0, NOTHING)])
-    yield Rule("scheduler/0", stepped, restored, counts_itself=True)
+    yield Rule("scheduler/0", stepped, only(0, call.saved.scheduler_steps), counts_itself=True)
     for name, steps in _at_updates(call):
         yield Rule(name, pick(updates, steps.within(call.saved.step, call.last_step)), updates)
     for name, ticks in _at_epoch_ends(call):
