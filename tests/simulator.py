@@ -138,7 +138,7 @@ class Counters:
     """The rows of a run that ends at tick `end`, with the optimizers' steps added."""
 
     def __init__(self, run, rows, end, flush):
-        self.run, self.end, self.regular = run, end, rows
+        self.run, self.end, self.regular, self.flush = run, end, rows, flush
         self.rows = rows = [dict(row) for row in rows]
         if flush and not rows[end]["update"]:
             later = end
@@ -202,6 +202,8 @@ class Counters:
         ends = [t for t, row in enumerate(self.rows) if not row["batch_in_epoch"]]
         ticks = set()
         for low, high in zip(ends, ends[1:]):
+            if self.flush and low >= self.end > 0:  # the run's last update belongs to no later epoch
+                break
             own = self.marks(rule, low, high, high, None if outer(start) else start, None if outer(until) else until)
             ticks |= {tick for tick in own if not 0 < self.end == low == tick}  # no epoch starts at the run's end
         return {tick for tick in ticks if first <= tick <= last}

@@ -66,6 +66,12 @@ def test_a_ramp_is_folded():
     assert "1 to 50 samples in 50 phases" in str(plan) and "46 more phases" in plan.explain()
 
 
+def test_a_ramp_over_nothing_starts_at_its_final_size():
+    assert (
+        plan_of(None, sc.ramp(sc.Batch(1, accumulation=5), start=1, step=1, over="0%"), "2 updates").end.samples == 10
+    )
+
+
 def test_names_are_escaped_in_html():
     plan = plan_of(optimizers=[sc.Optimizer("<i>", lr=0.1)], events={"<script>&": "99 updates"})
     for html in (plan._repr_html_(), sc.resume(plan, "1 update", length="99 epochs")._repr_html_()):
@@ -204,6 +210,8 @@ def test_a_union_with_no_short_period_is_walked_but_not_counted():
     assert next(iter(rest.events["log"])) == sc.Event("log", 100_043, 100_043, 2)
     with pytest.raises(sc.NotModelled, match="too irregular"):
         plan_of(None, ONE, "1e15 updates", optimizers=[sc.Optimizer("a", every=cadence)])
+    with pytest.raises(sc.NotModelled, match="scheduler/model: the rules"):
+        plan_of(None, ONE, "1e15 updates", lr=sc.Scheduler(sc.lr.linear(1), every=cadence))
 
 
 def test_importing_loads_no_optional_package():

@@ -50,6 +50,12 @@ def test_a_checkpoint_inside_a_window_repeats_batches_but_not_events():
     assert ticks(again.plan.events["optimizer/model"][:3]) == [5, 6, 7]
 
 
+def test_an_event_says_what_is_done_even_to_a_plan_that_had_skipped_more():
+    plan = stream(events={"checkpoint": "10 updates", "log": "10 updates"})
+    save = plan.events["checkpoint"][0]
+    assert sc.resume(sc.resume(plan, "10 updates").plan, save).plan == sc.resume(plan, save).plan
+
+
 def test_an_epoch_with_no_batch_left_ends_at_the_resume():
     plan = plan_of(
         sc.Data(100, last_batch="drop"), sc.Batch(10), "2 epochs", events={"save": "9 updates", "test": "1 epoch"}

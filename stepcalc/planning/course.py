@@ -19,6 +19,7 @@ from stepcalc.planning.firing import continued
 from stepcalc.planning.layout import Layout
 from stepcalc.planning.phasing import AT_ONCE, schedule_of, with_sequence_length
 from stepcalc.planning.schedules import Schedule
+from stepcalc.planning.shaping import Ruler
 from stepcalc.planning.stepping import Stepping, far_clock
 from stepcalc.points import NEVER, NOTHING, Number, Points, pick
 
@@ -138,13 +139,17 @@ class Course:
         def reaching(unit: str, value: Number) -> Clock:
             return clock if clock.reading(unit, clock.end) >= value else self._far_clock(clock.end, unit, value)
 
+        def ruler(unit: str | None, origin: int) -> Ruler:
+            axis = clock.unit(unit or f"{name} steps")
+            return Ruler(clock, reaching, axis, origin, clock.reading(axis, origin))
+
         stepped, earlier = (
             pick(clock.updates, self.stepping.stepped[name]),
             self._earlier.schedules[name] if self._earlier else None,
         )
         new = change.lr.get(name)
         with naming(*(("optimizer", optimizer) if new is None else ("lr", new))):
-            return Schedule(optimizer, stepped, self.stepping.firing, reaching, earlier, new)
+            return Schedule(optimizer, stepped, self.stepping.firing, ruler, earlier, new)
 
     def _rules(self) -> Iterator[Rule]:
         yield from self.stepping.rules()

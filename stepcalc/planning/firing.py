@@ -61,6 +61,13 @@ class Firing:
             sets + self._crossings(periodic), sorted(t for t in singles if self.start <= t <= self.horizon)
         )
 
+    def counted(self, name: str, cadence: Cadence, *, updates_only: bool = False) -> Points:
+        """The same, for a cadence on which counters or rates depend, so that walking it would not do."""
+        ticks = self.ticks(name, cadence, updates_only=updates_only)
+        if isinstance(ticks, Uncounted):
+            raise NotModelled(f"{name}: the rules of {cadence!r} are too irregular to count together; use one.")
+        return ticks
+
     def _amounts(self, rule: At | Doubling) -> Sequence[Amount]:
         if isinstance(rule, At):
             return rule.amounts

@@ -192,7 +192,7 @@ class Layout:
         queues: dict[str, list[int]] = {}  # for each unit, the phases to come, with the next one last
         for i in sorted(range(len(schedule)), key=lambda i: (schedule[i][0].value, i), reverse=True):
             queues.setdefault(schedule[i][0].unit, []).append(i)
-        begins, first = [0] * len(schedule), next(batch for start, batch in schedule if not start.value)
+        begins, first = [0] * len(schedule), [batch for start, batch in schedule if not start.value][-1]
         resumed = bool(self.phases)
         if not resumed:
             opening = dict.fromkeys(["updates", "samples"] + ["tokens"] * bool(first.sequence_length), 0)

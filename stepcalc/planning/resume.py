@@ -54,21 +54,16 @@ def resume(
     if change.batch == course.layout.phase_at(at).batch and course.layout.phases[-1].at <= at:
         change = attrs.evolve(change, batch=None)
     rest, new = before, course
-    if change.batch is not None or change.length or change.lr:
+    if change.batch or change.length or change.lr:
         if type(origin) is not RunOrigin:
-            raise NotModelled(
-                "a change would move the device calls; resume the plan that they were made from, then ask again."
-            )
+            fix = "resume the plan that they were made from, then ask for them again"
+            raise NotModelled(f"a change would move the device calls; {fix}.")
         kept = [each for each in run.changes if each.at <= at]
         base = course if len(kept) == len(run.changes) else course_of(attrs.evolve(run, changes=kept))
-        run = attrs.evolve(run, changes=[*kept, change])
-        new = Course(run, base, change)
-        done = {rule.name: rule.done for rule in rules}
-        rest = plan_of(run, new, [_still_done(rule, done.get(rule.name, 0), tick, new) for rule in new.rules], at)
+        new = Course(attrs.evolve(run, changes=[*kept, change]), base, change)
+        rest = plan_of(new, _done_as(rules, new, inside=tick > at), at)
     epoch, first_sample = new.layout.place(at)
     width = new.layout.phase_at(at).batch.micro * new.layout.phase_at(at).batch.replicas
-    interrupted = course.layout.place(at)[0]
-    unseen = course.layout.real_samples(interrupted) - new.layout.real_samples(interrupted) if run.data.samples else 0
     outcome = Resume(
         plan=rest,
         before=before,
@@ -76,9 +71,17 @@ def resume(
         first_sample=first_sample,
         skip_batches=None if first_sample % width else first_sample // width,
         repeated_samples=plan._clock.position(tick).samples - before.start.samples,
-        unseen_samples=max(0, unseen) if first_sample or epoch > interrupted else 0,
+        unseen_samples=_unseen(course, new, at),
     )
     return attrs.evolve(outcome, defects=tuple(advice.resume_findings(new, outcome, change)))
+
+
+def _unseen(old: Course, new: Course, at: int) -> int:
+    """The samples of an interrupted epoch that it would have read, and now does not."""
+    epoch, read = old.layout.place(at)
+    if not (old.run.data.samples and read):
+        return 0
+    return max(0, old.layout.real_samples(epoch) - new.layout.real_samples(epoch))
 
 
 def _progress(plan: Plan, course: Course, checkpoint: When) -> tuple[int, Sequence[Rule]]:
@@ -91,14 +94,17 @@ def _progress(plan: Plan, course: Course, checkpoint: When) -> tuple[int, Sequen
     rules = rules_after(plan, checkpoint)
     if isinstance(checkpoint, Event) and checkpoint.index < counts.get(checkpoint.name, 0):
         rules = [attrs.evolve(rule, done=min(rule.done, counts.get(rule.name, 0))) for rule in rules]
-    if tick >= plan.start.batches:  # what this plan already skips, inside its first window, stays done
+    elif not isinstance(checkpoint, Event) and tick >= plan.start.batches:
+        # What this plan already skips, inside its first window, stays done.
         rules = [attrs.evolve(rule, done=max(rule.done, own.done)) for rule, own in zip(rules, plan._rules)]
     return tick, rules
 
 
-def _still_done(rule: Rule, done: int, tick: int, course: Course) -> Rule:
-    """Events that had fired inside the lost window are not repeated, as far as the new plan has them."""
-    return attrs.evolve(rule, done=done if tick == course.start else min(done, rule.ticks.count(course.clock.end)))
+def _done_as(rules: Sequence[Rule], course: Course, *, inside: bool) -> list[Rule]:
+    """The new course's rules, with as many events of each name done as before, if it has that many."""
+    done = {rule.name: rule.done for rule in rules}
+    most = {rule.name: rule.ticks.count(course.clock.end) for rule in course.rules} if inside else done
+    return [attrs.evolve(rule, done=min(done.get(rule.name, 0), most.get(rule.name, 0))) for rule in course.rules]
 
 
 def _rates(lr: object, run: Run) -> Mapping[str, object]:

@@ -40,9 +40,9 @@ class RunOrigin(Origin):
         return advice.findings(self.course, plan)
 
 
-def plan_of(run: Run, course: Course, rules: Sequence[Rule], start: int) -> Plan:
+def plan_of(course: Course, rules: Sequence[Rule], start: int) -> Plan:
     rates = {name: schedule.rate(course.clock) for name, schedule in course.schedules.items() if schedule.terms}
-    return assemble(RunOrigin(course), course.clock, rules, rates, start, run)
+    return assemble(RunOrigin(course), course.clock, rules, rates, start, course.run)
 
 
 def plan(run: Run) -> Plan:
@@ -55,4 +55,4 @@ def plan(run: Run) -> Plan:
     if not isinstance(run, Run):
         raise ConfigError(f"plan(run={brief(run)}): that is not a Run; build one with sc.Run(data=, batch=, length=).")
     course = course_of(run)
-    return plan_of(run, course, course.rules, 0)
+    return plan_of(course, course.rules, 0)

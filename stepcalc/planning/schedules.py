@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
+from typing import Callable, Optional
 
 import attrs
 
@@ -34,65 +35,68 @@ class Term:
     ends_with_run: bool = False
 
 
+Rulers = Callable[[Optional[str], int], Ruler]  # an axis, or None for the optimizer's steps, and the curve's first tick
+
+
 class Schedule:
-    """The terms of one optimizer's rate, and the ticks of its scheduler and SWA events, over the whole run."""
+    """The terms of one optimizer's rate, and the ticks of its scheduler and SWA events, over the whole run.
+
+    The optimizer steps at the ticks `stepped`. `new` is a rate that a resume brings in.
+    """
 
     def __init__(
         self,
         optimizer: Optimizer,
         stepped: Points,
         firing: Firing,
-        reaching: Callable[[str, Number], Clock],
+        rulers: Rulers,
         earlier: Schedule | None,
         new: float | Scheduler | None,
     ) -> None:
-        clock, start, swa = firing.clock, firing.start, optimizer.swa
+        start, swa = firing.start, optimizer.swa
         self.optimizer, self.event = optimizer, f"scheduler/{optimizer.name}"
-        self.swa_start = firing.marking.when(swa.start) if swa else NEVER
+        self.swa_start: int = firing.marking.when(swa.start) if swa else NEVER
         averaging = earlier is not None and earlier.swa_start <= start
         if averaging and new is not None:
             raise ConfigError(f"SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out.")
-        self.lr: float | Scheduler | None = new if new is not None else earlier.lr if earlier else optimizer.lr
+        new = new if earlier else optimizer.lr
+        self.lr: float | Scheduler | None = earlier.lr if earlier and new is None else new
 
-        def ruler(axis: str | None, origin: int) -> Ruler:
-            axis = clock.unit(axis or f"{optimizer.name} steps")
-            return Ruler(clock, reaching, axis, origin, clock.reading(axis, origin))
+        # Until SWA has begun, its term is worked out afresh.
+        self.terms: list[Term] = [t for t in earlier.terms if averaging or t.event == self.event] if earlier else []
+        if new is not None:
+            self.terms.append(_term(new, self.event, rulers, start))
+        elif self.terms:
+            self.terms[-1] = _stretched(self.terms[-1], rulers, start)
 
-        def steps(name: str, lr: float | Scheduler | None) -> Points:
-            if not isinstance(lr, Scheduler):
-                return NOTHING
-            return firing.ticks(name, lr.every) if lr.every else stepped.within(start)
+        self.ticks: dict[str, Points] = dict(earlier.ticks) if earlier else {}
+        own = _steps(self.event, self.lr, stepped, firing)
+        missed = start if earlier and new is not None else -1  # a new scheduler has no steps to make up
+        self._add(self.event, own.within(missed, self.swa_start), start)
+        if not swa:
+            return
+        clock = firing.clock
+        self.every: Cadence = earlier.every if earlier and averaging else _from_start(swa, clock, self.swa_start)
+        self._add_swa(swa, stepped, firing)
+        if self.terms and not averaging and self.swa_start <= clock.end:
+            self.terms.append(self._swa_term(swa, clock, rulers))
 
-        self.terms: list[Term] = (
-            [term for term in earlier.terms if averaging or term.event == self.event] if earlier else []
-        )
-        if self.terms and new is None:
-            self.terms[-1] = _stretched(self.terms[-1], ruler, start)
-        if self.lr is not None and (new is not None or not earlier):
-            self.terms.append(_term(self.lr, self.event, ruler, start))
-        own = steps(self.event, self.lr)
-        own = own if new is None else own.within(start)  # a new scheduler has missed nothing
-        ticks = {self.event: own.within(-1, self.swa_start) if swa else own}
-        if swa:
-            self.every: Cadence = earlier.every if earlier and averaging else _from_start(swa, clock, self.swa_start)
-            averages = firing.ticks("swa_average", self.every).within(self.swa_start)
-            ticks["swa_scheduler"] = (
-                steps("swa_scheduler", swa.lr).within(self.swa_start) if isinstance(swa.lr, Scheduler) else averages
-            )
-            ticks["swa_average"] = averages
-        self.ticks: dict[str, Points] = {
-            name: continued(earlier.ticks[name], each, start) if earlier else each for name, each in ticks.items()
-        }
-        if swa and swa.batch_norm:
-            closing = only(clock.end, min(1, self.ticks["swa_average"].count(clock.end)))
-            self.ticks["swa_batch_norm"] = (
-                continued(earlier.ticks["swa_batch_norm"], closing, start) if earlier else closing
-            )
-        if swa and not averaging and self.terms and self.swa_start <= clock.end:
-            if isinstance(swa.lr, Scheduler):
-                self.terms.append(_term(swa.lr, "swa_scheduler", ruler, self.swa_start))
-            else:
-                self.terms.append(_anneal(swa, self.rate(clock).in_force(self.swa_start), ruler, self.swa_start))
+    def _add(self, event: str, ticks: Points, start: int) -> None:
+        self.ticks[event] = continued(self.ticks[event], ticks, start) if event in self.ticks else ticks
+
+    def _add_swa(self, swa: SWA, stepped: Points, firing: Firing) -> None:
+        averages = firing.counted("swa_average", self.every)
+        steps = _steps("swa_scheduler", swa.lr, stepped, firing) if isinstance(swa.lr, Scheduler) else averages
+        self._add("swa_scheduler", steps.within(self.swa_start), firing.start)
+        self._add("swa_average", averages.within(self.swa_start), firing.start)
+        if swa.batch_norm:
+            end = firing.clock.end
+            self._add("swa_batch_norm", only(end) if self.ticks["swa_average"].count(end) else NOTHING, firing.start)
+
+    def _swa_term(self, swa: SWA, clock: Clock, rulers: Rulers) -> Term:
+        if isinstance(swa.lr, Scheduler):
+            return _term(swa.lr, "swa_scheduler", rulers, self.swa_start)
+        return _anneal(swa, self.rate(clock).in_force(self.swa_start), rulers, self.swa_start)
 
     @property
     def events(self) -> Mapping[str, Points]:
@@ -101,49 +105,44 @@ class Schedule:
         return {name: ticks for name, ticks in self.ticks.items() if scheduled or name != self.event}
 
     def rate(self, clock: Clock) -> Rate:
-        steps = f"{self.optimizer.name} steps"
-        regimes = []
-        for term in self.terms:
-            ticks, legs = self.ticks[term.event], term.shape.legs
-            if term.axis == "epochs" and clock.epochs:  # put the legs on the clock, so that readings stay whole numbers
-                lines = clock.epochs.lines(term.begin, clock.end)
-                regimes.append(
-                    Regime(
-                        term.begin,
-                        [leg for at, done, pace in lines for leg in warped(legs, done, at, pace)],
-                        ALL,
-                        ticks,
-                    )
-                )
-                continue
-            follows = term.axis == steps and not (isinstance(term.source, Scheduler) and term.source.every)
-            in_step = (
-                self.optimizer.repeats
-                if follows and (term.event == self.event or isinstance(term.source, Scheduler))
-                else 0
+        return Rate(clock.counter(f"{self.optimizer.name} steps"), [self._regime(term, clock) for term in self.terms])
+
+    def _regime(self, term: Term, clock: Clock) -> Regime:
+        ticks, legs = self.ticks[term.event], term.shape.legs
+        if term.axis == "epochs" and clock.epochs:  # put the legs on the clock, so that readings stay whole numbers
+            lines = clock.epochs.lines(term.begin, clock.end)
+            return Regime(
+                term.begin, [leg for at, done, pace in lines for leg in warped(legs, done, at, pace)], ALL, ticks
             )
-            regimes.append(Regime(term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step))
-        return Rate(clock.counter(steps), regimes)
+        follows = not term.source.every if isinstance(term.source, Scheduler) else term.event == self.event
+        in_step = self.optimizer.repeats if follows and term.axis == f"{self.optimizer.name} steps" else 0
+        return Regime(term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step)
 
 
-def _term(lr: float | Scheduler, event: str, ruler: Callable[[str | None, int], Ruler], begin: int) -> Term:
+def _steps(event: str, lr: float | Scheduler | None, stepped: Points, firing: Firing) -> Points:
     if not isinstance(lr, Scheduler):
-        return Term(begin, lr, event, ruler(None, begin).axis, Shape([Leg(0, lr)], 0, 0, None))
-    own = ruler(lr.curve.on, begin)
-    shape = shape_of(lr.curve, own)
-    return Term(begin, lr, event, own.axis, shape, shape.end == own.clock.reading(own.axis, own.clock.end))
+        return NOTHING
+    return firing.counted(event, lr.every) if lr.every else stepped.within(firing.start)
 
 
-def _stretched(term: Term, ruler: Callable[[str | None, int], Ruler], start: int) -> Term:
+def _term(lr: float | Scheduler, event: str, rulers: Rulers, begin: int) -> Term:
+    if not isinstance(lr, Scheduler):
+        return Term(begin, lr, event, rulers(None, begin).axis, Shape([Leg(0, lr)], 0, 0, None))
+    ruler = rulers(lr.curve.on, begin)
+    shape = shape_of(lr.curve, ruler)
+    return Term(begin, lr, event, ruler.axis, shape, shape.end == ruler.clock.reading(ruler.axis, ruler.clock.end))
+
+
+def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
     """A curve that ends with the run, and by its own words still should, is stretched to the new end."""
     if not term.ends_with_run:
         return term
     assert isinstance(term.source, Scheduler)
-    own = ruler(term.axis, term.begin)
-    end = own.clock.reading(term.axis, own.clock.end)
-    if shape_of(term.source.curve, own).end != end:
+    ruler = rulers(term.axis, term.begin)
+    now, end = (ruler.clock.reading(term.axis, tick) for tick in (start, ruler.clock.end))
+    if shape_of(term.source.curve, ruler).end != end:
         return attrs.evolve(term, ends_with_run=False)
-    return attrs.evolve(term, shape=term.shape.stretched(own.clock.reading(term.axis, start), end))
+    return attrs.evolve(term, shape=term.shape.stretched(now, end))
 
 
 def _from_start(swa: SWA, clock: Clock, start: int) -> Cadence:
@@ -157,12 +156,13 @@ def _from_start(swa: SWA, clock: Clock, start: int) -> Cadence:
     return Every(Amount(step, unit), start=Amount(origin + step, unit))
 
 
-def _anneal(swa: SWA, rate: float, ruler: Callable[[str | None, int], Ruler], begin: int) -> Term:
+def _anneal(swa: SWA, rate: float, rulers: Rulers, begin: int) -> Term:
     """As torch's SWALR: from the rate in force to SWA's, in steps at `every`."""
-    alike = isinstance(swa.every, Amount) and (swa.every.unit, swa.every.share) == (swa.anneal.unit, swa.anneal.share)
-    if alike:
+    zero: Number
+    end: Number
+    if isinstance(swa.every, Amount) and (swa.every.unit, swa.every.share) == (swa.anneal.unit, swa.anneal.share):
         axis, zero, end = "", 0, Fraction(swa.anneal.value, swa.every.value)
     else:
-        own = ruler(swa.anneal.unit, begin)
-        axis, zero, end = own.axis, own.zero, own.after(swa.anneal)  # type: ignore[assignment]
+        ruler = rulers(swa.anneal.unit, begin)
+        axis, zero, end = ruler.axis, ruler.zero, ruler.after(swa.anneal)
     return Term(begin, swa.lr, "swa_scheduler", axis, Shape(fall(zero, end, rate, swa.lr, swa.shape), zero, zero, None))

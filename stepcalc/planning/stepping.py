@@ -8,11 +8,10 @@ from collections.abc import Iterator
 import attrs
 
 from stepcalc.amounts import updates
-from stepcalc.errors import ConfigError, NotModelled, naming
+from stepcalc.errors import ConfigError, naming
 from stepcalc.model.cadences import Every, amounts_of
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
-from stepcalc.periods import Uncounted
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
 from stepcalc.planning.firing import Firing
@@ -78,10 +77,7 @@ class Stepping:
     def _ranks(self, optimizer: Optimizer) -> Points:
         if optimizer.every == _EVERY_UPDATE:
             return ALL
-        ticks = self.firing.ticks(f"optimizer/{optimizer.name}", optimizer.every, updates_only=True)
-        if isinstance(ticks, Uncounted):
-            where = f"Optimizer({optimizer.name!r}, every={optimizer.every!r})"
-            raise NotModelled(f"{where}: these rules are too irregular to count; use one.")
+        ticks = self.firing.counted(f"optimizer/{optimizer.name}", optimizer.every, updates_only=True)
         return ranked(ticks, self.clock.updates)
 
 
