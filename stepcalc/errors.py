@@ -34,23 +34,25 @@ class NotModelled(StepcalcError):
 
 
 @contextlib.contextmanager
-def naming(field: str, value: object) -> Iterator[None]:
-    """Put the field and its value in front of a ConfigError from code that knows neither."""
+def naming(where: object) -> Iterator[None]:
+    """Put a field, or a file, in front of any error from code that does not know it."""
     try:
         yield
-    except ConfigError as error:
-        raise ConfigError(f"{field}={value!r}: {error}") from None
+    except StepcalcError as error:
+        raise type(error)(f"{where}: {error}") from None
 
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
+_BRIEF.maxlevel = 2
 
 
 def brief(value: object) -> str:
     """A repr short enough for a message, whatever the value."""
     if isinstance(value, int) and value.bit_length() > 256:  # too many digits for repr
         return f"a number of {value.bit_length()} bits"
-    return _BRIEF.repr(value)
+    text = _BRIEF.repr(value)
+    return text if len(text) <= 200 and "\n" not in text else f"<{type(value).__name__}>"
 
 
 def choices(given: object, known: Iterable[str]) -> str:

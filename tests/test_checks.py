@@ -245,6 +245,17 @@ def test_a_resume_that_loses_data_or_cannot_skip_to_its_place():
     assert not found(sc.resume(plan, "1 epoch", batch=sc.Batch(30)), "resume-data")
 
 
+def test_a_plain_batch_replaces_the_rest_of_a_ramp():
+    def ramp(micro):
+        return sc.ramp(sc.Batch(micro, accumulation=8 // micro), start=2, step=2, over="60 samples")
+
+    plan = plan_of(None, ramp(1), "100 samples")
+    (finding,) = found(sc.resume(plan, "2 updates", batch=sc.Batch(2)), "resume-ignored")
+    assert "reached 8 samples" in finding.message and not found(
+        sc.resume(plan, "2 updates", batch=ramp(2)), "resume-ignored"
+    )
+
+
 def test_extending_a_finished_curve():
     plan = plan_of(100, ONE, lr=SLOW)
     longer = sc.resume(plan, plan.end, length="2 epochs")

@@ -59,7 +59,7 @@ def test_samples_are_conserved(data, batch, epochs):
     assume(data.samples and data.samples >= batch.global_size)
     plan = sc.plan(sc.Run(data=data, batch=batch, length=sc.epochs(epochs)))
     line = next(line for line in str(plan).splitlines() if "padded" in line)
-    padded, dropped = (int(word.replace(",", "")) for word in line.split()[1::2])
+    padded, dropped = (int(word.replace(",", "")) for word in line.split()[1:4:2])
     assert plan.end.samples == epochs * data.samples + padded - dropped
     assert padded < epochs * batch.micro * batch.replicas and dropped < epochs * (batch.global_size + batch.replicas)
 

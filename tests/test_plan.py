@@ -30,7 +30,7 @@ def test_the_table(tune):
         "  total            1,221 updates, 4,878 batches, 156,024 samples, 3 epochs",
         "  per epoch        407 updates, 1,626 batches",
         "  global batch     4 x 8 replicas x 4 accumulated = 128 samples",
-        "  samples          18 padded, 0 dropped",
+        "  samples          18 padded, 0 dropped in all",
         "  warm-up          37 updates",
         "                   at steps (how many)",
         "  optimizer/model  1, 2 … 1221 (1,221)",

@@ -150,6 +150,26 @@ def test_a_new_scheduler_brings_its_own_cadence():
     assert (fixed.lrs().tolist(), list(fixed.events["scheduler/model"])) == ([0.3, 0.3], [])
 
 
+def test_new_events_count_from_the_original_start_and_fire_from_the_resume_on():
+    plan = stream(events={"checkpoint": sc.times(2) | sc.at("100%"), "log": sc.at("100%")})
+    longer = sc.resume(plan, plan.end, length="200 updates")
+    assert not longer.plan.events["checkpoint"] and "events={'checkpoint'" in str(longer)
+    events = {"checkpoint": sc.times(4) | sc.at("100%"), "test": sc.at("100 updates") | "60 updates"}
+    again = sc.resume(plan, plan.end, length="200 updates", events=events)
+    whole = sc.plan(sc.loads(sc.dumps(again.plan.run)))
+    assert [steps(whole.events[name]) for name in ("checkpoint", "log", "test")] == [
+        [50, 100, 150, 200],
+        [100],
+        [120, 180],
+    ]
+    assert again.plan.events["checkpoint"][0].index == 2 and again.changes["test"] == ("-", "120, 180 (2)")
+    assert (
+        steps(sc.on_disk(whole, last=1, forever="100 updates")) == [100, 200]
+        and "a new cadence for test" in whole.explain()
+    )
+    assert steps(sc.resume(again.plan, "150 updates", length="300 updates").plan.events["checkpoint"]) == [300]
+
+
 def test_extending_a_run_that_ended_in_a_flush():
     plan = plan_of(sc.Data(10, leftover="carry"), sc.Batch(1, accumulation=3), "2 epochs")
     whole = sc.plan(sc.resume(plan, plan.end, length="3 epochs").plan.run)
@@ -231,6 +251,8 @@ def test_what_cannot_be_resumed_is_refused():
         "several optimizers": lambda: sc.resume(plan, save, lr=0.1),
         "no optimizer 'c'": lambda: sc.resume(plan, save, lr={"c": 0.1}),
         "counted no tokens": lambda: sc.resume(plan, save, batch=sc.Batch(1, sequence_length=8)),
+        "nothing was saved yet": lambda: sc.resume(plan, None),
+        r"pass lost_work\(...\).checkpoint": lambda: sc.resume(plan, sc.lost_work(plan, "50%", event="save")),
         "not a Plan": lambda: sc.resume(plan.run, save),
         "SWA sets the rate": lambda: sc.resume(swa_plan(), "2 epochs", lr=0.1),
     }

@@ -31,6 +31,7 @@ def changes(draw, plan):
         "batch": testing.batches(),
         "length": st.sampled_from([longer, sc.updates(plan.end.updates // 2)]),
         "keep": keeps,
+        "events": st.dictionaries(st.sampled_from(["log", "new"]), testing.cadences()),
     }
     return draw(st.fixed_dictionaries({}, optional=some))
 

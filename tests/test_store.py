@@ -46,7 +46,9 @@ def resumed_twice():
     )
     phases = {"0 updates": sc.Batch(3), "2 epochs": sc.Batch(5, accumulation=2)}
     once = sc.resume(sc.plan(run), "100 updates", batch=phases, keep="updates").plan
-    return sc.resume(once, "200 updates", length="4 epochs", lr={"generator": lr.linear(1e-4)}).plan
+    return sc.resume(
+        once, "200 updates", length="4 epochs", lr={"generator": lr.linear(1e-4)}, events={"log": "9 steps"}
+    ).plan
 
 
 def test_format_1_files_still_open_whole_and_rebuild_their_plan():

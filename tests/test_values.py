@@ -70,7 +70,7 @@ REFUSED = {
     # These need the whole run to be seen.
     "that is not a Run": lambda: sc.plan({}),
     "give the Batch a sequence_length": lambda: plan_of(length="10B tokens"),
-    "epoch=Amount('9 tokens')): the run does not count tokens": lambda: plan_of(sc.Data(epoch="9 tokens")),
+    "Data(epoch='9 tokens'): the run does not count tokens": lambda: plan_of(sc.Data(epoch="9 tokens")),
     "length='1 epoch': an endless stream has no epochs": lambda: plan_of(None),
     "events['log']=times(2, per='epoch'): an endless": lambda: plan_of(
         None, length="9 updates", events={"log": sc.times(2, per="epoch")}

@@ -42,7 +42,7 @@ def cadence(value: object, where: object) -> Cadence:
     if isinstance(value, Cadence):
         return value
     if not isinstance(value, (str, Amount)):
-        raise ConfigError(f"{where}: {brief(value)} is not a cadence; use one such as sc.every('10 updates').")
+        raise ConfigError(f"{where}: {brief(value)} is not a cadence; use sc.every('10 updates'), and | to join.")
     return Every(interval(value, where))
 
 

@@ -50,6 +50,8 @@ class Batch:
     ) -> BatchFit:
         """Choose the accumulation for a wanted global size, rounding "nearest" (ties up), "down" or "up".
 
+        The answer has the `batch`, the `wanted` size and their `difference`, and can stand in a Run as it is.
+
         >>> fit = sc.Batch.from_global(128, micro=4, replicas=6)
         >>> print(fit)
         4 x 6 replicas x 5 accumulated = 120 samples, rounded down from 128

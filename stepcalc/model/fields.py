@@ -81,7 +81,7 @@ def whole(value: object, where: object, least: int = 1, fix: str = "") -> int:
     name = field_of(where)
     is_whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not is_whole:
-        raise ConfigError(f"{where}: {name} must be a whole number; give an int of {least} or more.")
+        raise ConfigError(f"{where}: {name} must be a whole number, with no unit; give an int of {least} or more.")
     number = int(value)  # type: ignore[call-overload]
     if number < least:
         raise ConfigError(f"{where}: {name} must be at least {least}; {fix or f'give {least} or more'}.")

@@ -38,7 +38,9 @@ def _event_name(value: object, where: object) -> str:
 
 def _counting_rule(value: object, where: object) -> str | tuple[str, ...]:
     if isinstance(value, str):
-        return one_of("updates", "all", "last")(value, where)
+        if value not in ("updates", "all", "last"):
+            raise ConfigError(f"{where}: use 'updates', 'all', 'last', or a list of optimizers such as [{value!r}].")
+        return value
     names = sequence_of(fields.name)(sorted(value, key=str) if isinstance(value, (set, frozenset)) else value, where)
     if not names or len(set(names)) < len(names):
         raise ConfigError(f"{where}: list the optimizers that count, at least one and each once.")
@@ -53,6 +55,7 @@ class Change:
     batch: Any = checked(batching, None)
     length: Any = checked(_length, None)
     lr: Mapping[str, Any] = checked(mapping_of(fields.name, rate), FrozenMap())
+    events: Mapping[str, Any] = checked(mapping_of(_event_name, cadence), FrozenMap())
     keep: str = checked(one_of("samples", "updates"), "samples")
 
     __attrs_post_init__ = run_checks

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepcalc.model.cadences import Cadence, Every, amounts_of
+from stepcalc.model.data import Batch
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change
 from stepcalc.planning import checks
@@ -58,7 +59,7 @@ def _data(course: Course, plan: Plan) -> Iterator[Finding]:
 
 
 def _stride(course: Course, plan: Plan) -> Iterator[Finding]:
-    amounts = {"length": [course.length], **{name: amounts_of(each) for name, each in course.run.events.items()}}
+    amounts = {"length": [course.length], **{name: amounts_of(each) for name, each in course.cadences.items()}}
     users = [name for name, own in amounts.items() if any(each.unit == "steps" and not each.share for each in own)]
     if users and plan.end.global_step > plan.end.updates:
         message = (
@@ -115,19 +116,21 @@ def _cadence(course: Course, plan: Plan, name: str, term: Term, stop: int) -> It
 
 
 def _events(course: Course, plan: Plan) -> Iterator[Finding]:
-    run = course.run
     for name in course.names:
         yield from checks.never_fires(plan, f"optimizer/{name}", "give the Optimizer a shorter every.")
     if "swa_average" in plan.events:
         yield from checks.never_fires(plan, "swa_average", "give SWA an earlier start or a shorter every.")
-    for name, cadence in run.events.items():
+    for name, cadence in course.cadences.items():
         yield from checks.never_fires(plan, name, f"use events={{{name!r}: sc.times(10)}}, or a shorter interval.")
         yield from checks.mid_window(plan, name, f"count {name!r} in updates, not batches.", serious=name != "log")
         if unit := _restarting_unit(cadence):
             yield from checks.uneven_cadence(plan, name, f"give {name!r} per='run'.", unit=unit)
-    if "checkpoint" in run.events:
-        yield from checks.no_final_checkpoint(plan, "add | sc.at('100%') to the cadence of 'checkpoint'.")
-    if "checkpoint" in run.events and "validation" in run.events:
+    if "checkpoint" in course.cadences:
+        fix = "add | sc.at('100%') to the cadence of 'checkpoint'."
+        if course.run.changes:  # a 100% that has passed stays where it was
+            fix = "give sc.resume a cadence for 'checkpoint' with | sc.at('100%') in it, as events={'checkpoint': ...}."
+        yield from checks.no_final_checkpoint(plan, fix)
+    if "checkpoint" in course.cadences and "validation" in course.cadences:
         fix = "add the cadence of 'checkpoint' to that of 'validation', with |."
         yield from checks.save_without_validation(plan, fix, serious=False)
 
@@ -152,6 +155,12 @@ def resume_findings(course: Course, resume: Resume, change: Change) -> Iterator[
         message = f"No whole number of batches of the new size reaches sample {resume.first_sample:,}."
         yield Finding("resume-data", "note", message, "start the loader at first_sample, as PlanSampler does.")
     plan, before = resume.plan, resume.before
+    final = before._origin.global_size(before.end.batches)
+    if isinstance(change.batch, Batch) and final != before._origin.global_size(change.at):
+        message = f"The new batch also replaces the phases to come, which would have reached {final:,} samples."
+        yield Finding(
+            "resume-ignored", "note", message, "give batch as phases or a ramp, counted from the original start."
+        )
     for name, rate in before._rates.items():
         old, new, term = rate.in_force(change.at), plan.lr(plan.start, name), course.schedules[name].terms[-1]
         if name in change.lr and abs(new - old) > 0.01 * old:

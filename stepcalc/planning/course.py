@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
 from stepcalc.amounts import Amount, updates
 from stepcalc.errors import ConfigError, naming
-from stepcalc.model.cadences import amounts_of
+from stepcalc.model.cadences import Cadence, amounts_of
 from stepcalc.model.data import Batch, phases_of
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Change, Run
@@ -60,18 +60,16 @@ class Course:
         self.clock: Clock = self.stepping.clock
         self.clock.refuse_overflow()
         self.schedules: dict[str, Schedule] = {each.name: self._schedule(each, change) for each in run.optimizers}
-        self.events: dict[str, Points] = {}
-        for name, cadence in run.events.items():
-            with naming(f"events[{name!r}]", cadence):
-                ticks = self.stepping.firing.ticks(name, cadence)
-            self.events[name] = continued(earlier.events[name], ticks, self.start) if earlier else ticks
+        self.cadences: Mapping[str, Cadence] = {**(earlier.cadences if earlier else run.events), **change.events}
+        self.events: dict[str, Points] = {name: self._event(name, change) for name in self.cadences}
         self.rules: list[Rule] = list(self._rules())
         # Where a change could make something due at its own tick: the position and event counts there before it.
         self.joints: dict[int, tuple[Position, dict[str, int]]] = dict(earlier.joints) if earlier else {}
-        if earlier and self.stepping.marking.floor == self.start:
+        if earlier and self.stepping.firing.outset.floor == self.start:
             counts = {rule.name: rule.ticks.count(self.start) for rule in earlier.rules}
             self.joints.setdefault(self.start, (earlier.clock.position(self.start), counts))
-        self._earlier = self.stepping.marking.earlier = None
+        self._earlier = None
+        self.stepping.firing.finish()
 
     def _goal(self, change: Change) -> Amount | Place:
         earlier = self._earlier
@@ -105,7 +103,7 @@ class Course:
         clock, goal = self.layout.clock(self.names, NEVER), self.goal
         if isinstance(goal, Place):
             goal = self._amount_at(goal, clock)
-        with naming("length", str(goal)):
+        with naming(f"length='{goal}'"):
             unit, value, up = clock.unit(goal.unit), goal.value, self.run.rounding == "up"
         if unit == "batches":
             return math.ceil(value) if up else math.floor(value)
@@ -148,8 +146,16 @@ class Course:
             self._earlier.schedules[name] if self._earlier else None,
         )
         new = change.lr.get(name)
-        with naming(*(("optimizer", optimizer) if new is None else ("lr", new))):
+        with naming(f"the lr or swa of Optimizer({name!r})"):
             return Schedule(optimizer, stepped, self.stepping.firing, ruler, earlier, new)
+
+    def _event(self, name: str, change: Change) -> Points:
+        firing, cadence = self.stepping.firing, self.cadences[name]
+        if name in change.events:
+            firing.replace(name)
+        with naming(f"events[{name!r}]={cadence!r}"):
+            ticks = firing.ticks(name, cadence)
+        return continued(self._earlier.events.get(name, NOTHING), ticks, self.start) if self._earlier else ticks
 
     def _rules(self) -> Iterator[Rule]:
         yield from self.stepping.rules()

@@ -8,6 +8,7 @@ from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, brief, choices
 from stepcalc.model.cadences import Cadence, cadence
 from stepcalc.model.fields import Where, whole
+from stepcalc.model.run import is_built_in
 from stepcalc.periods import common, distinct
 from stepcalc.planning.course import course_of
 from stepcalc.planning.events import Event, Events, Rule, When, tick_of
@@ -57,12 +58,11 @@ def on_disk(
 
 def _permanent(plan: Plan, event: str, forever: Cadence, high: int) -> Points:
     """The ranks of the saves at which the cadence fires."""
-    if plan.run is None or event not in plan.run.events or type(plan._origin) is not RunOrigin:
-        raise NotModelled(
-            "on_disk(forever=...) needs one of the events of a Run, as it was planned; leave forever out."
-        )
-    course = course_of(attrs.evolve(plan.run, events={"saves": plan.run.events[event], "kept": forever}))
-    saves, kept = course.events.values()
+    if plan.run is None or is_built_in(event) or type(plan._origin) is not RunOrigin:
+        raise NotModelled("on_disk(forever=...) needs one of the events of a Run, as planned; leave forever out.")
+    name = "+" + max(plan.events, key=len)  # one that no event has
+    course = course_of(attrs.evolve(plan.run, events={**plan.run.events, name: forever}))
+    saves, kept = course.events[event], course.events[name]
     updates = course.clock.updates
     if all(
         isinstance(each, Pick) and each.base is updates for each in (saves, kept)
@@ -90,6 +90,9 @@ class LostWork:
 
 def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:
     """If the run dies at this moment, with that tick's events done: where it restarts, and what is lost.
+
+    The answer has that `checkpoint`, which is None if nothing was saved yet, and the `batches`,
+    `updates`, `samples` and `tokens` to do again.
 
     >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="1000 updates", events={"checkpoint": "300 updates"})
     >>> lost = sc.lost_work(sc.plan(run), "700 updates")

@@ -68,9 +68,8 @@ def tick_of(when: When, clock: Clock) -> int:
             tick = clock.first
     if not clock.first <= tick <= clock.end:
         side, edge = ("before its start", clock.first) if tick < clock.first else ("after its end", clock.end)
-        raise ConfigError(
-            f"when={text}: that is outside the plan, {side} at {clock.position(edge)}; ask within the run."
-        )
+        fix = "ask from plan.start on" if tick < clock.first else "the end is '100%', which a length may round short of"
+        raise ConfigError(f"{text}: that is outside the plan, {side} at {clock.position(edge)}; {fix}.")
     if isinstance(when, Position):
         refuse_foreign(when, clock.position(tick))
     return tick

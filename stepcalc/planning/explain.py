@@ -59,7 +59,7 @@ def facts(course: Course) -> Iterator[Row]:
             f"{first.batch.global_size:,} to {last.batch.global_size:,} samples in {len(phases):,} phases",
         )
     if course.run.data.samples:
-        yield "samples", "{:,} padded, {:,} dropped".format(*course.layout.waste(course.clock.end))
+        yield "samples", "{:,} padded, {:,} dropped in all".format(*course.layout.waste(course.clock.end))
     for name, schedule in course.schedules.items():
         for term in schedule.terms[:1]:
             if term.shape.warm:
@@ -100,7 +100,7 @@ def working(course: Course, plan: Plan) -> Iterator[Row]:
             )
         for term in _ends(schedule.terms, 4):
             yield from _term(course, term) if term else [("", "…")]
-    for name, cadence in run.events.items():
+    for name, cadence in course.cadences.items():
         yield name, f"{cadence!r}: {plan.events[name]}"
 
 
@@ -139,6 +139,7 @@ def _changed(change: Change) -> str:
     parts = [f"a new batch, keeping the {change.keep}"] * (change.batch is not None and not change.length)
     parts += ["a new batch"] * (change.batch is not None and bool(change.length))
     parts += [f"a length of {change.length}"] * bool(change.length) + [f"a new rate for {name}" for name in change.lr]
+    parts += [f"a new cadence for {name}" for name in change.events]
     return "with " + " and ".join(parts or ["no change"])
 
 

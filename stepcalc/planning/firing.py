@@ -14,24 +14,40 @@ from stepcalc.model.cadences import At, Cadence, Doubling, Every, Times
 from stepcalc.periods import Uncounted, union
 from stepcalc.planning import restarts
 from stepcalc.planning.crossings import Grid
-from stepcalc.planning.layout import Layout
-from stepcalc.planning.marks import Marking, Marks
+from stepcalc.planning.marks import Marking, Marks, Outset
 from stepcalc.points import ALL, NOTHING, Listed, Points, only, pick, splice
 
 
 class Firing:
-    """Compiles cadences for the ticks from `marking.start` to `horizon`.
+    """Compiles cadences for the ticks from the outset to the grid's horizon.
 
     Each rule becomes single ticks and sets of ranks on its grid, and the cadence is their union.
+    `earlier` has the markings of the events that go on from before a resume, by name.
     """
 
-    def __init__(self, marking: Marking, layout: Layout, horizon: int, rises: Mapping[str, tuple[int, int]]) -> None:
-        self.marking, self.clock, self.start, self.horizon = marking, marking.clock, marking.start, horizon
-        self._updates = Grid(self.clock.updates, self.clock, layout, self.start, horizon, rises)
+    def __init__(self, outset: Outset, updates: Grid, earlier: Mapping[str, Marking]) -> None:
+        self.outset, self.clock, self.start, self.horizon = outset, outset.clock, outset.start, updates.horizon
+        self.markings: dict[str, Marking] = {}
+        self._updates, self._earlier = updates, dict(earlier)
+
+    def marking(self, name: str) -> Marking:
+        if name not in self.markings:
+            self.markings[name] = Marking(self.outset, self._earlier.get(name))
+        return self.markings[name]
+
+    def replace(self, name: str) -> None:
+        """Give this event a new cadence, with no past."""
+        self._earlier.pop(name, None)
+
+    def finish(self) -> None:
+        """Let go of the course before, so that a long chain of resumes is not kept."""
+        self._earlier = {}
+        for marking in self.markings.values():
+            marking.earlier = None
 
     def ticks(self, name: str, cadence: Cadence, *, updates_only: bool = False) -> Points:
         """Where the cadence fires from the start on; with `updates_only`, at updates after the start alone."""
-        marking = self.marking
+        marking, floor = self.marking(name), self.outset.floor
         singles: set[int] = set()
         sets: list[tuple[Grid, Points]] = []
         periodic: list[tuple[Grid, Marks]] = []
@@ -44,21 +60,22 @@ class Firing:
             grid = attrs.evolve(self._updates, ticks=ALL) if in_batches else self._updates
             if rule.per == "epoch":
                 self.clock.unit("epochs")
-                marks, (low, high) = marking.marks(name, rule, marking.epoch), restarts.bounds(marking, rule)
-                sets += [(grid, ranks) for ranks in restarts.each_epoch(marking, grid, name, rule)]
-                may_be_overdue = low < marking.floor <= high
+                marks, (low, high) = marking.marks(rule, self.outset.epoch), restarts.bounds(marking, rule)
+                sets += [(grid, ranks) for ranks in restarts.each_epoch(marking, grid, rule)]
+                may_be_overdue = low < floor <= high
             else:
-                marks, may_be_overdue = marking.marks(name, rule, None), True
+                marks, may_be_overdue = marking.marks(rule, None), True
                 if self.start < marks.begin <= marks.last:
                     singles.add(grid.later(marks.begin))
                 if max(self.start, marks.begin) < marks.last:
                     periodic.append((grid, marks))
             if may_be_overdue and marks.begin <= self.start and marks.overdue(self.clock, self.start):
-                singles.add(marking.floor)
+                singles.add(floor)
         if updates_only:
-            singles = self._on_updates(name, singles)
+            singles = self._on_updates(marking, singles)
         return self._union(
-            sets + self._crossings(periodic), sorted(t for t in singles if self.start <= t <= self.horizon)
+            sets + self._crossings(periodic),
+            sorted(t for t in singles if self.start + marking.is_new <= t <= self.horizon),
         )
 
     def counted(self, name: str, cadence: Cadence, *, updates_only: bool = False) -> Points:
@@ -74,10 +91,9 @@ class Firing:
         unit, most = self.clock.absolute(rule.until)
         return [Amount(2**k, unit) for k in range(min(63, math.floor(most).bit_length()))]
 
-    def _on_updates(self, name: str, ticks: set[int]) -> set[int]:
-        if self.start in ticks and self.start == self.marking.floor:
-            self.marking.postponed.add(name)
-        due = ticks | {self.start + 1} if name in self.marking.postponed else ticks
+    def _on_updates(self, marking: Marking, ticks: set[int]) -> set[int]:
+        marking.postponed |= self.start in ticks and self.start == self.outset.floor
+        due = ticks | {self.start + 1} if marking.postponed else ticks
         return {self.clock.next_update(tick) for tick in due if tick > self.start}
 
     def _crossings(self, periodic: Sequence[tuple[Grid, Marks]]) -> list[tuple[Grid, Points]]:

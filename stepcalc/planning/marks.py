@@ -61,40 +61,51 @@ def bounds_the_run(amount: Amount | None) -> bool:
     return amount is not None and amount.unit == "epochs" and not amount.share and amount.value >= 1
 
 
-class Marking:
-    """Turns amounts and cadences into marks for the stretch of a run from tick `start` on.
+@attrs.frozen(eq=False)
+class Outset:
+    """Where a course begins: tick 0, or the tick `start` in `epoch` at which it was `resumed` with a change.
 
-    What `earlier` had passed by then stays as it was. What is overdue under the new plan is due at
-    `floor`: the next update, or `start` itself if the run or an epoch has come to end there.
+    What the change leaves overdue is due at `floor`: the next update, or `start` itself if the run or
+    an epoch has come to end there. `regular` is the updates as they would go on with no flush at the end.
     """
 
-    def __init__(self, clock: Clock, regular: Points, start: int, earlier: Marking | None) -> None:
-        self.clock, self.start, self.earlier = clock, start, earlier
-        self._regular = regular  # the updates as they would go on without the flush at the end
+    clock: Clock
+    regular: Points
+    start: int = 0
+    floor: int = 0
+    epoch: int = 0
+    resumed: bool = False
+
+    def after(self, earlier: Clock, start: int) -> Outset:
+        epoch, now = (each.epochs.ends.count(start) if each.epochs else 0 for each in (earlier, self.clock))
+        floor = start if now > epoch or self.clock.end == start else self.clock.next_update(start + 1)
+        return Outset(self.clock, self.regular, start, floor, epoch, resumed=True)
+
+
+class Marking:
+    """Turns one event's amounts and rules into ticks and marks. What `earlier` had passed stays as it was.
+
+    An event that a resume brings in has no `earlier`, and nothing of it is overdue.
+    """
+
+    def __init__(self, outset: Outset, earlier: Marking | None) -> None:
+        self.outset, self.clock, self.start, self.earlier = outset, outset.clock, outset.start, earlier
+        self.is_new = outset.resumed and not earlier
         self._ticks: dict[Amount, int] = {}
-        self._carried: dict[tuple[str, Cadence], Marks | None] = {}
-        self.floor, self.epoch = start, 0
-        # Optimizers that fell due at `start` itself, where there are no gradients, and so step at the next update.
-        self.postponed: set[str] = set(earlier.postponed) if earlier and earlier.start == start else set()
-        if earlier:
-            self.epoch = earlier.clock.epochs.ends.count(start) if earlier.clock.epochs else 0
-            epoch_ends = clock.epochs and clock.epochs.ends.count(start) > self.epoch
-            self.floor = start if epoch_ends or clock.end == start else clock.next_update(start + 1)
+        self._carried: dict[Cadence, Marks] = {}
+        # Whether an optimizer fell due at `start` itself, where there are no gradients, and so steps next time.
+        self.postponed: bool = bool(earlier and earlier.start == self.start and earlier.postponed)
 
     def when(self, amount: Amount) -> int:
         """The tick of an amount, counted from the start of the run."""
         if amount not in self._ticks:
-            tick = self.earlier._ticks.get(amount, NEVER) if self.earlier else NEVER
-            if tick > self.start:
+            old = self.earlier._ticks.get(amount) if self.earlier else None
+            if old is not None and old <= self.start:
+                self._ticks[amount] = old
+            else:
                 tick = self.clock.tick(*self.clock.absolute(amount))
-                known = not self.earlier or amount in self.earlier._ticks
-                tick = self.floor if tick <= self.start and known else tick
-            self._ticks[amount] = tick
+                self._ticks[amount] = tick if old is None or tick > self.start else self.outset.floor
         return self._ticks[amount]
-
-    def is_new(self, name: str, rule: Cadence) -> bool:
-        """Whether a resume has brought this rule in, so that nothing of it is overdue."""
-        return self.earlier is not None and (name, rule) not in self.earlier._carried
 
     def span(self, epoch: int | None) -> tuple[int, int]:
         """The ticks between which an epoch runs, or the whole run."""
@@ -102,21 +113,20 @@ class Marking:
             return 0, self.clock.end
         return self.clock.epochs.ends.reach(epoch), self.clock.epochs.ends.reach(epoch + 1)
 
-    def marks(self, name: str, rule: Every | Times, epoch: int | None) -> Marks:
+    def marks(self, rule: Every | Times, epoch: int | None) -> Marks:
         """A rule's marks still to come in one epoch, or in the run."""
-        if epoch not in (None, self.epoch):
+        if epoch not in (None, self.outset.epoch):
             return self._fresh(rule, epoch)
-        marks = self._carried.get((name, rule))
-        if marks is None:
-            marks = self._carried[name, rule] = self._carry(name, rule, epoch)
-        return marks
+        if rule not in self._carried:
+            self._carried[rule] = self._carry(rule, epoch)
+        return self._carried[rule]
 
-    def _carry(self, name: str, rule: Every | Times, epoch: int | None) -> Marks:
+    def _carry(self, rule: Every | Times, epoch: int | None) -> Marks:
         fresh, earlier = self._fresh(rule, epoch), self.earlier
-        if earlier is None or self.is_new(name, rule):
-            return fresh if earlier is None else fresh.after(fresh.passed(self.clock, self.start))
-        old = earlier.marks(name, rule, epoch)
-        deferred = earlier.start == self.start < earlier.floor
+        if earlier is None or rule not in earlier._carried:
+            return fresh.after(fresh.passed(self.clock, self.start)) if self.outset.resumed else fresh
+        old = earlier.marks(rule, epoch)
+        deferred = earlier.start == self.start < earlier.outset.floor
         passed = old.done if deferred else old.passed(earlier.clock, self.start)
         if isinstance(rule, Every):
             return fresh.after(passed)
@@ -132,9 +142,8 @@ class Marking:
     def _fresh(self, rule: Every | Times, epoch: int | None) -> Marks:
         clock, (low, high) = self.clock, self.span(epoch)
         if isinstance(rule, Times):
-            updates = (
-                clock.updates if high <= clock.end else self._regular
-            )  # a partial epoch keeps a full one's spacing
+            partial = high > clock.end  # which keeps a full epoch's spacing
+            updates = self.outset.regular if partial else clock.updates
             return self._spread(rule.n, updates.count(low), updates.count(high))
 
         def value(amount: Amount) -> tuple[str, Number]:

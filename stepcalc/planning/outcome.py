@@ -21,6 +21,7 @@ class Resume(Tabular):
     The loader starts in `epoch` (from 0) at `first_sample` of that epoch's order, padding left
     out; `skip_batches` is the same in batches, or None if that is not whole. `repeated_samples`
     are read a second time, and `unseen_samples` are left unread, because of the resume.
+    `defects` are the findings about the resume itself; `check` adds those of its plan.
 
     >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
     >>> again = sc.resume(plan, "13 updates", batch=sc.Batch(5))

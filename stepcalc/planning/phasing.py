@@ -28,7 +28,7 @@ def schedule_of(run: Run, phases: Sequence[Boundary], length: Amount) -> list[Bo
     names = [each.name for each in run.optimizers]
     units = Clock(counters, names, _SOME_EPOCHS if data.samples or data.epoch else None, 0)  # only to check units
     if data.epoch:
-        with naming("data", data):
+        with naming(f"Data(epoch='{data.epoch}')"):
             units.unit(data.epoch.unit)
     return [(_plain(run, start, length, units) if start.value else AT_ONCE, batch) for start, batch in phases]
 
@@ -39,7 +39,7 @@ def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
             fix = f"use a bare share, which counts the length's {length.unit}"
             raise ConfigError(f"batch: '{start}' depends on the phases themselves; {fix}.")
         start = Amount(start.value * length.value, length.unit)
-    with naming("a phase's start", str(start)):
+    with naming(f"the phase at '{start}'"):
         unit = units.unit(start.unit)
     if not unit.endswith("steps"):
         return start

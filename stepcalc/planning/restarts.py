@@ -21,7 +21,7 @@ def bounds(marking: Marking, rule: Every | Times) -> tuple[int, int]:
     return low, marking.when(until) if until and bounds_the_run(until) else NEVER
 
 
-def each_epoch(marking: Marking, grid: Grid, name: str, rule: Every | Times) -> Iterator[Points]:
+def each_epoch(marking: Marking, grid: Grid, rule: Every | Times) -> Iterator[Points]:
     """Sets of the grid ranks at which the rule fires."""
     clock, (low, high) = marking.clock, bounds(marking, rule)
     assert clock.epochs
@@ -34,32 +34,32 @@ def each_epoch(marking: Marking, grid: Grid, name: str, rule: Every | Times) -> 
 
     # A window that is carried over an epoch's end gathers marks from both sides of it.
     contained = grid.ticks is ALL or grid.layout.phases[0].data.leftover != "carry"
-    unit = marking.marks(name, rule, marking.epoch).unit
+    unit = marking.marks(rule, marking.outset.epoch).unit
     step = rule.amount.value if isinstance(rule, Every) and not rule.amount.share else 0
     most = grid.rise(unit)[1]
-    yield once(_repeated(marking, name, rule, high), (most <= 1 and unit != "epochs") or (contained and step >= most))
+    yield once(_repeated(marking, rule, high), (most <= 1 and unit != "epochs") or (contained and step >= most))
     if isinstance(rule, Every) and rule.start and not rule.start.value:
         yield once(clock.epochs.ends.within(-1, clock.end - 1), contained)  # the start of each epoch but the first
 
 
-def _pattern(marking: Marking, name: str, rule: Every | Times, epoch: int) -> list[tuple[int, Points]]:
+def _pattern(marking: Marking, rule: Every | Times, epoch: int) -> list[tuple[int, Points]]:
     """One epoch's marks, as parts to splice."""
-    marks, (low, high) = marking.marks(name, rule, epoch), marking.span(epoch)
+    marks, (low, high) = marking.marks(rule, epoch), marking.span(epoch)
     opening, last = max(low, marking.start), min(high, marks.last)
     begin = min(max(opening, marks.begin), high)
     lead = only(begin, int(opening < marks.begin <= last))
     return [(low, lead), (begin, marks.ticks(marking.clock, begin, last) if begin < last else NOTHING)]
 
 
-def _repeated(marking: Marking, name: str, rule: Every | Times, high: int) -> Points:
-    clock, epoch, built = marking.clock, marking.epoch, 0
+def _repeated(marking: Marking, rule: Every | Times, high: int) -> Points:
+    clock, epoch, built = marking.clock, marking.outset.epoch, 0
     assert clock.epochs
     ends = clock.epochs.ends
     units = {clock.unit(amount.unit) for amount in amounts_of(rule)} - {"epochs"}
     counters = [ends, clock.updates, *map(clock.counter, units)]
     parts = []
-    if marking.earlier:  # the epoch of a resume has marks of its own
-        parts, epoch = _pattern(marking, name, rule, epoch), epoch + 1
+    if marking.outset.resumed:  # the epoch of a resume has marks of its own
+        parts, epoch = _pattern(marking, rule, epoch), epoch + 1
     while (low := ends.reach(epoch)) < high:
         cycles = joint_cycles(counters, low).items()
         until, period = max(((u, p) for u, p in cycles if low + p <= u and ends.has(low + p)), default=(0, 0))
@@ -67,8 +67,8 @@ def _repeated(marking: Marking, name: str, rule: Every | Times, high: int) -> Po
         different = min(covered, max(1, ends.count(low + period) - epoch))
         built += different
         if built > _MOST_EPOCHS:
-            raise NotModelled(f"{name}: {rule!r} differs over more than {_MOST_EPOCHS:,} epochs; use per='run'.")
-        block = splice(part for each in range(epoch, epoch + different) for part in _pattern(marking, name, rule, each))
+            raise NotModelled(f"{rule!r} differs over more than {_MOST_EPOCHS:,} epochs; use per='run'.")
+        block = splice(part for each in range(epoch, epoch + different) for part in _pattern(marking, rule, each))
         parts.append((low, Tile(block, low, period) if covered > different else block))
         epoch += covered
     return splice([*parts, (ends.reach(epoch), NOTHING)])

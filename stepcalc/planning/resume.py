@@ -8,6 +8,7 @@ import attrs
 
 from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.model.cadences import Cadence
 from stepcalc.model.curves import Curve
 from stepcalc.model.data import Batching
 from stepcalc.model.optimizers import Scheduler
@@ -15,6 +16,7 @@ from stepcalc.model.run import Change, Run
 from stepcalc.planning import advice
 from stepcalc.planning.clock import Position
 from stepcalc.planning.course import Course, course_of
+from stepcalc.planning.disk import LostWork
 from stepcalc.planning.events import Event, Rule, When, tick_of
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan, assemble, rules_after
@@ -28,6 +30,7 @@ def resume(
     batch: Batching | None = None,
     length: AmountLike | None = None,
     lr: float | Curve | Scheduler | Mapping[str, float | Curve | Scheduler] | None = None,
+    events: Mapping[str, Cadence | AmountLike] | None = None,
     keep: str = "samples",
 ) -> Resume:
     """The rest of the run from an event, a Position or an amount, on the same clock.
@@ -35,7 +38,8 @@ def resume(
     A new `batch` goes on at the next unread sample, and keeps the end's place in the data
     (keep="samples") or its number of "updates". A new `length` overrides both, and counts from the
     original start. A new `lr`, or one for each optimizer's name, runs from the resume point;
-    otherwise the rate goes on from its value.
+    otherwise the rate goes on from its value. New `events` add to the run's or replace their
+    cadences. They count from the original start, and fire from the resume on.
 
     >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
     >>> [sc.resume(plan, "5 updates", batch=sc.Batch(5), keep=keep).plan.end.updates for keep in ("samples", "updates")]
@@ -46,15 +50,18 @@ def resume(
     origin, run = plan._origin, plan.run
     if run is None or not isinstance(origin, RunOrigin):
         raise ConfigError(f"sc.resume needs the plan of a Run; for this one use {origin.resume_with}.")
+    if checkpoint is None or isinstance(checkpoint, LostWork):
+        fix = "pass lost_work(...).checkpoint, and if that is None, nothing was saved yet, so start the run again"
+        raise ConfigError(f"resume(checkpoint={brief(checkpoint)}): that is no event, Position or amount; {fix}.")
     course = origin.course
     tick, rules = _progress(plan, course, checkpoint)
     at = int(course.clock.updates.latest(tick))  # gradients are not saved, so an open window starts again
     before = assemble(origin, plan._clock, rules, plan._rates, at, run)
-    change = Change(at=at, batch=batch, length=length, lr=_rates(lr, run), keep=keep)
+    change = Change(at=at, batch=batch, length=length, lr=_rates(lr, run), events=events or {}, keep=keep)
     if change.batch == course.layout.phase_at(at).batch and course.layout.phases[-1].at <= at:
         change = attrs.evolve(change, batch=None)
     rest, new = before, course
-    if change.batch or change.length or change.lr:
+    if change.batch or change.length or change.lr or change.events:
         if type(origin) is not RunOrigin:
             fix = "resume the plan that they were made from, then ask for them again"
             raise NotModelled(f"a change would move the device calls; {fix}.")

@@ -55,7 +55,7 @@ class Schedule:
     ) -> None:
         start, swa = firing.start, optimizer.swa
         self.optimizer, self.event = optimizer, f"scheduler/{optimizer.name}"
-        self.swa_start: int = firing.marking.when(swa.start) if swa else NEVER
+        self.swa_start: int = firing.marking("swa_start").when(swa.start) if swa else NEVER
         averaging = earlier is not None and earlier.swa_start <= start
         if averaging and new is not None:
             raise ConfigError(f"SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out.")
@@ -65,14 +65,13 @@ class Schedule:
         # Until SWA has begun, its term is worked out afresh.
         self.terms: list[Term] = [t for t in earlier.terms if averaging or t.event == self.event] if earlier else []
         if new is not None:
+            firing.replace(self.event)
             self.terms.append(_term(new, self.event, rulers, start))
         elif self.terms:
             self.terms[-1] = _stretched(self.terms[-1], rulers, start)
 
         self.ticks: dict[str, Points] = dict(earlier.ticks) if earlier else {}
-        own = _steps(self.event, self.lr, stepped, firing)
-        missed = start if earlier and new is not None else -1  # a new scheduler has no steps to make up
-        self._add(self.event, own.within(missed, self.swa_start), start)
+        self._add(self.event, _steps(self.event, self.lr, stepped, firing).within(-1, self.swa_start), start)
         if not swa:
             return
         clock = firing.clock

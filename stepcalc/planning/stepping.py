@@ -13,10 +13,11 @@ from stepcalc.model.cadences import Every, amounts_of
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
 from stepcalc.planning.clock import Clock
+from stepcalc.planning.crossings import Grid
 from stepcalc.planning.events import Rule
 from stepcalc.planning.firing import Firing
 from stepcalc.planning.layout import Layout
-from stepcalc.planning.marks import Marking
+from stepcalc.planning.marks import Outset
 from stepcalc.points import ALL, LIMIT, NEVER, NOTHING, Number, Points, delayed, each_tick, pick, ranked, splice, total
 
 _EVERY_UPDATE = Every(updates(1))
@@ -33,10 +34,13 @@ class Stepping:
     ) -> None:
         counters, counted = dict(clock.counters), counted_optimizers(run)
         self.clock: Clock = attrs.evolve(clock, counters=counters)
-        self.marking: Marking = Marking(
-            self.clock, layout.counters["updates"], start, earlier.marking if earlier else None
+        outset = Outset(self.clock, layout.counters["updates"])
+        grid = Grid(clock.updates, self.clock, layout, start, horizon, _rises(run))
+        self.firing: Firing = (
+            Firing(outset.after(earlier.clock, start), grid, earlier.firing.markings)
+            if earlier
+            else Firing(outset, grid, {})
         )
-        self.firing = Firing(self.marking, layout, horizon, _rises(run))
         self.stepped: dict[str, Points] = {}
         self._steps: dict[str, Points] = {}  # each optimizer's steps, as a counter over the updates
         self._counted, missing = set(counted), set(counted)
@@ -67,7 +71,7 @@ class Stepping:
 
     def _next(self, waiting: list[Optimizer]) -> Optimizer:
         for i, optimizer in enumerate(waiting):
-            with naming("optimizer", optimizer):
+            with naming(f"Optimizer({optimizer.name!r})"):
                 units = {self.clock.unit(amount.unit) for amount in amounts_of(optimizer.every)}
             if units <= {"batches", "epochs", *self.clock.counters}:
                 return waiting.pop(i)
