@@ -286,7 +286,7 @@ def test_the_answer_is_a_value():
     for twin in (pickle.loads(pickle.dumps(calls)), copy.deepcopy(calls), sc.device_calls(plan, tolerance="5 updates")):
         assert (twin, hash(twin), steps(twin.plan.events["log"])) == (calls, hash(calls), [22, 55, 77, 101])
     assert calls.plan not in (plan, sc.device_calls(plan, tolerance="4 updates").plan)
-    assert "<table>" in calls._repr_html_()
+    assert "<table" in calls._repr_html_()
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         calls.updates_per_call = 1
     with pytest.raises(sc.NotModelled, match="device calls"):

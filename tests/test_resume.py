@@ -100,6 +100,12 @@ def test_when_the_end_moves_passed_shares_stay_and_the_rest_move():
     assert steps(stopped.events["at"]) == steps(stopped.events["times"]) == [30]
 
 
+def test_times_fires_once_if_the_run_is_ended_before_its_first_event():
+    plan = stream(events={"save": sc.times(1)})
+    assert steps(sc.resume(plan, "30 updates", length="30 updates").plan.events["save"]) == [30]
+    assert not sc.resume(plan, plan.start, length="0 updates").plan.events["save"]
+
+
 def test_a_second_change_at_one_update_loses_nothing_that_was_overdue():
     once = sc.resume(stream(events={"every": "25%", "at": sc.at("50%")}), "30 updates", length="40 updates").plan
     twice = sc.resume(once, once.start, lr=0.1).plan

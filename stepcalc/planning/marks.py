@@ -56,6 +56,12 @@ class Marks:
         return pick(counter, self.values().within(counter.count(low), counter.count(high) if high < NEVER else high))
 
 
+def _spread(marks: Marks, n: int, low: int) -> Marks:
+    """n marks, evenly from the reading `low` up to `most`; or one at each update, if there are fewer."""
+    step = Fraction(marks.most - low, n) if 0 < n < marks.most - low else 1
+    return attrs.evolve(marks, first=min(low + step, marks.most), step=step, last=marks.last if n > 0 else -1)
+
+
 def bounds_the_run(amount: Amount | None) -> bool:
     """Whether a per-epoch cadence's start or until is too large to lie within an epoch."""
     return amount is not None and amount.unit == "epochs" and not amount.share and amount.value >= 1
@@ -130,21 +136,18 @@ class Marking:
         passed = old.done if deferred else old.passed(earlier.clock, self.start)
         if isinstance(rule, Every):
             return fresh.after(passed)
-        if old.most == fresh.most and old.last >= old.begin:
-            return attrs.evolve(old, last=fresh.last).after(passed)
-        return self._spread(rule.n - passed, self.clock.updates.count(self.start), int(fresh.most), passed)
-
-    def _spread(self, n: int, low: int, high: int, done: int = 0) -> Marks:
-        step = Fraction(high - low, n) if 0 < n < high - low else 1
-        last = self.clock.updates.reach(high) if n > 0 and (high > low or done) else -1
-        return Marks("updates", min(low + step, high), step, 0, last, high, done)
+        if old.most == fresh.most:  # as many updates as before, though perhaps at other ticks
+            return attrs.evolve(old, last=fresh.last if old.last >= 0 else -1).after(passed)
+        return _spread(attrs.evolve(fresh, done=passed), rule.n - passed, self.clock.updates.count(self.start))
 
     def _fresh(self, rule: Every | Times, epoch: int | None) -> Marks:
         clock, (low, high) = self.clock, self.span(epoch)
         if isinstance(rule, Times):
             partial = high > clock.end  # which keeps a full epoch's spacing
             updates = self.outset.regular if partial else clock.updates
-            return self._spread(rule.n, updates.count(low), updates.count(high))
+            before, final = updates.count(low), updates.count(high)
+            last = clock.updates.reach(final) if final > before else -1
+            return _spread(Marks("updates", final, 1, last=last, most=final), rule.n, before)
 
         def value(amount: Amount) -> tuple[str, Number]:
             unit, size = clock.absolute(amount, low, high)
