@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.optim.swa_utils import AveragedModel
 
 from stepcalc.adapters.torch import PlanLR, PlanSampler
+from stepcalc.adapters.torch.guards import check_source, kept_order, modes_kept
 from stepcalc.errors import ConfigError, NotModelled, brief, choices
 from stepcalc.files.store import dumps, loads
 from stepcalc.model.data import Batch
@@ -97,12 +98,13 @@ class Loop:
         if ("swa_average" in calls.plan.events) != (averaged is not None):
             raise ConfigError("Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then.")
         self._program, self._model, self._optimizer, self._averaged = program, model, optimizer, averaged
-        self._start(calls.plan, calls.plan.start if opens_cleanly(calls.plan) else None, None)
+        self._start(calls.plan, calls.plan.start if opens_cleanly(calls.plan) else None, None, None)
 
-    def _start(self, plan: Plan, mark: Event | Position | None, random: list[int] | None) -> None:
+    def _start(self, plan: Plan, mark: Event | Position | None, order: str | None, random: list[int] | None) -> None:
         self.plan, self.position = plan, plan.start
         self.output: Any = None
         self._mark = mark  # all up to here is done
+        self._order = order
         self._random = random  # the device takes it only once the model is compiled
         self._stopping = False
 
@@ -111,8 +113,7 @@ class Loop:
         import poptorch
 
         plan, program = self._rest(), self._program
-        if isinstance(dataset, Sized) and program.run.data.samples not in (None, len(dataset)):
-            raise ConfigError(f"Data({program.run.data.samples}): the dataset has {len(dataset):,}; plan with that.")
+        check_source(program.run.data, dataset, options)
         order = _Order(plan.start, [PlanSampler(plan, rank, seed, shuffle=shuffle) for rank in program.ranks], program)
         own = {"batch_size": program.batch.micro, "sampler": order, "auto_distributed_partitioning": False}
         return poptorch.DataLoader(self._model.options, dataset, **own, **options)
@@ -126,6 +127,7 @@ class Loop:
                 "run(loader=...): it was made for another plan or start; "
                 "make it with loop.loader(dataset), after any load_state_dict and for each run."
             )
+        self._order = kept_order(self._order, order.replicas[0] if isinstance(order, _Order) else None)
         scheduler, source = PlanLR(self._optimizer, plan) if plan._rates else None, iter(loader)
         for position, events in self._program.stops(plan, _between_calls(plan)):
             if position != self.position:
@@ -143,21 +145,24 @@ class Loop:
         self._stopping = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The run, the place in it, and this process's device random state. In a handler, that event counts as done."""
+        """The run, the place in it, the loader's seed and this process's device random state.
+
+        In a handler, that event counts as done.
+        """
         if self._mark is None:
             raise ConfigError("state_dict: events are due before the first call; save from one of their handlers.")
         self._model.copyWeightsToHostIfNeeded()
         random = self._random or (self._model.rng_state if self._model.isCompiled() else None)
         run, size = dumps(self._program.run), self._program.updates
-        return {"run": run, "updates_per_call": size, "done": dumps(self._mark), "random": random}
+        return {"run": run, "updates_per_call": size, "done": dumps(self._mark), "order": self._order, "random": random}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Resume:
         """Go on from a state that was saved under the same device calls. `loop.plan` becomes the rest."""
-        if not isinstance(state, Mapping) or state.keys() != {"run", "updates_per_call", "done", "random"}:
+        if not isinstance(state, Mapping) or state.keys() != {"run", "updates_per_call", "done", "order", "random"}:
             raise ConfigError(f"load_state_dict(state={brief(state)}): pass what Loop.state_dict returned.")
         mark: Any = loads(state["done"])
         outcome = self._program.resume(loads(state["run"]), state["updates_per_call"], mark)
-        self._start(outcome.plan, mark, state["random"])
+        self._start(outcome.plan, mark, state["order"], state["random"])
         return outcome
 
     def _rest(self) -> Plan:
@@ -182,7 +187,8 @@ class Loop:
         if handler:
             if event.name != "log":  # logs are frequent, and a copy is slow
                 self._model.copyWeightsToHostIfNeeded()
-            handler(event)
+            with modes_kept(self._model.model):
+                handler(event)
 
 
 class _Order:

@@ -148,6 +148,16 @@ def test_a_stopped_loop_goes_on_where_it_was():
     torch.testing.assert_close(weights(net), plain_training(calls, data, seed=0)[-1])
 
 
+def test_a_restart_keeps_the_seed_and_a_handler_the_mode():
+    net, data = Net(), dataset(40)
+    loop, again = loop_of(calls_of(), net)[0], loop_of(calls_of(), Net())[0]
+    loop.run(loop.loader(data, seed=7), {"checkpoint": lambda event: net.eval(), "log": lambda event: loop.stop()})
+    assert net.training
+    again.load_state_dict(loop.state_dict())
+    with pytest.raises(sc.ConfigError, match="so far had seed=7"):
+        again.run(again.loader(data))
+
+
 def test_swa_averages_the_weights_of_its_events():
     swa = sc.SWA("4 updates", 0.01, anneal="4 updates", every="4 updates", batch_norm=True)
     calls, net = calls_of(optimizers=[sc.Optimizer("model", lr=0.1, swa=swa)], events={}), Net()
@@ -228,6 +238,7 @@ def test_misuse_is_a_clear_error():
         "options_for": lambda: Loop(calls, poptorch.trainingModel(net, poptorch.Options(), optimizer), optimizer),
         "only then": lambda: loop_of(calls, net, averaged=AveragedModel(net)),
         "dataset has 39": lambda: loop.loader(dataset(39)),
+        "the plan decides that": lambda: loop.loader(dataset(40), batch_size=2),
         "before the first call": loop.state_dict,
         "pass what": lambda: loop.load_state_dict({}),
         "another run": lambda: loop.load_state_dict(saved),

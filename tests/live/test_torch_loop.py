@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.adapters.torch import Loop, PlanSampler
+from stepcalc.frameworks import accelerate
 from stepcalc.model.data import phases_of
 from tests.live.test_torch_parts import fewer, through_a_file
 
@@ -188,7 +189,12 @@ def test_a_loader_without_a_generator_does_not_move_the_random_state():
     assert plain.weights == Training(simple(), noise=0.3).run().weights
 
 
-@pytest.mark.parametrize("change", [{"length": "3 epochs"}, {"batch": sc.Batch(5)}, {"lr": sc.lr.linear(0.5)}])
+EXTENDED = {"length": "3 epochs", "events": {"checkpoint": "3 updates", "validation": sc.times(2)}}
+
+
+@pytest.mark.parametrize(
+    "change", [{"length": "3 epochs"}, {"batch": sc.Batch(5)}, {"lr": sc.lr.linear(0.5)}, EXTENDED]
+)
 def test_changes_apply_on_loading_and_outlast_the_next_restart(change):
     plan = simple()
     rest = sc.resume(plan, plan.events["checkpoint"][0], **change).plan
@@ -199,6 +205,59 @@ def test_changes_apply_on_loading_and_outlast_the_next_restart(change):
     assert changed.rates["model"] == rest.lrs().tolist()
     for plan_in_script, state in ((rest, saved), (rest, later), (plan, later)):
         assert Training(plan_in_script).load(state).run().weights == changed.weights
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_finished_run_is_extended_with_new_events_and_restarts(edited):
+    plan = simple(events={"checkpoint": sc.times(2)})
+    changes = {"length": "4 epochs", "events": {"checkpoint": "3 updates", "log": "5 updates"}}
+    script = simple(**changes) if edited else plan
+    longer = Training(script).load(saved_at(Training(plan), plan.events["checkpoint"][-1]), **changes)
+    later = saved_at(longer, longer.loop.plan.events["checkpoint"][0])
+    own = [(event.name, event.step) for event in longer.events if event.name in changes["events"]]
+    assert own == [("checkpoint", 9), ("log", 10), ("checkpoint", 12), ("checkpoint", 15), ("log", 15)]
+    for again in (Training(script).load(later, **changes), Training(plan).load(later)):
+        assert again.run().weights == longer.weights
+        assert again.events == longer.events[-len(again.events) :]
+
+
+@pytest.mark.parametrize("order", [{"seed": 7}, {"shuffle": False}])
+def test_a_restart_keeps_the_order_of_the_samples(order):
+    first = Training(simple())
+    first.run(lambda event: first.loop.stop(), first.loop.loader(Waves(), **order))
+    saved = Training(simple()).load(first.save()).save()
+    again = Training(simple()).load(saved)
+    with pytest.raises(sc.ConfigError, match=r"it has seed=0.*loader\(dataset, (seed=7|shuffle=False)\)"):
+        again.run()
+    for each in (first, again):
+        each.run(loader=each.loop.loader(Waves(), **order))
+    assert again.weights == first.weights
+    assert Training(simple()).load([{**saved[0], "order": None}, *saved[1:]]).run().weights != first.weights
+
+
+def test_a_plain_loader_of_the_plans_size_and_a_column_of_losses_are_accepted():
+    class Column(Training):
+        def loss(self, x):
+            return super().loss(x)[:, None]
+
+    plan, data = simple(length="1 epoch"), [Waves()[index] for index in range(22)]
+    usual = Training(plan)
+    usual.run(loader=usual.loop.loader(data, shuffle=False))
+    assert Column(plan).run(loader=DataLoader(data, batch_size=2)).weights == usual.weights
+
+
+def test_a_handler_leaves_each_module_in_its_mode():
+    training = Training(TWO)
+    training.model["b"].eval()
+    training.run(lambda event: training.model.eval())
+    assert [module.training for module in training.model.modules()] == [True, True, False]
+
+
+def test_a_frameworks_plan_is_declined():
+    plan = accelerate.plan(dataset_size=8)
+    for use in (PlanSampler, Training):
+        with pytest.raises(sc.NotModelled, match="use the plan of a Run"):
+            use(plan)
 
 
 def test_loading_never_undoes_an_edit_in_silence():
@@ -295,7 +354,9 @@ MISTAKES = {
     "give one for each": lambda: Loop(TWO, nn.Identity(), {"a": None}, print),
     "if the plan has SWA": lambda: Training(AVERAGED, averaged=None),
     "not the model's": lambda: Training(AVERAGED, averaged=AveragedModel(nn.Linear(3, 1))),
-    r"shape \(2, 1\) for batch 1": lambda: with_loss(lambda x: x),
+    r"shape \(2, 2\) for batch 1": lambda: with_loss(lambda x: x.expand(2, 2)),
+    "set the size in the run's Batch": lambda: Training(simple()).loop.loader(Waves(), batch_size=2),
+    "it has batch_size=4": lambda: Training(simple(), mean=True).run(loader=DataLoader(range(22), batch_size=4)),
     "returned None": lambda: with_loss(lambda x: None),
     "what Loop.state_dict returned": lambda: Training(simple()).loop.load_state_dict({"model": {}}),
 }

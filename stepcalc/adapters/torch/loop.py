@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
+from stepcalc.adapters.torch.guards import check_loader, check_source, kept_order, modes_kept
 from stepcalc.adapters.torch.sampler import PlanSampler, own_rank, world
 from stepcalc.adapters.torch.scheduler import PlanLR
 from stepcalc.adapters.torch.state import for_this_rank, from_each_rank, plan_to_resume, random_state, set_random_state
@@ -74,14 +75,14 @@ class Loop:
             raise ConfigError("Loop(averaged=...): its parameters are not the model's; pass AveragedModel(model).")
         self._optimizers, self._loss = _by_name("optimizers", optimizers, names), _by_name("loss", loss, names)
         self._model, self._before_step, self._scaler, self._averaged = model, before_step, scaler, averaged
-        self._start(plan, plan.start if opens_cleanly(plan) else None, {})
+        self._start(plan, plan.start if opens_cleanly(plan) else None, None, {})
 
-    def _start(self, plan: Plan, mark: Event | Position | None, own: Mapping[str, Any]) -> None:
+    def _start(self, plan: Plan, mark: Event | Position | None, order: str | None, own: Mapping[str, Any]) -> None:
         self.plan = plan
         self.losses: dict[str, torch.Tensor] = dict(own.get("losses", {}))
         self._random = own.get("random")  # set only as the run goes on, so that nothing draws from it first
         self._mark = self._first_mark = mark  # all up to here is done
-        self._tick = plan.start.batches
+        self._tick, self._order = plan.start.batches, order
         self._in_update = self._stopping = False
 
     @property
@@ -91,8 +92,7 @@ class Loop:
 
     def loader(self, dataset: Any, *, seed: int = 0, shuffle: bool = True, **options: Any) -> DataLoader[Any]:
         """A DataLoader with these options for the rest of the run, with a PlanSampler and a private generator."""
-        if isinstance(dataset, Sized) and self._data.samples not in (None, len(dataset)):
-            raise ConfigError(f"Data({self._data.samples}): the dataset has {len(dataset):,} samples; plan with that.")
+        check_source(self._data, dataset, options)
         sampler = PlanSampler(self._rest(), seed=seed, shuffle=shuffle)
         # It seeds the workers, which should not repeat the draws of another rank or of the run before a restart.
         generator = torch.Generator().manual_seed(int(keys_of(int(seed), world()[0], self._tick)[0]))
@@ -102,8 +102,9 @@ class Loop:
         """Train to the plan's end or a `stop`. `loader` gives all of this replica's batches from here on."""
         plan, self._stopping = self._rest(), False
         feed = Feed(plan, own_rank(plan))
-        _check_loader(loader, feed)
+        check_loader(loader, feed)
         self._handlers = _checked_handlers(on or {}, plan)
+        self._order = kept_order(self._order, getattr(loader, "batch_sampler", None))
         self._schedulers = {name: PlanLR(self._optimizers[name], plan, name) for name in plan._rates}
         self._replicated = list(_replicated(self._model))
         if self._random:
@@ -121,7 +122,7 @@ class Loop:
         self._stopping = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The run, the place in it, and each rank's random state. Call it on every replica, between two updates.
+        """The run, the place in it, the loader's seed and the random states. Call it on every replica, between updates.
 
         In a handler, that event counts as done and those after it as still to come.
         """
@@ -130,17 +131,18 @@ class Loop:
             raise ConfigError("state_dict: events are due before the first batch; save from one of their handlers.")
         losses = {name: loss.cpu() for name, loss in self.losses.items()}
         own = {"random": self._random or random_state(), "losses": losses}
-        return {"run": dumps(self.plan.run), "done": dumps(self._mark), "ranks": from_each_rank(own)}
+        place = {"run": dumps(self.plan.run), "done": dumps(self._mark), "order": self._order}
+        return {**place, "ranks": from_each_rank(own)}
 
     def load_state_dict(self, state: Mapping[str, Any], **changes: Any) -> Resume:
         """Go on from a saved state, with any of the changes that `sc.resume` takes. `loop.plan` becomes the rest."""
-        if not isinstance(state, Mapping) or state.keys() != {"run", "done", "ranks"}:
+        if not isinstance(state, Mapping) or state.keys() != {"run", "done", "order", "ranks"}:
             raise ConfigError(f"load_state_dict(state={brief(state)}): pass what Loop.state_dict returned.")
         run: Any = loads(state["run"])
         mark: Any = loads(state["done"])
         tick = mark.at if isinstance(mark, Event) else mark.batches
         outcome = resume(plan_to_resume(self.plan, run, tick, changes), mark, **changes)
-        self._start(outcome.plan, mark, for_this_rank(state["ranks"]))
+        self._start(outcome.plan, mark, state["order"], for_this_rank(state["ranks"]))
         return outcome
 
     def _rest(self) -> Plan:
@@ -235,11 +237,12 @@ class Loop:
         if event.name == "swa_average" and self._averaged is not None:
             self._averaged.update_parameters(self._model)
         if event.name in self._handlers:
-            self._handlers[event.name](event)
+            with modes_kept(self._model):
+                self._handlers[event.name](event)
 
 
 def _weighted(loss: torch.Tensor, part: Part) -> torch.Tensor:
-    if not isinstance(loss, torch.Tensor) or loss.shape not in ((), (part.size,)):
+    if not isinstance(loss, torch.Tensor) or loss.shape not in ((), (part.size,), (part.size, 1)):
         found = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else brief(loss)
         raise ConfigError(
             f"Loop(loss=...): it returned {found} for batch {part.at:,}, which the plan gives {part.size:,} samples; "
@@ -269,15 +272,6 @@ def _replicated(module: torch.nn.Module) -> Iterator[Any]:
     else:
         for child in module.children():
             yield from _replicated(child)
-
-
-def _check_loader(loader: Iterable[Any], feed: Feed) -> None:
-    sampler = getattr(loader, "batch_sampler", None)
-    if isinstance(sampler, PlanSampler) and not sampler._feed.reads_as(feed):
-        raise ConfigError(
-            "run(loader=...): its PlanSampler is for another plan, start or rank; "
-            "make it with loop.loader(dataset), after any load_state_dict and for each run."
-        )
 
 
 def _checked_handlers(handlers: Mapping[str, T], plan: Plan) -> dict[str, T]:

@@ -57,7 +57,7 @@ def plan_to_resume(own: Plan, saved: Run, tick: int, changes: Mapping[str, Any])
     ours, theirs = _settings(own.run), _settings(saved)
     for name, value in theirs.items():
         if ours[name] != value and changes.get(name) is None:
-            fix = f", and pass a new {name} as {name}=..." if name in ("batch", "length", "lr") else "."
+            fix = f", and pass a new {name} as {name}=..." if name in ("batch", "length", "lr", "events") else "."
             raise ConfigError(
                 f"load_state_dict: the state is from a run with {name}={value!r}, "
                 f"but this one has {ours[name]!r}; plan the run as it was{fix}"
