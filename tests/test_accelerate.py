@@ -89,3 +89,12 @@ def test_a_slip_is_refused_and_a_step_limit_declined():
         plan({"split_batch": True})
     with pytest.raises(sc.NotModelled, match="num_epochs"):
         plan({"max_train_steps": 10})
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [("epochs", "'num_epochs'"), ("grad_accum", "'gradient_accumulation_steps'"), ("num_processes", "the keyword")],
+)
+def test_another_tools_name_is_refused(key, meant):
+    with pytest.raises(sc.ConfigError, match=f"did you mean {meant}"):
+        plan({key: 10})

@@ -56,6 +56,11 @@ def assert_same_resume(answer, resume):
     assert answer["findings"] == [attrs.asdict(finding) for finding in sc.check(resume)]
 
 
+def test_a_fix_names_the_flag():
+    text = run(f"check {SFT} --from 500 --new-devices 6")[1]
+    assert "resume with --new-devices 8," in text and "world_size" not in text
+
+
 def test_plan_as_json_and_as_text():
     plan, answer = read_config("sft.yaml", samples=52_002, devices=8).plan, fields(f"plan {SFT}")
     assert (sc.Position(**answer["start"]), sc.Position(**answer["end"])) == (plan.start, plan.end)
@@ -200,7 +205,7 @@ def test_only_yaml_needs_pyyaml():
     without = "import sys; sys.modules['yaml'] = None"
     assert process(f"plan {SHORT}", before=without).returncode == 0
     done = process(f"plan {SFT}", before=without)
-    assert done.returncode == 2 and b"stepcalc[yaml]" in done.stderr
+    assert done.returncode == 2 and b'pip install ".[yaml]"' in done.stderr
 
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "cli.md").read_text(encoding="utf-8")

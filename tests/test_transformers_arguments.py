@@ -63,6 +63,8 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
     [
         ({"gradient_acumulation_steps": 2}, {}, "did you mean 'gradient_accumulation_steps'"),
         ({"num_epochs": 2}, {}, "did you mean 'num_train_epochs'"),
+        ({"log_every_n_steps": 2}, {}, "did you mean 'logging_steps'"),
+        ({"world_size": 4}, {}, "did you mean the keyword world_size="),
         ({"lr_scheduler_type": "cosin"}, {}, "did you mean 'cosine'"),
         ({"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": {"num_cycle": 1}}, {}, "did you mean 'num_cycles'"),
         ({"lr_scheduler_kwargs": {"power": 1}}, {}, "leave lr_scheduler_kwargs out"),
@@ -123,3 +125,37 @@ def test_what_is_not_modelled_is_declined(args, more):
 def test_neutral_values_of_what_is_not_modelled_change_nothing():
     neutral = {"auto_find_batch_size": False, "tp_size": 0, "_n_gpu": 1, "accelerator_config": {"even_batches": True}}
     assert plan(neutral) == plan()
+
+
+@pytest.mark.parametrize(
+    ("args", "words"), [({"world_size": 4}, "the keyword world_size="), ({"epochs": 5}, "'num_train_epochs'")]
+)
+def test_a_resume_refuses_a_wrong_name_too(args, words):
+    with pytest.raises(sc.ConfigError, match=words):
+        transformers.resume(plan({"num_train_epochs": 3}), {"global_step": 10}, args=args)
+
+
+def test_another_name_is_ignored_where_it_can_mislead_nobody():
+    assert plan({"world_size": 1}) == plan()
+    assert plan({"epochs": 9, "num_train_epochs": 2}) == plan({"num_train_epochs": 2})
+    first = plan({"world_size": 4}, world_size=4)
+    for given, size in ((None, 32), (2, 16)):
+        rest = transformers.resume(first, {"global_step": 10}, args={"world_size": 4}, world_size=given).plan
+        assert rest.at("11 updates").samples - rest.start.samples == size
+
+
+def test_explain_lists_the_ignored_keys_briefly():
+    assert "ignored" not in plan({"max_steps": 5, "auto_find_batch_size": False, "hub_token": None}).explain()
+    assert re.search(r"ignored in args +bf16, seed\n", plan({"bf16": True, "seed": 1}).explain())
+    assert "key7 and 92 more" in plan({f"key{i}": i for i in range(100)}).explain()
+
+
+def test_a_bare_step_is_refused_with_the_form_that_works():
+    with pytest.raises(sc.ConfigError, match=re.escape("{'global_step': 60}")):
+        transformers.resume(plan(), 60)
+
+
+def test_a_fix_says_that_it_changes_the_global_batch():
+    own = plan({"per_device_train_batch_size": 4, "gradient_accumulation_steps": 8}, dataset_size=272, world_size=2)
+    (fix,) = (finding.fix for finding in sc.check(own) if finding.code == "short-window")
+    assert fix == "use gradient_accumulation_steps=2, which changes the global batch from 64 to 16."

@@ -164,7 +164,7 @@ def spelt_for(version, args):
 
 def changes_in(fix):
     """The arguments that a fix such as "use a=1, b='x'." sets, or None if it asks for something else."""
-    found = re.match(r"use (\w+=.*?)(?:, or .*|\.)$", fix)
+    found = re.match(r"use (\w+=.*?)(?:, (?:or|which) .*|\.)$", fix)
     if not found:
         return None
     call = ast.parse(f"f({found[1]})", mode="eval").body

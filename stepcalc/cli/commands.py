@@ -10,10 +10,9 @@ import attrs
 
 import stepcalc as sc
 from stepcalc.cli.sources import config_of, resume_of
-from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.errors import ConfigError, NotModelled, naming
 from stepcalc.files.configs import Config, read_trainer_state
 from stepcalc.files.formats import TRANSFORMERS
-from stepcalc.files.reading import naming
 from stepcalc.frameworks import transformers
 
 

@@ -14,12 +14,15 @@ CURVES = ("constant", "linear", "cosine", "inverse_sqrt")
 
 # The frameworks' messages name the keywords of their functions, which here are flags.
 _KEYWORDS = {
+    "resume with world_size=": "resume with --new-devices ",
+    "ask transformers.resume_options": "ask transformers.resume_options, in Python,",
     "pass version=": "pass --transformers",
     "dataset_size": "--samples",
     "world_size": "--devices",
     "pass sized=False": "pass --set streaming=true",
 }
-_KEYWORD = rf"(?<![\w./-])({'|'.join(_KEYWORDS)})(?![\w=/'-]|\.\w|  )"  # not in a path, a label or an assignment
+# Not in a path, a label or an assignment, unless the keyword takes in its equals sign.
+_KEYWORD = rf"(?<![\w./-])({'|'.join(_KEYWORDS)})((?<==)|(?![\w=/'-]|\.\w|  ))"
 
 
 def in_flags(text: str) -> str:

@@ -11,12 +11,12 @@ import attrs
 
 import stepcalc as sc
 from stepcalc.cli.flags import count
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, brief, choices, naming
 from stepcalc.files import lightning_cli, training_args
 from stepcalc.files.configs import Config, parse, read_config, read_trainer_state
 from stepcalc.files.formats import LIGHTNING, STEPCALC, TRANSFORMERS
 from stepcalc.files.launch import Launch, as_flag
-from stepcalc.files.reading import naming, tidy
+from stepcalc.files.reading import tidy
 from stepcalc.frameworks import lightning, transformers
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH
 from stepcalc.planning.runs import RunOrigin

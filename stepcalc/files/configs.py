@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, brief, naming
 from stepcalc.files import lightning_cli, reading, store, training_args
 from stepcalc.files.formats import LIGHTNING, STEPCALC, format_of
 from stepcalc.files.launch import Config, Launch
@@ -56,7 +56,7 @@ def read_config(
     )
     if overrides is not None and not isinstance(overrides, Mapping):
         raise ConfigError(f"overrides={brief(overrides)}: give a mapping, such as {{'trainer.max_epochs': 3}}.")
-    with reading.naming(_checked(path)):
+    with naming(os.fspath(_checked(path))):
         text = reading.read_text(path, reading.CONFIG_MB)
         tree = _mapping(parse(text))
         kind = format_of(tree)
@@ -77,7 +77,7 @@ def read_trainer_state(path: Path) -> dict[str, Any]:
     """
     if os.path.isdir(_checked(path)):
         path = os.path.join(path, "trainer_state.json")
-    with reading.naming(path):
+    with naming(os.fspath(path)):
         state = _mapping(reading.parse_json(reading.read_text(path, reading.LOG_MB)))
         if "global_step" not in state:
             raise ConfigError("it has no global_step; give the trainer_state.json that the Trainer wrote.")
@@ -90,7 +90,7 @@ def parse(text: str) -> Any:
         return reading.parse_json(text)
     except reading.NotJson as error:
         if importlib.util.find_spec("yaml") is None:
-            raise ConfigError(f"{error} If it is YAML, install PyYAML: pip install 'stepcalc[yaml]'.") from None
+            raise ConfigError(f'{error} If it is YAML, it needs PyYAML: pip install ".[yaml]" in a clone.') from None
     from stepcalc.files.safe_yaml import parse_yaml
 
     return parse_yaml(text)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import attrs
 
 from stepcalc.errors import ConfigError
@@ -37,11 +35,6 @@ class Launch:
 
 def as_flag(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
-
-
-def few(names: Sequence[str]) -> str:
-    """Names from a file, kept short whatever it holds."""
-    return ", ".join(name[:100] for name in names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
 
 
 def ask_for(**known: object) -> None:

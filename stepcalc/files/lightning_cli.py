@@ -9,10 +9,11 @@ from typing import Any
 
 from stepcalc.errors import ConfigError, brief
 from stepcalc.files.formats import LIGHTNING, fit_section
-from stepcalc.files.launch import Config, Launch, ask_for, few
+from stepcalc.files.launch import Config, Launch, ask_for
 from stepcalc.files.reading import bears_on_schedule
 from stepcalc.files.trees import Tree, is_reference, leaves, overridden, refuse_references, undotted
 from stepcalc.frameworks import lightning
+from stepcalc.frameworks.arguments import few
 
 _DEVICES = ("devices", "gpus", "tpu_cores", "ipus", "num_processes")
 # The arguments of Lightning's Trainer, from 1.0 on: those that bear on a plan, and the rest.

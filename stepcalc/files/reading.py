@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Union
 
-from stepcalc.errors import ConfigError, StepcalcError, brief
+from stepcalc.errors import ConfigError, brief
 
 Path = Union[str, "os.PathLike[str]"]
 
@@ -25,15 +24,6 @@ _SCHEDULE_WORD = re.compile(
     r"epoch|step|batch|iter|accum|gpu|device|node|interval|warmup|sched|strategy|learning_rate|drop_last"
     r"|^(trainer|callbacks|data)$"
 )
-
-
-@contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Put the file's name before any error."""
-    try:
-        yield
-    except StepcalcError as error:
-        raise type(error)(f"{os.fspath(path)}: {error}") from None
 
 
 def bears_on_schedule(key: str) -> bool:

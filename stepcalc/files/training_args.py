@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.files.formats import TRANSFORMERS, underscored
-from stepcalc.files.launch import Config, Launch, ask_for, few
+from stepcalc.files.launch import Config, Launch, ask_for
 from stepcalc.files.reading import bears_on_schedule, mapping
 from stepcalc.files.trees import Tree, overridden, refuse_references, undotted
 from stepcalc.frameworks import transformers
+from stepcalc.frameworks.arguments import few
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH, OPTIONS, RENAMED
 from stepcalc.frameworks.transformers.releases import NEWEST
 
@@ -39,8 +40,9 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
     is_stream = any(args.get(key) is True for key in _STREAMING)
     devices = launch.devices or args.get("num_processes")  # TRL's command line passes it to the launcher
     ask_for(samples=is_stream or launch.samples, devices=devices)
+    own = {key: each for key, each in args.items() if key != "num_processes"}
     plan = transformers.plan(
-        args=args, dataset_size=launch.samples, world_size=devices, sized=not is_stream, version=launch.transformers
+        args=own, dataset_size=launch.samples, world_size=devices, sized=not is_stream, version=launch.transformers
     )
     return Config(plan, TRANSFORMERS, (*_launch_assumed(args, launch), *_keys_assumed(args)))
 

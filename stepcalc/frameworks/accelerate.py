@@ -10,7 +10,7 @@ import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks import hf_loading
-from stepcalc.frameworks.arguments import Arguments, Option, read
+from stepcalc.frameworks.arguments import Arguments, Option, read, world_size_keyword
 from stepcalc.frameworks.hf_curves import Schedule, scheduler_kwargs, scheduler_type
 from stepcalc.frameworks.hf_loading import Loader, loader_of, quotient, repeated, windows
 from stepcalc.model.fields import FrozenMap, Where, at_least, flag, real, whole
@@ -70,14 +70,15 @@ def plan(*, args: Mapping[str, Any] | None = None, dataset_size: int, world_size
     >>> plan.lrs().tolist(), [finding.code for finding in sc.check(plan)]
     ([1.0, 0.5, 0.0, 0.0], ['scheduler-clock'])
     """
-    arguments = read("args", args, _OPTIONS, renamed=_RENAMED, harmless=_HARMLESS)
     for key, reason in _NOT_MODELLED.items():
-        if args and args.get(key) is not None:
+        if isinstance(args, Mapping) and args.get(key) is not None:
             raise NotModelled(f"{Where('args', key, args[key])}: {reason}.")
+    processes = whole(world_size, Where("plan", "world_size", world_size))
+    elsewhere = world_size_keyword(args, processes)
     loop = _Loop(
-        arguments,
+        read("args", args, _OPTIONS, renamed=_RENAMED, elsewhere=elsewhere, harmless=_HARMLESS),
         whole(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
-        whole(world_size, Where("plan", "world_size", world_size)),
+        processes,
         flag(sized, Where("plan", "sized", sized)),
     )
     loop.refuse_crash()
@@ -212,14 +213,11 @@ class _Loop(Origin):
     def _data_findings(self, plan: Plan) -> Iterator[Finding]:
         args, loader = self.args, self.loader
         if args["sync_with_dataloader"]:
-            yield from hf_loading.short_window(loader.batches, self.accumulation)
+            yield from hf_loading.short_window(loader, self.accumulation)
         elif lost := plan.end.batches % self.accumulation:
             message = f"The run ends {counted(lost, 'batch', 'batches')} into a window, which gets no update."
-            serious, fix = (
-                20 * lost > plan.end.batches,
-                f"use {hf_loading.dividing(plan.end.batches, self.accumulation)}.",
-            )
-            yield Finding("short-window", checks.severity(serious), message, fix)
+            fix = f"use {hf_loading.dividing(plan.end.batches, self.accumulation, loader.width)}."
+            yield Finding("short-window", checks.severity(20 * lost > plan.end.batches), message, fix)
         yield from hf_loading.dropped_samples(loader, loader.dropped, "drop_last", "drop_last=False")
         busy = hf_loading.ceil_div(loader.last, loader.width // self.world_size)
         if self.sized and busy < self.world_size:

@@ -132,3 +132,8 @@ def world_size_keyword(given: object, in_force: int | None) -> dict[str, str]:
 def resizing(width: int, old: int, new: int) -> str:
     """What a fix must add if it changes the accumulation of batches of `width` samples."""
     return f"which changes the global batch from {width * old:,} to {width * new:,}"
+
+
+def few(names: Sequence[str]) -> str:
+    """A user's keys, kept short whatever they are."""
+    return ", ".join(name[:100] for name in names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
+from stepcalc.frameworks.arguments import resizing
 from stepcalc.planning.checks import severity
 from stepcalc.planning.origin import Finding
 from stepcalc.points import NOTHING, Points, Stride, Tile, each_tick, only, splice
@@ -64,21 +65,23 @@ def windows(opening: int, batches: int, accumulation: int, *, flush: bool) -> Po
     return splice([(opening, full), (closing - 1, only(closing))]) if flush and batches else full
 
 
-def dividing(batches: int, accumulation: int) -> str:
-    """A fix: the nearest accumulation that leaves no short window."""
+def dividing(batches: int, accumulation: int, width: int) -> str:
+    """A fix: the nearest accumulation that leaves no short window, in batches of `width` samples."""
     nearby = range(max(1, accumulation - _NEARBY), accumulation + _NEARBY)
     fitting = [1, batches, *(each for each in nearby if batches % each == 0)]
-    return f"gradient_accumulation_steps={min(fitting, key=lambda each: (abs(each - accumulation), each))}"
+    nearest = min(fitting, key=lambda each: (abs(each - accumulation), each))
+    return f"gradient_accumulation_steps={nearest}, {resizing(width, accumulation, nearest)}"
 
 
-def short_window(batches: int, accumulation: int) -> Iterator[Finding]:
+def short_window(loader: Loader, accumulation: int) -> Iterator[Finding]:
     """For epochs whose last batch forces an update."""
+    batches = loader.batches
     if batches % accumulation:
         message = (
             f"An epoch has {counted(batches, 'batch', 'batches')}, "
             f"so its last update has {batches % accumulation:,} where {accumulation:,} are meant."
         )
-        fix = f"use {dividing(batches, accumulation)}."
+        fix = f"use {dividing(batches, accumulation, loader.width)}."
         yield Finding("short-window", severity(batches < accumulation), message, fix)
 
 

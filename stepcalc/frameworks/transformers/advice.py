@@ -63,7 +63,7 @@ def _windows(call: Call) -> Iterator[Finding]:
     job, loader, k = call.job, call.loader, call.job.accumulation
     if call.end < call.first_end and not job.sized:
         return
-    fitting, tail = dividing(loader.batches, k), loader.batches % k
+    fitting, tail = dividing(loader.batches, k, loader.width), loader.batches % k
     yield from hf_loading.dropped_samples(loader, loader.dropped, "dataloader_drop_last", "dataloader_drop_last=False")
     lost = loader.read(loader.batches) - loader.read(call.batches)
     yield from hf_loading.dropped_samples(loader, lost, f"A defect of {job.release}", fitting)
@@ -74,7 +74,7 @@ def _windows(call: Call) -> Iterator[Finding]:
         )
         yield Finding("short-window", severity(20 * tail > loader.batches), message, f"use {fitting}.")
     elif closes_tail(job, loader):
-        yield from hf_loading.short_window(loader.batches, k)
+        yield from hf_loading.short_window(loader, k)
     elif tail:
         message = f"A pass has {loader.batches:,} batches, and the gradients of the last {tail:,} join the next pass's."
         yield Finding("short-window", "note", message, f"use {fitting}.")
@@ -156,7 +156,7 @@ def _saves(call: Call, plan: Plan) -> Iterator[Finding]:
         yield from checks.no_final_checkpoint(plan, use(call, save_strategy="epoch", **by_epoch))
     for name in ("validation", "checkpoint"):
         if job.strategy(KINDS[name]) == "epoch":
-            fix = f"use {dividing(call.loader.batches, job.accumulation)}."
+            fix = f"use {dividing(call.loader.batches, job.accumulation, call.loader.width)}."
             yield from checks.mid_window(plan, name, fix, serious=name == "checkpoint")
     if job.strategy("eval") != "no" and saving != "best":
         interval = max(1, call.intervals["eval"])

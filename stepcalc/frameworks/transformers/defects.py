@@ -71,7 +71,7 @@ def _fix_for_data(old: Call, new: Call) -> str:
             return "none after a stream's first pass; give the dataset a length, or restore its position yourself."
         if old.saved.intervals:
             return "none, since an earlier resume has moved the data; restore the loader's position yourself."
-        return f"in the first run, use {dividing(old.loader.batches, old.job.accumulation)}."
+        return f"in the first run, use {dividing(old.loader.batches, old.job.accumulation, old.loader.width)}."
     changes: dict[str, object] = {"ignore_data_skip": False} if new.job.args["ignore_data_skip"] else {}
     if old.job.world_size != new.job.world_size:
         return f"resume with world_size={old.job.world_size}, or ask transformers.resume_options for other ways."

@@ -164,7 +164,7 @@ def job_of(args: object, dataset_size: object, world_size: object, sized: object
         if version is None and any(kind.__module__.startswith("transformers.") for kind in type(args).__mro__):
             version = sys.modules["transformers"].__version__
     return Job(
-        arguments_of(args),
+        arguments_of(args, 1 if world_size is None else None),
         None if dataset_size is None else whole(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
         1 if world_size is None else whole(world_size, Where("plan", "world_size", world_size)),
         flag(sized, Where("plan", "sized", sized)),

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, Mapping
 
 from stepcalc.errors import ConfigError, NotModelled, brief
-from stepcalc.frameworks.arguments import Arguments, Option, read
+from stepcalc.frameworks.arguments import Arguments, Option, read, world_size_keyword
 from stepcalc.frameworks.hf_curves import scheduler_kwargs, scheduler_type
 from stepcalc.model.fields import FrozenMap, Where, at_least, field_of, flag, name, one_of, real, whole
 from stepcalc.points import LIMIT
@@ -100,17 +100,6 @@ RENAMED = {"evaluation_strategy": "eval_strategy", "per_gpu_train_batch_size": B
 
 # Real arguments that look like a slip for one of the options.
 _HARMLESS = ("per_device_eval_batch_size", "per_gpu_eval_batch_size")
-# Other tools' names. The Trainer has none of them, so ignoring one would plan with a default instead.
-_MISTAKEN = {
-    **dict.fromkeys(["batch_size", "micro_batch_size", "train_batch_size"], BATCH),
-    **dict.fromkeys(["accumulate_grad_batches", "gradient_accumulation", "grad_accum"], ACCUMULATION),
-    **dict.fromkeys(["epochs", "num_epochs", "max_epochs"], "num_train_epochs"),
-    **dict.fromkeys(["max_train_steps", "num_training_steps"], "max_steps"),
-    **dict.fromkeys(["lr_scheduler", "scheduler"], "lr_scheduler_type"),
-    "lr": "learning_rate",
-    "warmup": "warmup_steps",
-    "drop_last": "dataloader_drop_last",
-}
 
 _ROLLOUTS = "online trainers reuse each prompt and count steps in their own way"
 _PARALLEL = "those devices share their batches; leave it out, and give the data-parallel size as world_size"
@@ -144,19 +133,19 @@ _NOT_MODELLED: dict[str, tuple[tuple[object, ...], str]] = {
 _GROUPS = ("accelerator_config", "parallelism_config", "gradient_accumulation_kwargs")  # which hold more such names
 
 
-def arguments_of(args: object) -> Arguments:
+def arguments_of(args: object, assumed_world_size: int | None = None) -> Arguments:
+    """`assumed_world_size` is what holds because the caller gave no `world_size`."""
     given = mapping_of(args)
     _refuse_unmodelled("args", given)
-    arguments = read("args", given, OPTIONS, renamed=RENAMED, harmless=_HARMLESS)
-    for key, meant in _MISTAKEN.items():
-        if given.get(key) is not None and meant not in arguments.given:
-            raise ConfigError(f"{Where('args', key, given[key])}: there is no such argument; did you mean {meant!r}?")
-    return arguments
+    rest = {key: value for key, value in given.items() if key not in _NOT_MODELLED and key not in _GROUPS}
+    elsewhere = world_size_keyword(given, assumed_world_size)
+    return read("args", rest, OPTIONS, renamed=RENAMED, elsewhere=elsewhere, harmless=_HARMLESS)
 
 
-def overridden(arguments: Arguments, args: object) -> Arguments:
+def overridden(arguments: Arguments, args: object, assumed_world_size: int | None) -> Arguments:
     """The arguments with some changed. None brings back a default, and a live object replaces them all."""
     changes = mapping_of(args)
+    arguments_of(changes, assumed_world_size)  # on their own, or a kept argument would excuse a wrong name for it
     changed = {RENAMED.get(key, key) for key in changes}
     if changed & {"warmup_steps", "warmup_ratio"}:  # two ways to say one thing
         changed |= {"warmup_steps", "warmup_ratio"}

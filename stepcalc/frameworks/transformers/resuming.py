@@ -26,7 +26,7 @@ def resume(
 ) -> Resume:
     """What `train(resume_from_checkpoint=...)` does, defects included. `sc.check` names them.
 
-    `checkpoint` is a "checkpoint" event of the plan, or the contents of its trainer_state.json.
+    `checkpoint` is a "checkpoint" event of the plan, {"global_step": n}, or the contents of its trainer_state.json.
     `args` overrides the original's keys, and None for a key brings back its default.
 
     >>> from stepcalc.frameworks import transformers
@@ -64,7 +64,7 @@ def _changed(job: Job, args: object, world_size: object) -> Job:
     if world_size is not None:
         processes = whole(world_size, Where("resume", "world_size", world_size))
         job = attrs.evolve(job, world_size=processes, assumed=job.assumed - {"world_size"})
-    return attrs.evolve(job, args=overridden(job.args, args))
+    return attrs.evolve(job, args=overridden(job.args, args, job.world_size if world_size is None else None))
 
 
 def _cut(rule: Rule, at: int) -> Rule:
@@ -75,9 +75,11 @@ def _cut(rule: Rule, at: int) -> Rule:
 def _from_event(plan: Plan, event: object) -> tuple[int, Sequence[Rule]]:
     """The checkpoint's tick, and the plan's rules with what had happened by then marked as done."""
     if not isinstance(event, Event) or event.name != "checkpoint":
+        step = brief(event) if isinstance(event, int) else "..."
         raise ConfigError(
             f"resume(checkpoint={brief(event)}): the Trainer resumes only from a checkpoint; "
-            "give one of plan.events['checkpoint'], or the contents of its trainer_state.json."
+            f"give its step as {{'global_step': {step}}}, one of plan.events['checkpoint'], "
+            "or the contents of its trainer_state.json."
         )
     return event.at, rules_after(plan, event)
 
