@@ -3,6 +3,7 @@
 import copy
 import datetime
 import pickle
+import re
 
 import pytest
 from hypothesis import assume, given, settings
@@ -275,3 +276,58 @@ def test_step_arguments_are_exact_just_when_they_say_so(random):
             {"max_epochs": -1, "max_steps": max_steps}, dataloader=loader, module=MANUAL, optimizers=optimizers
         )
         assert (typed.end == answer.plan.end) == (max_steps in answer.max_steps_range)
+
+
+@pytest.mark.parametrize(
+    ("groups", "meant"),
+    [
+        ({"trainer": {"gradient_accumulation_steps": 4}}, "'accumulate_grad_batches'"),
+        ({"trainer": {"num_gpus": 4}}, "'devices'"),
+        ({"trainer": {"epochs": 3}}, "'max_epochs'"),
+        ({"trainer": {"every_n_train_steps": 4}}, "checkpoint={'every_n_train_steps': ...}"),
+        ({"checkpoint": {"logging_steps": 4}}, "trainer={'log_every_n_steps': ...}"),
+        ({"optimizers": [{}, {"frequency": 5}]}, "'every' or 'repeats'"),
+        ({"optimizers": [{"interval": "step"}]}, "{'scheduler': {'interval': ...}}"),
+    ],
+)
+def test_a_name_from_another_tool_or_group_is_refused(groups, meant):
+    with pytest.raises(sc.ConfigError, match=re.escape(f"did you mean {meant}")):
+        lightning.plan(dataloader={"dataset_size": 8}, **groups)
+
+
+def test_a_resume_refuses_a_wrong_name_for_what_the_plan_gave():
+    plan = lightning.plan(trainer={"max_epochs": 2}, dataloader={"dataset_size": 8})
+    with pytest.raises(sc.ConfigError, match="did you mean 'max_epochs'"):
+        lightning.resume(plan, plan.events["checkpoint"][0], trainer={"epochs": 3})
+
+
+def test_explain_lists_the_ignored_keys():
+    optimizer = {"monitor": "loss", "scheduler": {"monitor": "loss", "strict": True}}
+    text = lightning.plan(trainer={"precision": 16}, dataloader={"dataset_size": 8}, optimizers=[optimizer]).explain()
+    assert re.findall(r"ignored in (\S+) +(.*)", text) == [
+        ("trainer", "precision"),
+        ("optimizers[0]", "monitor"),
+        ("optimizers[0].scheduler", "monitor, strict"),
+    ]
+
+
+@pytest.mark.parametrize(("automatic", "optimizers"), [(False, None), (False, [{}]), (True, None)])
+def test_the_table_says_when_manual_optimizers_are_assumed(automatic, optimizers):
+    module = {"automatic_optimization": automatic}
+    plan = lightning.plan(dataloader={"dataset_size": 8}, module=module, optimizers=optimizers)
+    assert ("optimizers is not given" in repr(plan)) == (not automatic and optimizers is None)
+
+
+def test_step_arguments_do_not_warn_against_themselves():
+    assert not sc.check(lightning.step_arguments(1000, save_every=50, optimizers=[{"repeats": 5}, {}]).plan)
+
+
+def test_a_long_accumulation_schedule_is_planned_and_a_longer_one_refused():
+    def planned(entries):
+        schedule = {epoch: 1 + epoch % 2 for epoch in range(entries)}
+        trainer = {"max_epochs": entries}
+        return lightning.plan(trainer=trainer, dataloader={"dataset_size": 4}, accumulation_scheduler=schedule)
+
+    assert planned(1000).end.updates == 3000
+    with pytest.raises(sc.ConfigError, match="more than 10,000 entries"):
+        planned(10_001)

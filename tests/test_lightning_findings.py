@@ -187,3 +187,8 @@ def test_a_sound_run_and_its_resume_draw_no_warning(parts):
     assert [
         each for subject in (plan(parts), resumed(parts)) for each in sc.check(subject) if each.severity != "note"
     ] == []
+
+
+def test_a_fix_says_that_it_changes_the_global_batch():
+    (finding,) = found(plan([trainer(accumulate_grad_batches=64)]), "short-window")
+    assert finding.fix == "use Trainer(accumulate_grad_batches=60), which changes the global batch from 128 to 120."

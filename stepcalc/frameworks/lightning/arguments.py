@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import numbers
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled, brief
 from stepcalc.frameworks.arguments import Arguments, Option, read
 from stepcalc.frameworks.lightning import objects
+from stepcalc.model.data import MOST_PHASES
 from stepcalc.model.fields import FrozenMap, Where, at_least, flag, mapping_of, name, one_of, whole
 from stepcalc.points import LIMIT
 
@@ -156,13 +158,22 @@ _CALLBACKS = {
     "accumulation_scheduler": "GradientAccumulationScheduler",
     "swa": "StochasticWeightAveraging",
 }
+_GROUPS = {"trainer": _TRAINER, "dataloader": _LOADER, "checkpoint": _CHECKPOINT, "module": _MODULE, "swa": _SWA}
+# How each argument is written in its own group, for when it turns up in another.
+_HOMES = {key: f"{group}={{{key!r}: ...}}" for group, options in _GROUPS.items() for key in options}
+_BESIDE_OPTIMIZER = {
+    **{key: each for key, each in _HOMES.items() if key != "monitor"},  # which configure_optimizers may return
+    **{key: f"{{'scheduler': {{{key!r}: ...}}}}" for key in _SCHEDULER},
+    "frequency": "'every' or 'repeats', or {'scheduler': {'frequency': ...}}",
+}
 # Real arguments that move no event, but look like ones that do.
 _HARMLESS = ("limit_test_batches", "limit_predict_batches", "reload_dataloaders_every_epoch", "batch_sampler")
+_read = functools.partial(read, elsewhere=_HOMES, harmless=_HARMLESS)
 
 
 @attrs.frozen
 class Given:
-    """The groups of `plan`'s arguments. `stops_early` says that an EarlyStopping callback is among them."""
+    """The groups of `plan`'s arguments, and what else is known about them."""
 
     trainer: Arguments
     dataloader: Arguments
@@ -172,7 +183,9 @@ class Given:
     optimizers: Sequence[Arguments]
     accumulation_scheduler: FrozenMap[int, int]
     swa: Arguments | None
-    stops_early: bool
+    stops_early: bool  # an EarlyStopping callback is among them
+    assumes_optimizer: bool  # `optimizers` was left out
+    means_global_steps: bool = False  # the step counts were worked out in global_step, so they are no slip
 
 
 def given(trainer: Any, dataloader: Any, val_dataloader: Any, module: Any, optimizers: Any, **own: Any) -> Given:
@@ -183,9 +196,10 @@ def given(trainer: Any, dataloader: Any, val_dataloader: Any, module: Any, optim
         trainer=_read_trainer(trainer),
         dataloader=_read_loader("dataloader", objects.loader(dataloader)),
         val_dataloader=validation,
-        module=read("module", objects.module(module), _MODULE),
+        module=_read("module", objects.module(module), _MODULE),
         optimizers=_read_optimizers(optimizers),
         stops_early="EarlyStopping" in callbacks,
+        assumes_optimizer=optimizers is None,
         **_read_callbacks(callbacks, own),
     )
 
@@ -193,6 +207,9 @@ def given(trainer: Any, dataloader: Any, val_dataloader: Any, module: Any, optim
 def overridden(old: Given, trainer: Any, dataloader: Any) -> Given:
     """The arguments of the fit that resumes. A mapping overrides keys, and a live object replaces them all."""
     changes, callbacks = _trainer_and_callbacks(trainer)
+    # On their own first, or a kept argument would excuse a wrong name for it.
+    new_limit = "max_steps" in _read_trainer(changes).given
+    _read_loader("dataloader", objects.loader(dataloader))
     if isinstance(trainer, Mapping) or trainer is None:
         changed = {_OLD_TRAINER.get(key, key) for key in changes}
         kept = {key: value for key, value in old.trainer.written().items() if _OLD_TRAINER.get(key, key) not in changed}
@@ -201,7 +218,12 @@ def overridden(old: Given, trainer: Any, dataloader: Any) -> Given:
         if _CALLBACKS[key] in callbacks and dict(getattr(old, key) or {}) != dict(now):
             raise NotModelled(f"resume(trainer=...): its callbacks change {key}; keep those of the plan.")
     loader = {**old.dataloader.written(), **objects.loader(dataloader)}
-    return attrs.evolve(old, trainer=_read_trainer(changes), dataloader=_read_loader("dataloader", loader))
+    return attrs.evolve(
+        old,
+        trainer=_read_trainer(changes),
+        dataloader=_read_loader("dataloader", loader),
+        means_global_steps=old.means_global_steps and not new_limit,
+    )
 
 
 def _read_callbacks(callbacks: Mapping[str, list[Any]], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -213,9 +235,9 @@ def _read_callbacks(callbacks: Mapping[str, list[Any]], own: Mapping[str, Any]) 
 
     checkpoint, schedule, swa = map(one, _CALLBACKS)
     return {
-        "checkpoint": read("checkpoint", objects.checkpoint(checkpoint), _CHECKPOINT, renamed=_OLD_CHECKPOINT),
+        "checkpoint": _read("checkpoint", objects.checkpoint(checkpoint), _CHECKPOINT, renamed=_OLD_CHECKPOINT),
         "accumulation_scheduler": FrozenMap() if schedule is None else _read_schedule(objects.schedule(schedule)),
-        "swa": None if swa is None else read("swa", objects.swa(swa), _SWA),
+        "swa": None if swa is None else _read("swa", objects.swa(swa), _SWA),
     }
 
 
@@ -232,13 +254,13 @@ def _trainer_and_callbacks(trainer: Any) -> tuple[dict[str, Any], dict[str, list
 def _read_trainer(trainer: dict[str, Any]) -> Arguments:
     if trainer.get("check_val_every_n_epoch", 1) is None:
         trainer = {**trainer, "check_val_every_n_epoch": _NO_EPOCHS}
-    return read("trainer", trainer, _TRAINER, renamed=_OLD_TRAINER, harmless=_HARMLESS)
+    return _read("trainer", trainer, _TRAINER, renamed=_OLD_TRAINER)
 
 
 def _read_loader(group: str, loader: Mapping[str, Any]) -> Arguments:
     if loader.get("batch_sampler") is not None:
         raise NotModelled(f"{group}(batch_sampler=...): its batches are not known; give their number as dataset_size.")
-    return read(group, loader, _LOADER, harmless=_HARMLESS)
+    return _read(group, loader, _LOADER)
 
 
 def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
@@ -246,11 +268,16 @@ def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
     if not isinstance(optimizers, (list, tuple)) or not optimizers:
         raise ConfigError(f"optimizers={brief(optimizers)}: give a list with a mapping for each, such as [{{}}, {{}}].")
     renamed = {"lr_scheduler": "scheduler"}
-    return tuple(read(f"optimizers[{i}]", each, _OPTIMIZER, renamed=renamed) for i, each in enumerate(optimizers))
+    return tuple(
+        read(f"optimizers[{i}]", each, _OPTIMIZER, renamed=renamed, elsewhere=_BESIDE_OPTIMIZER)
+        for i, each in enumerate(optimizers)
+    )
 
 
 def _read_schedule(schedule: object) -> FrozenMap[int, int]:
     where = Where("GradientAccumulationScheduler", "scheduling", schedule)
+    if isinstance(schedule, Mapping) and len(schedule) > MOST_PHASES:
+        raise ConfigError(f"{where}: that is more than {MOST_PHASES:,} entries; keep those that change the factor.")
     if not (factors := mapping_of(_epoch, at_least(1))(schedule, where)):
         raise ConfigError(f"{where}: it is empty; map epochs to factors, such as {{0: 8, 4: 1}}.")
     return FrozenMap(sorted(factors.items()))

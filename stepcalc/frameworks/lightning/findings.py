@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from stepcalc.frameworks.arguments import resizing
 from stepcalc.frameworks.lightning.fit import Fit
 from stepcalc.frameworks.lightning.settings import BATCH_END, ENDLESS, VALIDATION_END, Settings
 from stepcalc.frameworks.lightning.stretches import SWALR
@@ -103,12 +104,16 @@ def _windows(fit: Fit) -> Iterator[Finding]:
     if factor := max((each for each in factors if length % each), default=0):
         message = f"An epoch has {batches(length)}, so its last update has {length % factor:,} of the {factor:,} meant."
         if fit.settings.given.accumulation_scheduler:
-            fix = f"give the GradientAccumulationScheduler factors that divide {length:,}."
+            fix = f"give the GradientAccumulationScheduler factors that divide {length:,}; the global batch changes."
         elif length - length % factor < max(1, fit.settings.given.trainer["val_check_interval"]):
             nearest = min(divisors(length), key=lambda each: abs(each - factor))
-            fix = f"use Trainer(accumulate_grad_batches={nearest})."
+            width = fit.settings.loader.batch_size * fit.settings.replicas
+            fix = f"use Trainer(accumulate_grad_batches={nearest}), {resizing(width, factor, nearest)}."
         else:
-            fix = f"use Trainer(limit_train_batches={length - length % factor}), or a factor that divides {length:,}."
+            fix = (
+                f"use Trainer(limit_train_batches={length - length % factor}), which leaves those batches out, "
+                f"or a factor that divides {length:,}, which changes the global batch."
+            )
         yield Finding("short-window", severity(length < factor), message, fix)
 
 
@@ -131,7 +136,7 @@ def _stride(settings: Settings, plan: Plan) -> Iterator[Finding]:
     users = {"max_steps": settings.max_steps} if settings.max_steps < NEVER else {}
     if settings.save_hook == BATCH_END:
         users["every_n_train_steps"] = settings.save_period
-    if users and steps > updates:
+    if users and steps > updates and not settings.given.means_global_steps:
         message = (
             f"global_step counts every step of every optimizer, {steps:,} in {counted(updates, 'update')}, so "
             + " and ".join(

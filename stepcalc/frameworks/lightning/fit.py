@@ -146,15 +146,10 @@ def _sources(fit: Fit, clock: Clock) -> Iterator[_Source]:
     yield _Source(hook, Rule("checkpoint", ticks, steps))
 
 
-def _constant(n: int) -> Points:
-    """The counter that always reads n."""
-    return splice([(-1, only(0, n)), (0, NOTHING)])
-
-
 def _logs(fit: Fit) -> Rule:
     """A log carries the number of windows closed before its batch, which is not global_step."""
     windows, period = fit.windows(), fit.settings.log_period
-    label = total([_constant(fit.logged), delayed(windows, 1)])
+    label = total([only(0, fit.logged), delayed(windows, 1)])
     ticks = pick(windows, Stride(period, period - fit.logged % period)) if period else NOTHING
     for stretch in fit.stretches[-1:]:
         # Manual optimization logs inside a window too, and SWA makes its BatchNorm epoch one long window.
@@ -192,7 +187,7 @@ def _swa(fit: Fit) -> Iterator[_Source]:
     def annealing(stretch: Stretch) -> Points:
         return stretch.ticks(final=stretch.closes and stretch.scheduler == SWALR and fit.settings.automatic)
 
-    yield _Source("scheduler", Rule("swa_scheduler", fit.joined(annealing), _constant(fit.swa_opening), True))
+    yield _Source("scheduler", Rule("swa_scheduler", fit.joined(annealing), only(0, fit.swa_opening), True))
     averaging = [stretch for stretch in fit.stretches if stretch.averages]
     starts = splice((each.low - 1, Stride(each.batches, each.low, each.epochs)) for each in averaging if each.batches)
     empty_epochs = sum(stretch.epochs for stretch in averaging if not stretch.batches)

@@ -62,6 +62,8 @@ class LightningOrigin(Origin):
         yield "epoch", _epoch(settings)
         assumed = "" if "devices" in given.trainer.given else " (devices is not given, so 1 a node is assumed)"
         yield "batch", f"{settings.loader.batch_size:,} x {counted(settings.replicas, 'device')}{assumed}"
+        if given.assumes_optimizer and not settings.automatic:
+            yield "optimizers", "1, stepping once on every batch (optimizers is not given, so that is assumed)"
         for arguments in (given.trainer, given.checkpoint):
             for name, spelling in arguments.given.items():
                 if spelling != name:
@@ -79,6 +81,7 @@ class LightningOrigin(Origin):
         given = settings.given
         yield from given.trainer.rows(*_TRAINER_DEFAULTS)
         yield from given.dataloader.rows("batch_size", "drop_last")
+        yield from given.val_dataloader.rows() if given.val_dataloader else ()
         yield from given.checkpoint.rows("every_n_train_steps", "every_n_epochs")
         yield from given.module.rows("automatic_optimization")
         for optimizer in given.optimizers:

@@ -9,8 +9,10 @@ from typing import Any
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.lightning.calls import plan
-from stepcalc.frameworks.lightning.origin import LightningOrigin
+from stepcalc.frameworks.lightning import arguments
+from stepcalc.frameworks.lightning.fit import clock_of, fresh
+from stepcalc.frameworks.lightning.origin import LightningOrigin, plan_of
+from stepcalc.frameworks.lightning.settings import settle
 from stepcalc.model.fields import Where, whole
 from stepcalc.planning.checks import ticks_of
 from stepcalc.planning.plan import Plan
@@ -60,13 +62,16 @@ def step_arguments(
     """
 
     def planned(max_steps: int, interval: int | None = None) -> Plan:
-        return plan(
+        given = arguments.given(
             trainer={"max_steps": max_steps},
             dataloader={"sized": False} if dataloader is None else dataloader,
+            val_dataloader=None,
             checkpoint={"every_n_train_steps": interval},
             module={"automatic_optimization": False},
             optimizers=optimizers,
         )
+        fit = fresh(settle(attrs.evolve(given, means_global_steps=True)))
+        return plan_of(fit, clock_of(fit))
 
     steps = whole(steps, Where("step_arguments", "steps", steps))
     every = save_every if save_every is None else whole(save_every, Where("step_arguments", "save_every", save_every))

@@ -44,6 +44,7 @@ class Settings:
     max_steps: int
     max_epochs: int  # with SWA's BatchNorm epoch
     swa_epochs: range
+    scheduled_epochs: Sequence[int]  # the accumulation schedule's keys, in order
     log_period: int
     val_period: int  # in batches; 0 is "on the last batch" of a stream
     val_epochs: int | None  # None if the period runs on across epochs
@@ -116,6 +117,7 @@ def settle(given: Given) -> Settings:
         max_steps=max_steps,
         max_epochs=max_epochs,
         swa_epochs=swa_epochs,
+        scheduled_epochs=tuple(given.accumulation_scheduler),
         log_period=trainer["log_every_n_steps"] if trainer["logger"] else 0,
         val_period=_val_period(trainer, length, val_enabled),
         val_epochs=trainer["check_val_every_n_epoch"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 
@@ -128,15 +129,18 @@ class Stretch:
 
 
 def scheduled_accumulation(settings: Settings, epoch: int) -> int:
-    factors = [factor for first, factor in settings.given.accumulation_scheduler.items() if first <= epoch]
-    return int(factors[-1] if factors else settings.given.trainer["accumulate_grad_batches"])
+    given, begun = settings.given, bisect_right(settings.scheduled_epochs, epoch)
+    if not begun:
+        return int(given.trainer["accumulate_grad_batches"])
+    return given.accumulation_scheduler[settings.scheduled_epochs[begun - 1]]
 
 
 def started(settings: Settings, low: int, step: int, progress: Progress, scheduler: str, averaged: int) -> Stretch:
     """The ordinary epochs from here until a start hook changes something. `averaged` is SWA's latest epoch."""
     epoch, swa = progress.current, settings.swa_epochs
     accumulation = scheduled_accumulation(settings, epoch)
-    changes = [*settings.given.accumulation_scheduler, swa.start, swa.stop, averaged + 1]
+    begun = bisect_right(settings.scheduled_epochs, epoch)
+    changes = [*settings.scheduled_epochs[begun : begun + 1], swa.start, swa.stop, averaged + 1]
     epochs = min([settings.max_epochs - progress.processed, *(each - epoch for each in changes if each > epoch)])
     if epoch == settings.batch_norm_epoch:
         if settings.length == NEVER:
