@@ -1,6 +1,6 @@
 """Mutation testing of the core: `python -m tests.mutants [how many] [seed] [pattern of paths]`.
 
-Each mutant is one small change to one expression. It is loaded in a forked process, never written
+Each mutant is one small change to one expression or statement. It is loaded in a forked process, never written
 to disk, and meets the tests that reach its line, quickest first. A failure or a timeout kills it.
 """
 
@@ -17,7 +17,8 @@ import sys
 import time
 from pathlib import Path
 
-import hypothesis  # noqa: F401 (loaded once, before the forks)
+import hypothesis.strategies  # noqa: F401 (loaded once, before the forks)
+import numpy  # noqa: F401
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,8 +27,8 @@ TARGETS = [
     ROOT / "stepcalc/points.py",
     *sorted((ROOT / "stepcalc/planning").glob("*.py")),
 ]
-PYTEST = ["-q", "-p", "no:cacheprovider", "-p", "no:xdist", "--tb=no", "--assert=plain", "-p", "no:anyio"]
-CORE = "amounts values points published plan resume disk checks store simulator laws resume_laws docstrings"
+PYTEST = ["-q", "-p", "no:cacheprovider", "--tb=no", "--assert=plain", "-k", "not adapters and not plotting"]
+CORE = "amounts values points rates published plan resume disk checks store simulator laws resume_laws docstrings"
 OWN_TESTS = {  # the modules that the core's tests do not use
     **dict.fromkeys(["calls", "boundaries", "divisors"], "calls solve docstrings"),
     **{"feed": "feed docstrings live/torch_loop", "compiled": "live/poptorch", "views": "live/plot"},
@@ -57,6 +58,10 @@ def edits(node):
         yield "func", ast.Name(NAMES[node.func.id], ast.Load())
     if isinstance(node, ast.Attribute) and node.attr in ("ceil", "floor") and getattr(node.value, "id", "") == "math":
         yield "attr", NAMES[node.attr]
+    if isinstance(node, (ast.If, ast.IfExp, ast.While)):
+        yield "test", ast.UnaryOp(ast.Not(), node.test)
+    if isinstance(node, (ast.Assign, ast.Return, ast.Expr)) and not isinstance(node.value, (ast.Constant, type(None))):
+        yield "value", ast.Constant(None)  # the value is lost, or the statement does nothing
 
 
 def sites(tree):
@@ -116,9 +121,10 @@ def judge(job):
     path, number, tests, seconds = job
     tree = ast.parse(path.read_text())
     node, field, value, _ = list(sites(tree))[number]
-    before = ast.unparse(node)
+    before = ast.unparse(node).partition("\n")[0]
     setattr(node, field, value)
-    text = f"{path.relative_to(ROOT)}:{node.lineno}:{node.col_offset}  {before[:70]}  ->  {ast.unparse(node)[:70]}"
+    after = ast.unparse(node).partition("\n")[0]
+    text = f"{path.relative_to(ROOT)}:{node.lineno}:{node.col_offset}  {before[:70]}  ->  {after[:70]}"
     if not tests:
         return False, text
     if child := os.fork():
@@ -126,6 +132,7 @@ def judge(job):
     loader, original = importlib.machinery.SourceFileLoader, importlib.machinery.SourceFileLoader.get_code
     code = compile(ast.fix_missing_locations(tree), str(path), "exec")
     loader.get_code = lambda self, name: code if self.path == str(path) else original(self, name)
+    assert "stepcalc" not in sys.modules
     resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
     signal.setitimer(signal.ITIMER_PROF, 10 + seconds)  # traced tests took that long, so this is ample
     for stream in (1, 2):
@@ -134,7 +141,7 @@ def judge(job):
 
 
 def main(count="1000000", seed="0", part=""):
-    os.environ["HYPOTHESIS_PROFILE"] = "unshrunk"
+    os.environ.update(HYPOTHESIS_PROFILE="mutants", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
         targets, jobs = [path for path in TARGETS if re.search(part, str(path))], []
         files = sorted({file for path in targets for file in files_for(path)})

@@ -64,6 +64,7 @@ def test_an_epoch_with_no_batch_left_ends_at_the_resume():
     again = sc.resume(plan, save, batch=sc.Batch(20))
     assert (again.epoch, again.first_sample, again.unseen_samples, again.plan.end.updates) == (1, 0, 10, 14)
     assert ticks(again.plan.events["epoch_end"]) == ticks(again.plan.events["test"]) == [9, 14]
+    assert next(sc.resume(again.plan, again.plan.events["epoch_end"][0]).plan.timeline()).name == "test"
     for checkpoint in (save, plan.at(save)):
         assert list(sc.resume(sc.plan(again.plan.run), checkpoint).plan.timeline()) == list(again.plan.timeline())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ class Epochs:
     """Straight lines through `knots` of (tick, epochs done), and then `length` batches an epoch for ever.
 
     Two knots at one tick are a jump: an epoch that ends there with no further batch.
+    An epoch with a knot inside it has knots at its start and its end too.
 
     >>> epochs = Epochs([(0, 0), (6, 1)], 10)
     >>> epochs.reading(3), epochs.reach(Fraction(3, 2)), epochs.ends.nth(3)
@@ -26,9 +28,10 @@ class Epochs:
     """
 
     def __init__(self, knots: Sequence[Knot], length: int) -> None:
-        self.knots, self.length = list(dict.fromkeys(knots)), length
+        self.knots, self.length = [knot for knot, _ in itertools.groupby(knots)], length
         self._ticks, self._values = [tick for tick, _ in self.knots], [value for _, value in self.knots]
-        self.ends = self.marks(1, 1)
+        whole = [knot for knot in self.knots if knot[1].denominator == 1]
+        self.ends: Points = self.marks(1, 1) if len(whole) == len(self.knots) else Epochs(whole, length).ends
 
     def _pace(self, i: int) -> Number:
         """Batches an epoch, after knot i."""

@@ -174,7 +174,9 @@ class Layout:
         self.phases: list[Phase] = earlier.phases[: earlier.index(at) + 1] if earlier else []
         knots: list[Knot] = [(0, 0)]
         if earlier and earlier.epochs:
-            knots = [knot for knot in earlier.epochs.knots if knot[0] <= at] + [(at, earlier.epochs.reading(at))]
+            knots = [knot for knot in earlier.epochs.knots if knot[0] <= at]
+            epoch, opened = earlier.epochs.under_way(at)
+            knots += [(opened, epoch)] * (knots[-1][1] < epoch) + [(at, earlier.epochs.reading(at))] * (opened < at)
         kept = len(self.phases)
         self.begins = self._lay(data, schedule, at, knots)
         self._ticks = [phase.at for phase in self.phases]

@@ -71,12 +71,17 @@ def warped(legs: Sequence[Leg], old: Number, new: Number, factor: Number) -> lis
     return [
         attrs.evolve(
             leg,
-            begin=new + max(0, leg.begin - old) * factor,
-            origin=new + (leg.origin - old) * factor,
-            width=leg.width * factor,
+            begin=_tamed(new + max(0, leg.begin - old) * factor),
+            origin=_tamed(new + (leg.origin - old) * factor),
+            width=_tamed(leg.width * factor),
         )
         for leg in legs[first:]
     ]
+
+
+def _tamed(number: Number) -> Number:
+    """Each stretch adds digits to a fraction, so after many it is rounded, far below what a float can show."""
+    return number if number.denominator < 2**512 else Fraction(round(number * 2**256), 2**256)
 
 
 def joined(legs: Sequence[Leg]) -> list[Leg]:

@@ -99,12 +99,13 @@ def _progress(plan: Plan, course: Course, checkpoint: When) -> tuple[int, Sequen
     if checkpoint == position != plan._clock.position(tick):
         return tick, [attrs.evolve(rule, done=counts.get(rule.name, 0)) for rule in plan._rules]
     rules = rules_after(plan, checkpoint)
+    if isinstance(checkpoint, Event) and not counts:
+        return tick, rules
     if isinstance(checkpoint, Event) and checkpoint.index < counts.get(checkpoint.name, 0):
-        rules = [attrs.evolve(rule, done=min(rule.done, counts.get(rule.name, 0))) for rule in rules]
-    elif not isinstance(checkpoint, Event) and tick >= plan.start.batches:
-        # What this plan already skips, inside its first window, stays done.
-        rules = [attrs.evolve(rule, done=max(rule.done, own.done)) for rule, own in zip(rules, plan._rules)]
-    return tick, rules
+        return tick, [attrs.evolve(rule, done=min(rule.done, counts.get(rule.name, 0))) for rule in rules]
+    # What this plan already skips, at its start or inside its first window, stays done.
+    skipped = [own.done if tick >= plan.start.batches else 0 for own in plan._rules]
+    return tick, [attrs.evolve(rule, done=max(rule.done, n)) for rule, n in zip(rules, skipped)]
 
 
 def _done_as(rules: Sequence[Rule], course: Course, *, inside: bool) -> list[Rule]:
