@@ -28,7 +28,9 @@ TARGETS = [
     *sorted((ROOT / "stepcalc/planning").glob("*.py")),
 ]
 PYTEST = ["-q", "-p", "no:cacheprovider", "--tb=no", "--assert=plain", "-k", "not adapters and not plotting"]
-CORE = "amounts values points rates published plan resume disk checks store simulator laws resume_laws docstrings"
+CORE = (
+    "amounts values points rates published plan explain resume disk checks store simulator laws resume_laws docstrings"
+)
 OWN_TESTS = {  # the modules that the core's tests do not use
     **dict.fromkeys(["calls", "boundaries", "divisors"], "calls solve docstrings"),
     **{"feed": "feed docstrings live/torch_loop", "compiled": "live/poptorch", "views": "live/plot"},

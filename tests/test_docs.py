@@ -32,8 +32,8 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
             exec(code, names)
         else:
             example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
+            example.globs = names  # not a copy, so that functions from earlier blocks see later names
             assert not runner.run(example, clear_globs=False).failed
-            names = example.globs
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -129,9 +129,9 @@ def test_long_arrays_of_rates_have_no_seam():
 
 def test_a_huge_array_says_how_to_ask_for_a_slice():
     plan = plan_of(None, ONE, sc.updates(10**8 + 1), lr=0.1)
-    with pytest.raises(sc.ConfigError, match=r"100,000,001 elements.*steps=slice"):
+    with pytest.raises(sc.ConfigError, match=r"100,000,001 elements.*steps=slice\(None, None, 101\)"):
         plan.lrs()
-    with pytest.raises(sc.ConfigError, match=r"slice, such as events\[:"):
+    with pytest.raises(sc.ConfigError, match=r"slice, such as events\[:1000000\] or events\[::101\]"):
         plan.events["optimizer/model"].to_numpy()
 
 
@@ -158,6 +158,36 @@ def test_phases_may_start_at_shares_and_steps():
     assert plan_of(None, {"0%": ONE, "6 steps": sc.Batch(10)}, "10 updates").end.samples == 46
     with pytest.raises(sc.NotModelled, match="use updates here"):
         plan_of(batch={"0%": ONE, "2 a steps": ONE}, optimizers=[sc.Optimizer("a", every="1 epoch")])
+
+
+def test_a_partial_epoch_keeps_a_full_ones_spacing_and_a_whole_one_counts_its_flush():
+    def fired(length):
+        data, events = sc.Data(10, leftover="carry"), {"log": sc.times(2, per="epoch")}
+        return ticks(plan_of(data, sc.Batch(1, accumulation=4), length, events=events).events["log"])
+
+    assert (fired("9 batches"), fired("1 epoch")) == ([4, 8], [8, 10])
+
+
+def test_a_rule_may_fire_at_the_start_of_each_epoch_and_be_bounded_by_epochs():
+    def fired(**bounds):
+        return ticks(
+            plan_of(5, ONE, "3 epochs", events={"log": sc.every("3 updates", per="epoch", **bounds)}).events["log"]
+        )
+
+    assert fired(start="0 updates") == [0, 3, 5, 8, 10, 13]
+    assert fired(start="0 updates", until="1 epoch") == [0, 3, 5]
+    assert fired(start="1 epoch", until="2 epochs") == [8]
+    assert fired(start="20%", until="4 samples") == [1, 4, 6, 9, 11, 14]
+
+
+def test_a_phase_may_start_at_part_of_an_epoch():
+    phases = {"0 epochs": ONE, "1.5 epochs": sc.Batch(2), "1.8 epochs": ONE, "3.25 epochs": sc.Batch(5)}
+    plan = plan_of(20, phases, "4 epochs")
+    assert ticks(plan.events["epoch_end"]) == [20, 38, 58, 66]
+    rest = sc.resume(
+        plan, "50 updates", batch={"0 epochs": ONE, "1 epoch": sc.Batch(4), "3.4 epochs": sc.Batch(12)}
+    ).plan
+    assert ticks(rest.events["epoch_end"]) == [52, 55]
 
 
 def test_an_empty_run_is_a_plan():

@@ -39,6 +39,11 @@ def test_a_rate_is_the_same_however_it_is_asked_for():
     assert rate.at(np.arange(5, 7)).tolist() == [0.9, 0.9] and rate.used(range(8, 3, -2)).tolist() == [0.8, 0.9, 0.5]
 
 
+def test_a_stretch_is_exact():
+    (leg,) = warped([Leg(0, 1.0), Leg(2, 1.0, 0.0, "linear", 2, 8)], 4, 5, Fraction(1, 3))
+    assert (leg.begin, leg.origin, leg.width) == (5, Fraction(13, 3), Fraction(8, 3))
+
+
 def test_many_stretches_keep_the_numbers_small_and_the_curve_true():
     legs, factor = [Leg(0, 1.0, 0.0, "linear", 0, 1000), Leg(1000, 0.0)], Fraction(1_000_003, 1_000_000)
     for _ in range(100):

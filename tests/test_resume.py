@@ -32,7 +32,7 @@ def test_the_table_of_a_resume_on_fewer_replicas():
         "  samples          0 repeated, 0 unseen",
     ]
     assert again.changes["global batch"] == ("128", "120") and "rate" not in again.changes
-    assert "with a new batch, keeping the samples" in again.plan.explain()
+    assert "with a new batch (keeping the samples)" in again.plan.explain()
 
 
 def test_a_checkpoint_inside_a_window_repeats_batches_but_not_events():
@@ -58,13 +58,17 @@ def test_an_event_says_what_is_done_even_to_a_plan_that_had_skipped_more():
 
 def test_an_epoch_with_no_batch_left_ends_at_the_resume():
     plan = plan_of(
-        sc.Data(100, last_batch="drop"), sc.Batch(10), "2 epochs", events={"save": "9 updates", "test": "1 epoch"}
+        sc.Data(100, last_batch="drop"),
+        sc.Batch(10),
+        "2 epochs",
+        events={"save": "9 updates", "test": sc.at("8 updates") | "1 epoch"},
     )
     save = plan.events["save"][0]
     again = sc.resume(plan, save, batch=sc.Batch(20))
     assert (again.epoch, again.first_sample, again.unseen_samples, again.plan.end.updates) == (1, 0, 10, 14)
     assert ticks(again.plan.events["epoch_end"]) == ticks(again.plan.events["test"]) == [9, 14]
     assert next(sc.resume(again.plan, again.plan.events["epoch_end"][0]).plan.timeline()).name == "test"
+    assert ticks(sc.plan(again.plan.run).events["test"]) == [8, 9, 14]
     for checkpoint in (save, plan.at(save)):
         assert list(sc.resume(sc.plan(again.plan.run), checkpoint).plan.timeline()) == list(again.plan.timeline())
 

@@ -20,6 +20,7 @@ from stepcalc.model.fields import (
     run_checks,
     whole,
 )
+from stepcalc.tables import counted
 
 MOST_PHASES = 10_000
 
@@ -66,8 +67,8 @@ class Batch:
         return BatchFit(attrs.evolve(single, accumulation=max(1, accumulation)), size)
 
     def __str__(self) -> str:
-        replicas = f"{self.replicas:,} replica{'s' * (self.replicas > 1)}"
-        return f"{self.micro:,} x {replicas} x {self.accumulation:,} accumulated = {self.global_size:,} samples"
+        replicas, size = counted(self.replicas, "replica"), counted(self.global_size, "sample")
+        return f"{self.micro:,} x {replicas} x {self.accumulation:,} accumulated = {size}"
 
 
 @attrs.frozen

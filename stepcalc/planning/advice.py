@@ -166,7 +166,8 @@ def resume_findings(course: Course, resume: Resume, change: Change) -> Iterator[
         if name in change.lr and abs(new - old) > 0.01 * old:
             message = f"The rate of {name!r} jumps from {old:.4g} to {new:.4g}."
             yield Finding("resume-lr", "note", message, "leave out lr, so that the rate goes on from its value.")
-        finish = None if name in change.lr or term.shape.end is None else update_reaching(course, term, term.shape.end)
+        end = None if name in change.lr or term.shape.end is None else max(term.shape.end, term.shape.bend)
+        finish = None if end is None else update_reaching(course, term, end)
         if change.length and finish is not None and finish <= before.end.updates < plan.end.updates:
             last = plan.lr(plan.end, name)
             message = f"The curve of {name!r} ends at update {finish:,}, so the added updates hold the rate {last:.4g}."

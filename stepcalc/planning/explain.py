@@ -136,8 +136,8 @@ def _epoch(phase: Phase) -> Iterator[Row]:
 
 
 def _changed(change: Change) -> str:
-    parts = [f"a new batch, keeping the {change.keep}"] * (change.batch is not None and not change.length)
-    parts += ["a new batch"] * (change.batch is not None and bool(change.length))
+    kept = "" if change.length else f" (keeping the {change.keep})"
+    parts = [f"a new batch{kept}"] if change.batch else []
     parts += [f"a length of {change.length}"] * bool(change.length) + [f"a new rate for {name}" for name in change.lr]
     parts += [f"a new cadence for {name}" for name in change.events]
     return "with " + " and ".join(parts or ["no change"])

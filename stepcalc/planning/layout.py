@@ -146,16 +146,11 @@ class Phase:
         """The tick that reaches the amount if this phase goes on, from the last knot so far; 0 if it is past."""
         if start.unit == "epochs":
             assert self.body
-            later = [each for each in self.knots(NEVER) if each[1] > knot[1]] or [self._next_end(knot)]
+            later = [each for each in self.knots(NEVER) if each[1] > knot[1]]
             return Epochs([knot, *later], self.body.batches).reach(start.value) if start.value > knot[1] else 0
         counter = self.counters.get(start.unit, ALL)
         rest = math.ceil(start.value) - self.opening.get(start.unit, self.at)
         return counter.reach(counter.count(self.at) + rest) if rest > 0 else 0
-
-    def _next_end(self, knot: Knot) -> Knot:
-        assert self.body
-        ended, last = self.epochs_by(knot[0])
-        return last + self.body.batches, self.epoch + ended + 1
 
     def boundary(self, start: Amount, knot: Knot, low: int) -> int:
         """The first update that reaches the amount, or where this phase or the layout begins if that is later."""

@@ -55,10 +55,11 @@ class Resume(Tabular):
             if self.skip_batches is None
             else f"skip {counted(self.skip_batches, 'batch', 'batches')}"
         )
+        epochs = f"after {counted(self.epoch, 'epoch')}, " if self.epoch else ""
         rows: list[Sequence[str]] = [("", "before", "after")]
         rows += [row for row in self._comparison() if row[1] != row[2] or row[0] not in self.plan.events]
         rows += [
-            ("data position", f"after {counted(self.epoch, 'epoch')}, at sample {self.first_sample:,} ({skip})"),
+            ("data position", f"{epochs}at sample {self.first_sample:,} ({skip})"),
             ("samples", f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"),
         ]
         warnings = [str(finding) for finding in findings_of(self) if finding.severity == "warning"]

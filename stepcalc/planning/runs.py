@@ -21,7 +21,8 @@ class RunOrigin(Origin):
 
     @property
     def title(self) -> str:
-        return f"Plan for {self.course.length}"
+        course = self.course
+        return f"Plan for {course.length}" + ("" if course.goal == course.length else ", resumed with another batch")
 
     @property
     def resume_with(self) -> str:
