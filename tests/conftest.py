@@ -2,7 +2,7 @@
 
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal import conjecture
 from hypothesis.internal.conjecture import engine
 
@@ -18,10 +18,10 @@ settings.register_profile(
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
-    phases=["explicit", "generate", "shrink"],
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
 )
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
-settings.register_profile("unshrunk", settings.get_profile("quick"), phases=["explicit", "generate"])
+settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.explicit, Phase.generate])
 settings.register_profile("mutants", settings.get_profile("unshrunk"), max_examples=40)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
