@@ -92,7 +92,9 @@ class _Landings(Points):
 
     def cycles(self, t: int) -> Cycles:
         opening = t - (t - self.low) % self.period
-        return {opening + self.length: self.beats_apart * self.beat, **super().cycles(t)}
+        rank, closing = self.count(t) + 1, opening + self.period
+        flat = self.nth(rank) - 1 if rank <= self.count(closing) else closing  # `nth` is right only for `rounds`
+        return {opening + self.length: self.beats_apart * self.beat, flat: 1}
 
 
 def _last_below(rising: Callable[[Any], Any], k: Any, bits: int) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stepcalc as sc
@@ -20,6 +20,7 @@ from stepcalc.points import ALL, Listed
     st.integers(1, 24),
     st.lists(st.integers(0, 5), max_size=3),
 )
+@example([0, 2, 3], 8, [1], 18, 15, [5, 4, 0])
 def test_landings_are_those_of_a_loop(beat, length, pause, rounds, n, before):
     one_round = (beat * length)[:length] + pause
     rises = before + one_round * rounds

@@ -107,7 +107,7 @@ def _fix_for_rate(old: Call, new: Call) -> str:
     if new.total != old.total:
         changes["max_steps"] = old.total
     if new.job.warmup(old.total) != old.schedule.warmup:
-        changes[old.job.warmup_name] = old.job.args[old.job.warmup_name]
+        changes.update({job.warmup_name: old.job.args[job.warmup_name] for job in (old.job, new.job)})
     return use(new, **changes)
 
 
