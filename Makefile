@@ -36,7 +36,7 @@ live: $(VENV)/.dev  ## Hold EXAMPLES fresh configurations against each real fram
 		tests/live/test_lightning.py tests/live/test_transformers.py tests/live/test_accelerate.py
 
 bench: $(VENV)/.dev  ## The ratios of docs/performance.md.
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
+	OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/python -m benchmarks
 
 mutants: $(VENV)/.dev  ## Mutation testing of the core; see docs/invariants.md.
 	$(BIN)/python -m tests.mutants $(MUTANTS)

@@ -1,18 +1,15 @@
 """Ratios of time and of memory."""
 
 import time
+import timeit
 import tracemalloc
 
 
-def time_ratio(work, baseline, rounds=15, clock=time.process_time):
-    """The least time of each, taken in turns, so that a busy machine slows both or neither."""
-    least = {}
-    for _ in range(rounds):
-        for side, function in enumerate((work, baseline)):
-            start = clock()
-            function()
-            least[side] = min(clock() - start, least.get(side, float("inf")))
-    return least[0] / least[1]
+def time_ratio(work, baseline, rounds=15):
+    """The least CPU time of each, taken in turns, so that a busy machine slows both or neither."""
+    timers = [timeit.Timer(each, timer=time.process_time) for each in (work, baseline)]
+    works, baselines = zip(*([timer.timeit(1) for timer in timers] for _ in range(rounds)))
+    return min(works) / min(baselines)
 
 
 def memory_ratio(work, baseline):

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from matplotlib import pyplot
+
 import stepcalc as sc
 from benchmarks.measure import memory_ratio, time_ratio
 from stepcalc.frameworks import lightning, transformers
@@ -86,6 +88,17 @@ def rows():
             large, work = partial(job, build, *size), f"Build, count and index {name}, 10^12 batches ({shape})"
             yield f"{work}: time", "10^4 batches", time_ratio(large, small), 3
             yield f"{work}: peak memory", "10^4 batches", memory_ratio(large, small), 3
+    long, short = core(10**11, 20), core(50, 20)
+    changed = {"batch": sc.Batch(3, replicas=2, accumulation=5)}
+    late, early = (partial(sc.resume, long, sc.batches(n), **changed) for n in (10**12, 100))
+    yield "Resume with another batch at batch 10^12", "At batch 100", time_ratio(late, early), 3
+    for name, ask in {"check": sc.check, "plot": lambda plan: pyplot.close(sc.plot(plan)[0].figure)}.items():
+        yield (
+            f"sc.{name} at 2 x 10^12 batches",
+            "1,000 batches",
+            time_ratio(partial(ask, long), partial(ask, short), 7),
+            3,
+        )
     for build in (phases, optimizers, events):
         ratio = time_ratio(partial(job, build, 500), partial(job, build, 50), 5)
         yield f"Build, count and index with 500 {build.__name__}", f"50 {build.__name__}", ratio, 12

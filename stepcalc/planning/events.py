@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import operator
@@ -147,7 +148,7 @@ class Events(Sequence[Event]):
         self._rules, self._clock, self._chosen, self._among = rules, clock, chosen, among
         self._ticks = total(rule.ticks for rule in rules)
 
-    @property
+    @functools.cached_property
     def _range(self) -> range:
         if self._chosen is not None:
             return self._chosen
