@@ -33,7 +33,7 @@ CORE = (
 )
 OWN_TESTS = {  # the modules that the core's tests do not use
     **dict.fromkeys(["calls", "boundaries", "divisors"], "calls solve docstrings"),
-    **{"feed": "feed docstrings live/torch_loop", "compiled": "live/poptorch", "views": "live/plot"},
+    **{"feed": "feed docstrings live/torch_loop", "compiled": "live/poptorch", "views": "views live/plot"},
 }
 SWAPS = {
     ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.FloorDiv: ast.Mult, ast.Div: ast.Mult,

@@ -139,3 +139,30 @@ def test_any_text_is_an_amount_or_a_config_error(text):
         assert "cannot read" in str(error)
     else:
         assert 0 <= amount.value < 2**63
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "9000 steps",
+        "10k steps",
+        "10001 steps",
+        "1500k tokens",
+        "2M samples",
+        "1 batch",
+        "0.25 epochs",
+        "2.5% of tokens",
+    ],
+)
+def test_round_numbers_print_short(text):
+    assert str(sc.Amount.parse(text)) == text
+
+
+def test_the_edges_of_the_range():
+    assert sc.updates(Fraction(2**63 - 1, 2)).value * 2 == sc.updates(np.int64(2**63 - 1)).value == 2**63 - 1
+    assert (
+        sc.updates(Fraction(1, 10**40)) == sc.Amount.parse("1e-40 updates")
+        and type(sc.updates(Fraction(0)).value) is int
+    )
+    with pytest.raises(sc.ConfigError, match="too fine"):
+        sc.updates(Fraction(1, 10**40 + 1))

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import lightning
+from stepcalc.planning.boundaries import Boundaries
 from tests.support import drawn_plan, plan_of, steps
 
 
@@ -332,3 +333,30 @@ def test_it_says_what_limited_the_size(options, limited_by, reason):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(sc.ConfigError, match=message):
         sc.device_calls(plan_of(events={"log": "2 updates"}), **options)
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(1, 9))
+def test_calls_end_at_each_multiple_from_the_start_and_at_the_end(first, length, size):
+    ends = Boundaries(first, first + length, size).ends
+    assert [ends.nth(k + 1) for k in range(ends.size)] == [
+        min(first + length, n + size) for n in range(first, first + length, size)
+    ]
+
+
+def test_staleness_is_sampled_from_the_first_call_to_the_last():
+    """This curve is steepest at its very end, and each call is too long to look at in full."""
+    total, size = 2000 * 100, 100
+    plan = plan_of(
+        None, sc.Batch(1), sc.updates(total), lr=sc.lr.polynomial(1.0, power=0.5, until=sc.updates(2 * total))
+    )
+    rates = plan.lrs().reshape(-1, size)
+    assert sc.device_calls(plan, most=size).staleness() == abs(rates - rates[:, :1]).max()
+
+
+def test_errors_about_device_calls_name_the_argument_and_the_way_out():
+    plan = plan_of(101, sc.Batch(1), events={"log": sc.times(4)})
+    with pytest.raises(sc.ConfigError, match=r"device_calls\(tolerance=\{'logs': ...\}\).*did you mean 'log'"):
+        sc.device_calls(plan, tolerance={"logs": "1 update"})
+    calls = sc.device_calls(lightning.plan(trainer={"max_epochs": 1}, dataloader={"dataset_size": 100}))
+    with pytest.raises(sc.ConfigError, match="resume on the plan that the device calls were made from"):
+        sc.resume(calls.plan, "50 updates")

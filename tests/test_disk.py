@@ -47,3 +47,8 @@ def test_bad_questions_are_refused():
         sc.on_disk(plan, last=-1, event="save")
     with pytest.raises(sc.NotModelled, match="leave forever out"):
         sc.on_disk(sc.plan(attrs.evolve(plan.run, events={})), forever="1 update", event="epoch_end")
+
+
+def test_saves_and_permanent_ones_meet_in_closed_form():
+    plan = plan_of(10**9 + 7, sc.Batch(1, accumulation=3), "1e15 updates", events={"checkpoint": "2000003 updates"})
+    assert len(sc.on_disk(plan, last=0, forever="2000029 updates")) == 10**15 // (2_000_003 * 2_000_029)

@@ -156,8 +156,9 @@ def test_phases_may_start_at_shares_and_steps():
     phases = {"0%": ONE, "6 steps": sc.Batch(10), "80%": sc.Batch(100), "3 b steps": sc.Batch(1000)}
     assert plan_of(None, phases, "10 updates", optimizers=two, global_step="all").end.samples == 4 + 20 + 2000 + 200
     assert plan_of(None, {"0%": ONE, "6 steps": sc.Batch(10)}, "10 updates").end.samples == 46
-    with pytest.raises(sc.NotModelled, match="use updates here"):
-        plan_of(batch={"0%": ONE, "2 a steps": ONE}, optimizers=[sc.Optimizer("a", every="1 epoch")])
+    for rhythm in ("1 epoch", "10%", sc.every("2 updates", per="epoch")):
+        with pytest.raises(sc.NotModelled, match="use updates here"):
+            plan_of(batch={"0%": ONE, "2 a steps": ONE}, optimizers=[sc.Optimizer("a", every=rhythm)])
 
 
 def test_a_partial_epoch_keeps_a_full_ones_spacing_and_a_whole_one_counts_its_flush():
@@ -247,3 +248,19 @@ def test_a_union_with_no_short_period_is_walked_but_not_counted():
 def test_importing_loads_no_optional_package():
     code = "import sys, stepcalc.cli; print({'torch', 'matplotlib', 'yaml', 'hypothesis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_steps_that_every_update_crosses_are_counted_whatever_the_other_rhythms():
+    """Listing would not do here: the sparse optimizer alone has a period of more than 10**6 updates."""
+    optimizers = [sc.Optimizer("a", repeats=3), sc.Optimizer("b", every=sc.times(10**7 + 19))]
+    events = {"all": "3 steps", "each": "4 steps"}
+    plan = plan_of(None, ONE, "1e15 updates", optimizers=optimizers, global_step="all", events=events)
+    assert (len(plan.events["all"]), len(plan.events["each"])) == (10**15, plan.end.global_step // 4)
+
+
+def test_a_length_in_the_steps_of_an_irregular_optimizer():
+    rhythm = sc.every("2 updates") | "3 updates"
+    for n in (8, 4 * 10**14):
+        assert (
+            plan_of(None, ONE, sc.steps(n, "a"), optimizers=[sc.Optimizer("a", every=rhythm)]).end.updates == n * 3 // 2
+        )

@@ -141,3 +141,36 @@ def test_a_huge_opening_value_can_be_read_late():
 
 def test_the_constants_keep_their_identity():
     assert copy.deepcopy([ALL, NOTHING]) == [ALL, NOTHING]
+
+
+@given(st.lists(leaves, min_size=3, max_size=4), st.lists(st.integers(0, 60), min_size=4, max_size=4))
+def test_a_sum_of_several_parts_whether_or_not_they_overlap(parts, lows):
+    summed = points.total(part.within(low, low + 20) for (part, _), low in zip(parts, lows))
+    listed = sorted(p for (_, own), low in zip(parts, lows) for p in own if low < p <= low + 20)
+    assert [summed.nth(k + 1) for k in range(summed.size)] == listed
+
+
+def test_sets_claim_their_cycles_as_far_as_they_go():
+    """A cycle that is claimed too short or too seldom costs time, and in the end an answer."""
+    assert Stride(Fraction(5, 2), size=10).cycles(3) == {4: 1, 27: 5}
+    assert Listed([4, 9]).cycles(5) == {8: 1}
+    assert Tile(Stride(3), 0, 100).cycles(203) == {NEVER: 100, 205: 1, 300: 3}
+    assert points.splice([(5, Stride(2)), (50, Stride(7))]).cycles(2) == {5: 1}
+    assert points.pick(Stride(4, size=100), Stride(6)).cycles(30)[403] == 24
+    assert points.joint_cycles([Stride(4, size=100), Stride(6)], 13)[403] == 12
+    assert points.Ranks(Tile(Listed([4, 8, 10]), 0, 10).within(0, 100)).cycles(4)[30] == 3
+
+
+def test_a_window_keeps_the_plain_form_that_closed_answers_need():
+    pieces = points.splice([(0, Stride(2)), (50, Stride(7)), (90, NOTHING)])
+    assert [type(pieces.within(*span)) for span in ((0, 50), (50, 90), (49, 90))] == [Stride, Stride, points.Pieces]
+    grid = Stride(4)
+    assert points.ranked(points.pick(grid, Stride(6)).within(30, 500), grid).step == 6
+    assert points.ranked(grid, grid) is ALL and points.total([points.each_tick(2), ALL]).step == Fraction(1, 3)
+
+
+def test_the_largest_count_is_allowed_and_the_next_is_not():
+    assert points.scale(np.array([LIMIT - 1, 0]), 2, 2, 2).tolist() == [LIMIT, 1]
+    assert points.scale(np.array([], dtype=np.int64), 2**70, 0, 1).tolist() == []
+    with pytest.raises(sc.ConfigError):
+        points.scale(np.array([LIMIT]), 1, 1, 1)

@@ -1,5 +1,8 @@
 """Worked resumes: what moves and what stays when something changes."""
 
+import gc
+import weakref
+
 import attrs
 import pytest
 
@@ -270,3 +273,16 @@ def test_what_cannot_be_resumed_is_refused():
     for words, call in refused.items():
         with pytest.raises(sc.ConfigError, match=words):
             call()
+
+
+def test_a_resumed_plan_can_go_back_before_its_start():
+    plan = stream(events={"log": "10 updates"}, lr=sc.lr.linear(1.0))
+    assert sc.resume(sc.resume(plan, "50 updates").plan, "0 updates").plan == plan
+
+
+def test_a_resumed_plan_does_not_keep_the_courses_before_it():
+    plan = stream(events={"log": sc.times(4)})
+    marking = weakref.ref(plan._origin.course.stepping.firing.markings["log"])
+    plan = sc.resume(plan, "50 updates", length="120 updates").plan
+    gc.collect()
+    assert marking() is None and steps(plan.events["log"]) == [85, 120]

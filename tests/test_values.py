@@ -78,7 +78,9 @@ REFUSED = {
     "no optimizer 'modle'; did you mean 'model'?": lambda: plan_of(length="5 modle steps"),
     "an epoch has no batch": lambda: plan_of(sc.Data(1, last_batch="drop")),
     "all of it is dropped": lambda: plan_of(sc.Data(6, leftover="drop"), sc.Batch(2, accumulation=4)),
-    "depends on the phases themselves": lambda: plan_of(batch={"0 updates": B, "5% of samples": B}),
+    "depends on the phases themselves; use a bare share, which counts the length's epochs": lambda: plan_of(
+        batch={"0 updates": B, "5% of samples": B}
+    ),
     "depends on its own steps": lambda: plan_of(optimizers=[sc.Optimizer("a", every="2 steps")], global_step="all"),
     "is a share of this": lambda: plan_of(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.times(9))]),
     "stop before that": lambda: plan_of(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.at("1 epoch"))]),
