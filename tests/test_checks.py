@@ -269,3 +269,8 @@ def test_extending_a_finished_curve():
 def test_check_wants_a_plan():
     with pytest.raises(sc.ConfigError, match=r"pass sc\.plan"):
         sc.check(run_of())
+
+
+def test_a_small_rate_that_doubles_is_a_jump():
+    plan = plan_of(100, ONE, lr=1e-5)
+    assert [len(found(sc.resume(plan, "50%", lr=lr), "resume-lr")) for lr in (2e-5, 1.001e-5)] == [1, 0]

@@ -156,7 +156,7 @@ def test_phases_may_start_at_shares_and_steps():
     phases = {"0%": ONE, "6 steps": sc.Batch(10), "80%": sc.Batch(100), "3 b steps": sc.Batch(1000)}
     assert plan_of(None, phases, "10 updates", optimizers=two, global_step="all").end.samples == 4 + 20 + 2000 + 200
     assert plan_of(None, {"0%": ONE, "6 steps": sc.Batch(10)}, "10 updates").end.samples == 46
-    for rhythm in ("1 epoch", "10%", sc.every("2 updates", per="epoch")):
+    for rhythm in ("1 epoch", "10%", sc.every("2 updates", per="epoch") | "3 updates"):
         with pytest.raises(sc.NotModelled, match="use updates here"):
             plan_of(batch={"0%": ONE, "2 a steps": ONE}, optimizers=[sc.Optimizer("a", every=rhythm)])
 
@@ -264,3 +264,9 @@ def test_a_length_in_the_steps_of_an_irregular_optimizer():
         assert (
             plan_of(None, ONE, sc.steps(n, "a"), optimizers=[sc.Optimizer("a", every=rhythm)]).end.updates == n * 3 // 2
         )
+
+
+def test_marks_on_both_sides_of_an_epochs_end_fire_once_in_a_carried_window():
+    events = {"log": sc.every("4 samples", start="1 sample", per="epoch")}
+    plan = plan_of(sc.Data(5, leftover="carry"), sc.Batch(1, accumulation=4), "4 epochs", events=events)
+    assert ticks(plan.events["log"]) == [4, 8, 12, 16, 20]

@@ -286,3 +286,17 @@ def test_a_resumed_plan_does_not_keep_the_courses_before_it():
     plan = sc.resume(plan, "50 updates", length="120 updates").plan
     gc.collect()
     assert marking() is None and steps(plan.events["log"]) == [85, 120]
+
+
+def test_a_cadence_that_is_given_again_starts_afresh():
+    plan = stream(events={"checkpoint": sc.at("100%")})
+    again = sc.resume(plan, plan.end, length="150 updates", events=plan.run.events)
+    assert steps(again.plan.events["checkpoint"]) == [150]
+
+
+def test_swa_counts_part_epochs_from_its_start_and_whole_ones_from_the_epochs():
+    def averages(every):
+        optimizer = sc.Optimizer("model", swa=sc.SWA("3 updates", 0.1, every=every))
+        return ticks(plan_of(10, ONE, "2 epochs", optimizers=[optimizer]).events["swa_average"])
+
+    assert (averages("0.5 epochs"), averages("1 epoch")) == ([8, 13, 18], [10, 20])
