@@ -144,7 +144,7 @@ class DeviceCalls(Tabular):
         first, last, size = boundaries.first, boundaries.last, boundaries.size
         if not self.count:
             return 0.0
-        bends = [max(each.begin, each.axis.reach(math.ceil(leg.begin))) for each in rate.regimes for leg in each.legs]
+        bends = rate.bends()
         bent = [(closes.count(min(tick, self.plan.end.batches)) - first) // size for tick in bends]
         near = [call + side for call in bent for side in (-1, 0, 1) if 0 <= call + side < self.count]
         opened = first + size * np.unique([*_spread(self.count, _CALLS_SEEN), *near])[:, None]

@@ -139,6 +139,10 @@ class Rate:
             self.regimes[i].write(self.regimes[i].reading(ticks[part]), out[part])
         return out
 
+    def bends(self) -> list[int]:
+        """The ticks at which the curve changes its shape, which a sample of it must not miss."""
+        return [max(each.begin, each.axis.reach(begin)) for each in self.regimes for begin in each._begins]
+
     def in_force(self, tick: int) -> float:
         regime, out = self.regimes[max(0, bisect_right(self._begins, tick) - 1)], np.empty(1)
         regime.write(np.array([regime.reading(tick)], dtype=np.int64), out)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import attrs
@@ -50,7 +49,7 @@ class View:
         return np.unique(np.clip(np.concatenate(found), low, high))
 
     def rate(self, rate: Rate) -> tuple[Array, Array]:
-        bends = [max(each.begin, each.axis.reach(math.ceil(leg.begin))) for each in rate.regimes for leg in each.legs]
+        bends = rate.bends()
         ticks = self.ticks([*bends, *(self.plan._clock.next_update(tick) for tick in bends if tick < self.high)])
         return self.x(ticks), rate.at(ticks)
 
