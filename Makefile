@@ -39,7 +39,7 @@ bench: $(VENV)/.dev  ## The ratios of docs/performance.md.
 	OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/python -m benchmarks
 
 mutants: $(VENV)/.dev  ## Mutation testing of the core; see docs/invariants.md.
-	$(BIN)/python -m tests.mutants $(MUTANTS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.mutation $(MUTANTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
