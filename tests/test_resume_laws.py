@@ -161,3 +161,49 @@ def test_a_new_batch_keeps_the_total_that_was_chosen(samples, batch, fraction, k
     end = sc.resume(plan, an_update(plan, fraction), batch=batch, keep=keep).plan.end
     over = (end.samples - 240) * (1 if rounding == "up" else -1)
     assert end.updates == 24 if keep == "updates" else 0 <= over < batch.global_size
+
+
+@st.composite
+def upsetting_resumes(draw, plan):
+    """A checkpoint anywhere, and changes that often end the run or an epoch right there."""
+    checkpoint = draw(st.sampled_from([plan.start, *plan.timeline()]))
+    checkpoint = draw(st.sampled_from([checkpoint, plan.at(checkpoint)]))
+    now = plan.at(checkpoint).updates
+    some = {"batch": testing.batches(), "length": st.sampled_from([sc.updates(now), sc.updates(now + 5)])}
+    return checkpoint, draw(st.fixed_dictionaries({}, optional=some))
+
+
+@given(
+    st.sampled_from(["flush", "carry", "drop"]),
+    st.integers(48, 70),
+    testing.batches(),
+    st.lists(st.sampled_from(["1 epoch", "1 update", "3 batches", sc.times(3), sc.at("100%")]), min_size=2, max_size=4),
+    st.data(),
+)
+def test_the_stored_run_and_any_later_event_go_on_with_the_next_one(leftover, samples, batch, cadences, data):
+    rules = sc.Data(samples, last_batch="drop", leftover=leftover)
+    plan = sc.plan(run_of(rules, batch, "2 epochs", events=dict(zip("abcd", cadences))))
+    for _ in range(3):
+        checkpoint, change = data.draw(upsetting_resumes(plan))
+        again = resumed(plan, checkpoint, **change)
+        plan, timeline = again.plan, list(again.plan.timeline())
+        rebuilt = sc.plan(sc.loads(sc.dumps(plan.run)))
+        for k, event in enumerate(timeline[:8]):
+            assert [list(sc.resume(each, event).plan.timeline()) for each in (plan, rebuilt)] == [timeline[k + 1 :]] * 2
+        if isinstance(checkpoint, sc.Event):
+            twin = sc.resume(rebuilt, checkpoint)
+            assert (twin.plan, twin.repeated_samples) == (plan, again.repeated_samples)
+
+
+@given(st.integers(1, 6), st.integers(1, 12), st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), max_size=5))
+def test_times_spreads_what_is_left_of_it_whenever_the_end_moves(n, end, chain):
+    plan = sc.plan(run_of(None, sc.Batch(1, accumulation=2), sc.updates(end), events={"save": sc.times(n)}))
+    now, fires = 0, {-(-k * end // n) for k in range(1, n + 1)}
+    for ahead, rest in chain:
+        now = min(now + ahead, end)
+        if now + rest != end:
+            end, fires = now + rest, {update for update in fires if update <= now}
+            left = n - len(fires)
+            fires |= {now - (-k * rest // left) for k in range(1, left + 1)} - {0}
+        plan = sc.resume(plan, sc.updates(now), length=sc.updates(end)).plan
+        assert [event.step for event in sc.plan(plan.run).events["save"]] == sorted(fires)

@@ -25,6 +25,7 @@ FORMAT, VERSION = "stepcalc", 1
 _WHOLE = (Run, Position, Event)
 _PARTS = (Data, Batch, Ramp, Optimizer, Scheduler, SWA, Curve, Change, Every, Times, At, Doubling, Either)
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_WHOLE, *_PARTS)}
+_OPTIONAL = {"done"}  # fields that are left out when empty
 
 
 def dumps(value: Run | Position | Event) -> str:
@@ -54,7 +55,8 @@ def _encode(value: Any) -> Any:
     if isinstance(value, Fraction):
         return {"type": "Fraction", "numerator": value.numerator, "denominator": value.denominator}
     if attrs.has(type(value)):
-        return {"type": type(value).__name__, **_encode(attrs.asdict(value, recurse=False))}
+        own = attrs.asdict(value, recurse=False, filter=lambda field, item: bool(item) or field.name not in _OPTIONAL)
+        return {"type": type(value).__name__, **_encode(own)}
     if isinstance(value, Mapping):
         return {str(key): _encode(item) for key, item in value.items()}
     return [_encode(item) for item in value] if isinstance(value, (tuple, list)) else value
@@ -119,9 +121,9 @@ def _decode(value: Any) -> Any:
     if name not in _TYPES:
         raise ConfigError(f"loads: the type {brief(name)} is unknown; {choices(name, _TYPES)}")
     known = list(attrs.fields_dict(_TYPES[name]))
-    if set(given) != set(known):
-        odd = [f"lacks {key!r}" for key in known if key not in given]
-        odd += [f"has an unknown {brief(key)}" for key in given if key not in known]
+    odd = [f"lacks {key!r}" for key in known if key not in given and key not in _OPTIONAL]
+    odd += [f"has an unknown {brief(key)}" for key in given if key not in known]
+    if odd:
         raise ConfigError(f"loads: the {name} {' and '.join(odd)}; its fields are {', '.join(known)}.")
     if name in ("Position", "Event"):  # plans make these by the million, so they do not check themselves
         count = fields.at_least(0)

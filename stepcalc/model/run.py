@@ -49,7 +49,11 @@ def _counting_rule(value: object, where: object) -> str | tuple[str, ...]:
 
 @attrs.frozen
 class Change:
-    """What a resume changed, after `at` batches. `resume` records these."""
+    """What a resume changed, after `at` batches. `resume` records these.
+
+    `done` is how many events of each name had happened by then. It is empty unless the change
+    upsets their order, by making more fall due at its own tick or by going back to a window's start.
+    """
 
     at: int = checked(at_least(0))
     batch: Any = checked(batching, None)
@@ -57,6 +61,7 @@ class Change:
     lr: Mapping[str, Any] = checked(mapping_of(fields.name, rate), FrozenMap())
     events: Mapping[str, Any] = checked(mapping_of(_event_name, cadence), FrozenMap())
     keep: str = checked(one_of("samples", "updates"), "samples")
+    done: Mapping[str, int] = checked(mapping_of(fields.name, at_least(0)), FrozenMap())
 
     __attrs_post_init__ = run_checks
 

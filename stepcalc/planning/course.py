@@ -13,7 +13,7 @@ from stepcalc.model.cadences import Cadence, amounts_of
 from stepcalc.model.data import Batch, phases_of
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Change, Run
-from stepcalc.planning.clock import Clock, Position
+from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
 from stepcalc.planning.firing import continued
 from stepcalc.planning.layout import Layout
@@ -63,11 +63,6 @@ class Course:
         self.cadences: Mapping[str, Cadence] = {**(earlier.cadences if earlier else run.events), **change.events}
         self.events: dict[str, Points] = {name: self._event(name, change) for name in self.cadences}
         self.rules: list[Rule] = list(self._rules())
-        # Where a change could make something due at its own tick: the position and event counts there before it.
-        self.joints: dict[int, tuple[Position, dict[str, int]]] = dict(earlier.joints) if earlier else {}
-        if earlier and self.stepping.firing.outset.floor == self.start:
-            counts = {rule.name: rule.ticks.count(self.start) for rule in earlier.rules}
-            self.joints.setdefault(self.start, (earlier.clock.position(self.start), counts))
         self._earlier = None
         self.stepping.firing.finish()
 

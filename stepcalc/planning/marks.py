@@ -99,8 +99,10 @@ class Marking:
         self.is_new = outset.resumed and not earlier
         self._ticks: dict[Amount, int] = {}
         self._carried: dict[Cadence, Marks] = {}
+        again = earlier if earlier and earlier.start == self.start else None  # an earlier change at this tick
+        self._fired_at_start: set[Cadence] = set(again._fired_at_start if again else ())
         # Whether an optimizer fell due at `start` itself, where there are no gradients, and so steps next time.
-        self.postponed: bool = bool(earlier and earlier.start == self.start and earlier.postponed)
+        self.postponed: bool = bool(again and again.postponed)
 
     def when(self, amount: Amount) -> int:
         """The tick of an amount, counted from the start of the run."""
@@ -136,9 +138,14 @@ class Marking:
         passed = old.done if deferred else old.passed(earlier.clock, self.start)
         if isinstance(rule, Every):
             return fresh.after(passed)
+        if passed > old.passed(earlier.clock, self.start - 1):
+            self._fired_at_start.add(rule)
         if old.most == fresh.most:  # as many updates as before, though perhaps at other ticks
             return attrs.evolve(old, last=fresh.last if old.last >= 0 else -1).after(passed)
-        return _spread(attrs.evolve(fresh, done=passed), rule.n - passed, self.clock.updates.count(self.start))
+        now = self.clock.updates.count(self.start)
+        # A run that ends here has room for one more, unless the last fell here too.
+        room = fresh.most > now or rule not in self._fired_at_start
+        return _spread(attrs.evolve(fresh, done=passed), (rule.n - passed) * room, now)
 
     def _fresh(self, rule: Every | Times, epoch: int | None) -> Marks:
         clock, (low, high) = self.clock, self.span(epoch)

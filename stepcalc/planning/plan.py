@@ -147,6 +147,12 @@ def assemble(
     return Plan(run, clock.position(start), clock.position(clock.end), events, origin, clock, tuple(rules), rates)
 
 
+def as_plan(given: object, caller: str, source: str = "sc.plan(run)") -> Plan:
+    if not isinstance(given, Plan):
+        raise ConfigError(f"{caller}(plan={brief(given)}): that is not a Plan; pass {source}, or a Resume's .plan.")
+    return given
+
+
 def rules_after(plan: Plan, when: When) -> list[Rule]:
     """The plan's rules with all that happens up to an event, or through a whole tick, marked as done."""
     tick = tick_of(when, plan._clock)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import attrs
 
@@ -14,12 +14,12 @@ from stepcalc.model.data import Batching
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, Run
 from stepcalc.planning import advice
-from stepcalc.planning.clock import Position
 from stepcalc.planning.course import Course, course_of
 from stepcalc.planning.disk import LostWork
-from stepcalc.planning.events import Event, Rule, When, tick_of
+from stepcalc.planning.events import When
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan, assemble, rules_after
+from stepcalc.planning.plan import Plan, as_plan, assemble
+from stepcalc.planning.progress import progress, with_done
 from stepcalc.planning.runs import RunOrigin, plan_of
 
 
@@ -45,18 +45,16 @@ def resume(
     >>> [sc.resume(plan, "5 updates", batch=sc.Batch(5), keep=keep).plan.end.updates for keep in ("samples", "updates")]
     [35, 20]
     """
-    if not isinstance(plan, Plan):
-        raise ConfigError(f"resume(plan={brief(plan)}): that is not a Plan; pass sc.plan(run), or a Resume's .plan.")
-    origin, run = plan._origin, plan.run
+    origin, run = as_plan(plan, "resume")._origin, plan.run
     if run is None or not isinstance(origin, RunOrigin):
         raise ConfigError(f"sc.resume needs the plan of a Run; for this one use {origin.resume_with}.")
     if checkpoint is None or isinstance(checkpoint, LostWork):
         fix = "pass lost_work(...).checkpoint, and if that is None, nothing was saved yet, so start the run again"
         raise ConfigError(f"resume(checkpoint={brief(checkpoint)}): that is no event, Position or amount; {fix}.")
     course = origin.course
-    tick, rules = _progress(plan, course, checkpoint)
-    at = int(course.clock.updates.latest(tick))  # gradients are not saved, so an open window starts again
-    before = assemble(origin, plan._clock, rules, plan._rates, at, run)
+    stop, done = progress(plan, run, checkpoint)
+    at = course.clock.updates.reach(stop.updates)  # gradients are not saved, so an open window starts again
+    before = assemble(origin, plan._clock, with_done(plan._rules, done, at, plan.end.batches), plan._rates, at, run)
     change = Change(at=at, batch=batch, length=length, lr=_rates(lr, run), events=events or {}, keep=keep)
     if change.batch == course.layout.phase_at(at).batch and course.layout.phases[-1].at <= at:
         change = attrs.evolve(change, batch=None)
@@ -65,10 +63,8 @@ def resume(
         if type(origin) is not RunOrigin:
             fix = "resume the plan that they were made from, then ask for them again"
             raise NotModelled(f"a change would move the device calls; {fix}.")
-        kept = [each for each in run.changes if each.at <= at]
-        base = course if len(kept) == len(run.changes) else course_of(attrs.evolve(run, changes=kept))
-        new = Course(attrs.evolve(run, changes=[*kept, change]), base, change)
-        rest = plan_of(new, _done_as(rules, new, inside=tick > at), at)
+        new = _changed(course, change, done)
+        rest = plan_of(new, with_done(new.rules, done, at, new.clock.end), at)
     epoch, first_sample = new.layout.place(at)
     width = new.layout.phase_at(at).batch.micro * new.layout.phase_at(at).batch.replicas
     outcome = Resume(
@@ -77,10 +73,23 @@ def resume(
         epoch=epoch,
         first_sample=first_sample,
         skip_batches=None if first_sample % width else first_sample // width,
-        repeated_samples=plan._clock.position(tick).samples - before.start.samples,
+        repeated_samples=stop.samples - before.start.samples,
         unseen_samples=_unseen(course, new, at),
     )
     return attrs.evolve(outcome, defects=tuple(advice.resume_findings(new, outcome, change)))
+
+
+def _changed(course: Course, change: Change, done: Mapping[str, int]) -> Course:
+    """The course with this change in place of any later ones."""
+    run, at = course.run, change.at
+    kept = [each for each in run.changes if each.at <= at]
+    base = course if len(kept) == len(run.changes) else course_of(attrs.evolve(run, changes=kept))
+    new = Course(attrs.evolve(run, changes=[*kept, change]), base, change)
+    old = {rule.name: max(done.get(rule.name, 0), rule.ticks.count(at)) for rule in base.rules}
+    in_order = all(rule.ticks.count(at) == old.get(rule.name, 0) for rule in new.rules)
+    if not in_order or any(each.done for each in kept if each.at == at):
+        new.run = attrs.evolve(run, changes=[*kept, attrs.evolve(change, done=done)])
+    return new
 
 
 def _unseen(old: Course, new: Course, at: int) -> int:
@@ -89,30 +98,6 @@ def _unseen(old: Course, new: Course, at: int) -> int:
     if not (old.run.data.samples and read):
         return 0
     return max(0, old.layout.real_samples(epoch) - new.layout.real_samples(epoch))
-
-
-def _progress(plan: Plan, course: Course, checkpoint: When) -> tuple[int, Sequence[Rule]]:
-    """The checkpoint's tick, and the plan's rules with what had happened by then marked as done."""
-    tick = checkpoint.batches if isinstance(checkpoint, Position) else tick_of(checkpoint, plan._clock)
-    # A change can make more fall due at its own tick, all of it after a checkpoint from before the change.
-    position, counts = course.joints.get(tick, (None, {}))
-    if checkpoint == position != plan._clock.position(tick):
-        return tick, [attrs.evolve(rule, done=counts.get(rule.name, 0)) for rule in plan._rules]
-    rules = rules_after(plan, checkpoint)
-    if isinstance(checkpoint, Event) and not counts:
-        return tick, rules
-    if isinstance(checkpoint, Event) and checkpoint.index < counts.get(checkpoint.name, 0):
-        return tick, [attrs.evolve(rule, done=min(rule.done, counts.get(rule.name, 0))) for rule in rules]
-    # What this plan already skips, at its start or inside its first window, stays done.
-    skipped = [own.done if tick >= plan.start.batches else 0 for own in plan._rules]
-    return tick, [attrs.evolve(rule, done=max(rule.done, n)) for rule, n in zip(rules, skipped)]
-
-
-def _done_as(rules: Sequence[Rule], course: Course, *, inside: bool) -> list[Rule]:
-    """The new course's rules, with as many events of each name done as before, if it has that many."""
-    done = {rule.name: rule.done for rule in rules}
-    most = {rule.name: rule.ticks.count(course.clock.end) for rule in course.rules} if inside else done
-    return [attrs.evolve(rule, done=min(done.get(rule.name, 0), most.get(rule.name, 0))) for rule in course.rules]
 
 
 def _rates(lr: object, run: Run) -> Mapping[str, object]:
