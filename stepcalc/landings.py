@@ -14,7 +14,7 @@ import numpy as np
 
 from stepcalc.errors import NotModelled
 from stepcalc.periods import between
-from stepcalc.points import LIMIT, NOTHING, Cycles, Ints, Points, Tile, clamp
+from stepcalc.points import LIMIT, NOTHING, Cycles, Ints, Points, Tile, ceil_div, clamp
 
 _MOST_LANES = 4096
 
@@ -61,7 +61,7 @@ class _Landings(Points):
         """The landings in all earlier rounds."""
         found = 0
         for offset, first, phase in self.lanes:
-            active, beats = -((first - round_) // self.rounds_apart), (self.length - offset) // self.beat
+            active, beats = ceil_div(round_ - first, self.rounds_apart), (self.length - offset) // self.beat
             found += _floor_sum(active, self.beats_apart, self.drift, phase + beats)
             found -= _floor_sum(active, self.beats_apart, self.drift, phase - 1)
         return found

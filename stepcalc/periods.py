@@ -9,7 +9,21 @@ from typing import Any
 import numpy as np
 
 from stepcalc.errors import NotModelled
-from stepcalc.points import NEVER, NOTHING, Array, Ints, Listed, Points, Stride, Sum, Tile, joint_cycles, lcm, splice
+from stepcalc.points import (
+    NEVER,
+    NOTHING,
+    Array,
+    Ints,
+    Listed,
+    Points,
+    Stride,
+    Sum,
+    Tile,
+    ceil_div,
+    joint_cycles,
+    lcm,
+    splice,
+)
 
 MOST_POINTS = 10**6
 _MOST_SEARCHES = 2500
@@ -123,7 +137,7 @@ def gaps(points: Points, low: int, high: int) -> set[int]:
     size, found = inside.size, set()
     if isinstance(inside, Stride) and size > 1:  # its gaps are its step, rounded one way or the other
         span = inside.nth(size) - inside.nth(1)
-        return {span // (size - 1), -(-span // (size - 1))}
+        return {span // (size - 1), ceil_div(span, size - 1)}
 
     def note(ticks: Array) -> Array:
         first, last = inside.count(ticks - 1) + 1, inside.count(ticks)

@@ -15,10 +15,9 @@ from stepcalc.errors import ConfigError, brief, choices
 from stepcalc.model.fields import Where, name, sequence_of
 from stepcalc.model.run import is_built_in
 from stepcalc.periods import Uncounted
-from stepcalc.planning.checks import ticks_of
 from stepcalc.planning.events import When
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, ticks_of
 from stepcalc.planning.views import View, views_of
 
 if TYPE_CHECKING:

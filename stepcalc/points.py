@@ -33,6 +33,10 @@ def lcm(a: int, b: int) -> int:
     return a * b // math.gcd(a, b)
 
 
+def ceil_div(top: int, bottom: int) -> int:
+    return -(-top // bottom)
+
+
 def scale(x: Any, times: int, plus: int, over: int) -> Any:
     """(x * times + plus) // over, through Python ints where int64 would wrap."""
     if type(x) is int or max(int(np.abs(x).max(initial=1)) * times + abs(plus), over) <= LIMIT:

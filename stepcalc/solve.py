@@ -15,10 +15,9 @@ from stepcalc.model.cadences import Cadence, Every, at
 from stepcalc.model.data import Batch
 from stepcalc.model.fields import FrozenMap, Where, flag, whole
 from stepcalc.periods import select
-from stepcalc.planning.checks import ticks_of
 from stepcalc.planning.divisors import divisors, largest_divisor
-from stepcalc.planning.plan import Plan
-from stepcalc.points import ALL, LIMIT, Array
+from stepcalc.planning.plan import Plan, ticks_of
+from stepcalc.points import ALL, LIMIT, Array, ceil_div
 from stepcalc.tables import Table, Tabular, counted
 
 __all__ = ["BatchOptions", "DivisorOptions", "IntervalOptions", "batches", "dividing", "intervals"]
@@ -105,7 +104,7 @@ def _samples(size: object, sequence_length: int | None) -> int:
 
 def _around(n: int, by: int) -> set[int]:
     """The quotient rounded down and up, but never to 0."""
-    return {max(1, n // by), -(-n // by)}
+    return {max(1, n // by), ceil_div(n, by)}
 
 
 @attrs.frozen(repr=False)

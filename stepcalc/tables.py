@@ -8,6 +8,7 @@ import attrs
 
 _NOTE = ";border-left:3px solid;max-width:48em"  # a bar in the text's colour, so that a warning is not just another row
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset a name that has dollar signs
+_PLURALS = {"batch": "batches", "process": "processes", "entry": "entries"}
 
 
 @attrs.frozen
@@ -67,9 +68,10 @@ class Tabular:
         return self._table().html()
 
 
-def counted(n: int, noun: str, plural: str = "") -> str:
+def counted(n: int, noun: str) -> str:
+    """A number with its noun.
+
+    >>> counted(1, "batch"), counted(2, "batch"), counted(1221, "update")
+    ('1 batch', '2 batches', '1,221 updates')
     """
-    >>> counted(1, "batch", "batches"), counted(1221, "update")
-    ('1 batch', '1,221 updates')
-    """
-    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+    return f"{n:,} {noun if n == 1 else _PLURALS.get(noun, noun + 's')}"

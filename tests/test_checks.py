@@ -21,7 +21,7 @@ CASES = [
     (
         "short-window",
         "note",
-        "has 1 of the 4",
+        "has 1 where 4 are meant",
         "leftover='carry'",
         {"data": sc.Data(101), "batch": WINDOW},
         {"data": sc.Data(101, leftover="carry")},

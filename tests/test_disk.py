@@ -52,3 +52,9 @@ def test_bad_questions_are_refused():
 def test_saves_and_permanent_ones_meet_in_closed_form():
     plan = plan_of(10**9 + 7, sc.Batch(1, accumulation=3), "1e15 updates", events={"checkpoint": "2000003 updates"})
     assert len(sc.on_disk(plan, last=0, forever="2000029 updates")) == 10**15 // (2_000_003 * 2_000_029)
+
+
+@pytest.mark.parametrize("ask", [sc.on_disk, sc.lost_work])
+def test_a_run_in_place_of_its_plan_is_refused(ask):
+    with pytest.raises(sc.ConfigError, match=rf"{ask.__name__}\(plan=.*not a Plan; pass sc.plan\(run\)"):
+        ask(sc.Run(data=sc.Data(4), batch=sc.Batch(1), length="1 epoch"), "50%")

@@ -300,3 +300,10 @@ def test_swa_counts_part_epochs_from_its_start_and_whole_ones_from_the_epochs():
         return ticks(plan_of(10, ONE, "2 epochs", optimizers=[optimizer]).events["swa_average"])
 
     assert (averages("0.5 epochs"), averages("1 epoch")) == ([8, 13, 18], [10, 20])
+
+
+def test_an_event_named_like_a_total_keeps_a_row_of_its_own():
+    plan = stream(4, events={"updates": "2 updates", "batches": sc.at("3 updates")})
+    again = sc.resume(plan, "1 update", length="6 updates")
+    assert (again.changes["updates"], again.changes["updates events"]) == (("4", "6"), ("2, 4 (2)", "2, 4, 6 (3)"))
+    assert "  batches " in str(again) and "batches events" not in str(again)

@@ -29,7 +29,7 @@ def test_explain_marks_what_was_given_and_each_rounding():
     assert re.search(r"gradient_accumulation_steps +8 \(given\)", text)
     assert re.search(r"per_device_train_batch_size +8 \(default\)", text)
     assert re.search(r"world_size +1 \(default\)", text)
-    assert "100 / 8, rounded up to 13 an epoch" in text
+    assert "100 / 8 = 12.5, rounded up to 13 an epoch" in text
     assert "every 4 steps (logging_steps: 0.1 x 39" in text
 
 

@@ -12,7 +12,7 @@ from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks import hf_loading
 from stepcalc.frameworks.arguments import Arguments, Option, read, world_size_keyword
 from stepcalc.frameworks.hf_curves import Schedule, scheduler_kwargs, scheduler_type
-from stepcalc.frameworks.hf_loading import Loader, loader_of, quotient, repeated, windows
+from stepcalc.frameworks.hf_loading import Loader, loader_of, repeated, windows
 from stepcalc.model.fields import FrozenMap, Where, at_least, flag, real, whole
 from stepcalc.planning import checks
 from stepcalc.planning.clock import Clock
@@ -21,8 +21,8 @@ from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Finding, Origin, Row
 from stepcalc.planning.plan import Plan, assemble
 from stepcalc.planning.rates import Rate, Regime, warped
-from stepcalc.planning.report import totals
-from stepcalc.points import ALL, NOTHING, Stride, each_tick, pick
+from stepcalc.planning.report import quotient, totals
+from stepcalc.points import ALL, NOTHING, Stride, ceil_div, each_tick, pick
 from stepcalc.tables import counted
 
 __all__ = ["plan"]
@@ -167,8 +167,8 @@ class _Loop(Origin):
 
     def facts(self, plan: Plan) -> Iterator[Row]:
         loader = self.loader
-        yield "per epoch", counted(loader.batches, "batch", "batches")
-        factors = f"{loader.width // self.world_size:,} x {counted(self.world_size, 'process', 'processes')}"
+        yield "per epoch", counted(loader.batches, "batch")
+        factors = f"{loader.width // self.world_size:,} x {counted(self.world_size, 'process')}"
         yield "global batch", f"{factors} x {self.accumulation:,} accumulated = {self.global_size(0):,} samples"
         yield "samples", f"{loader.padded:,} padded, {loader.dropped:,} dropped in each epoch"
 
@@ -182,7 +182,7 @@ class _Loop(Origin):
             quotient(loader.size, loader.width, loader.batches, "an epoch", f"drop_last={args['drop_last']}"),
         )
         if args["sync_with_dataloader"]:
-            each = hf_loading.ceil_div(loader.batches, self.accumulation)
+            each = ceil_div(loader.batches, self.accumulation)
             yield "updates", quotient(loader.batches, self.accumulation, each, "an epoch", "the last batch updates")
         else:
             cause = "the last window stays open"
@@ -215,11 +215,11 @@ class _Loop(Origin):
         if args["sync_with_dataloader"]:
             yield from hf_loading.short_window(loader, self.accumulation)
         elif lost := plan.end.batches % self.accumulation:
-            message = f"The run ends {counted(lost, 'batch', 'batches')} into a window, which gets no update."
+            message = f"The run ends {counted(lost, 'batch')} into a window, which gets no update."
             fix = f"use {hf_loading.dividing(plan.end.batches, self.accumulation, loader.width)}."
             yield Finding("short-window", checks.severity(20 * lost > plan.end.batches), message, fix)
         yield from hf_loading.dropped_samples(loader, loader.dropped, "drop_last", "drop_last=False")
-        busy = hf_loading.ceil_div(loader.last, loader.width // self.world_size)
+        busy = ceil_div(loader.last, loader.width // self.world_size)
         if self.sized and busy < self.world_size:
             message = (
                 f"Only {busy:,} of {self.world_size:,} processes get batch {loader.batches:,} of an epoch, "

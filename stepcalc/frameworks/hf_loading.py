@@ -7,16 +7,11 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from stepcalc.frameworks.arguments import resizing
-from stepcalc.planning.checks import severity
+from stepcalc.planning import checks
 from stepcalc.planning.origin import Finding
-from stepcalc.points import NOTHING, Points, Stride, Tile, each_tick, only, splice
-from stepcalc.tables import counted
+from stepcalc.points import NOTHING, Points, Stride, Tile, ceil_div, each_tick, only, splice
 
 _NEARBY = 64  # how far from the given accumulation a fix looks for one that divides the epoch
-
-
-def ceil_div(top: int, bottom: int) -> int:
-    return -(-top // bottom)
 
 
 @attrs.frozen
@@ -74,26 +69,12 @@ def dividing(batches: int, accumulation: int, width: int) -> str:
 
 
 def short_window(loader: Loader, accumulation: int) -> Iterator[Finding]:
-    """For epochs whose last batch forces an update."""
-    batches = loader.batches
-    if batches % accumulation:
-        message = (
-            f"An epoch has {counted(batches, 'batch', 'batches')}, "
-            f"so its last update has {batches % accumulation:,} where {accumulation:,} are meant."
-        )
-        fix = f"use {dividing(batches, accumulation, loader.width)}."
-        yield Finding("short-window", severity(batches < accumulation), message, fix)
+    fix = f"use {dividing(loader.batches, accumulation, loader.width)}."
+    return checks.short_window(loader.batches, accumulation, fix)
 
 
 def dropped_samples(loader: Loader, dropped: int, cause: str, change: str) -> Iterator[Finding]:
     if dropped:
         share = dropped / loader.size
         message = f"{cause} leaves {dropped:,} of {loader.size:,} samples ({share:.1%}) unread in each epoch."
-        yield Finding("dropped-samples", severity(share > 0.05), message, f"use {change}.")
-
-
-def quotient(top: int, bottom: int, result: int, noun: str, cause: str) -> str:
-    """A division for `explain()`, with the cause of its rounding."""
-    if result * bottom == top:
-        return f"{top:,} / {bottom:,} = {result:,} {noun}"
-    return f"{top:,} / {bottom:,}, rounded {'up' if result * bottom > top else 'down'} to {result:,} {noun} ({cause})"
+        yield Finding("dropped-samples", checks.severity(share > 0.05), message, f"use {change}.")

@@ -42,13 +42,8 @@ def _data(course: Course, plan: Plan) -> Iterator[Finding]:
     data, phase = course.run.data, phases_run(course)[-1][0]
     if not phase.body or plan.end.epoch == plan.start.epoch:
         return
-    batches, size = phase.body.batches, phase.batch.accumulation
-    if data.leftover == "flush" and batches % size:
-        message = (
-            f"An epoch has {counted(batches, 'batch', 'batches')}, "
-            f"so its last update has {batches % size:,} of the {size:,} that are meant."
-        )
-        yield Finding("short-window", severity(batches < size), message, "use Data(leftover='carry').")
+    if data.leftover == "flush":
+        yield from checks.short_window(phase.body.batches, phase.batch.accumulation, "use Data(leftover='carry').")
     dropped = course.layout.waste(plan.end.batches)[1]
     if data.samples and dropped:
         share = dropped / (data.samples * plan.end.epoch)

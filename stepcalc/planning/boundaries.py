@@ -15,8 +15,8 @@ from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.periods import gaps, select
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
-from stepcalc.planning.plan import Plan
-from stepcalc.points import NOTHING, Array, Number, Pick, Points, Stride, only, pick, ranked, splice, total
+from stepcalc.planning.plan import Plan, rules_named
+from stepcalc.points import NOTHING, Array, Number, Pick, Points, Stride, ceil_div, only, pick, ranked, splice, total
 
 
 @attrs.frozen
@@ -33,7 +33,7 @@ class Boundaries:
 
     @property
     def count(self) -> int:
-        return -((self.first - self.last) // self.size)
+        return ceil_div(self.last - self.first, self.size)
 
     @property
     def ends(self) -> Points:
@@ -83,7 +83,7 @@ def specimens(points: Points, reads: Sequence[Points], high: int) -> Array:
 
 def updates_due(plan: Plan, name: str) -> Points:
     """The update at which each of a name's events in the plan happens."""
-    return total(_updates_due(plan, rule) for rule in plan._rules if rule.name == name)
+    return total(_updates_due(plan, rule) for rule in rules_named(plan, name))
 
 
 def _updates_due(plan: Plan, rule: Rule) -> Points:

@@ -16,7 +16,7 @@ from stepcalc.model.run import is_built_in
 from stepcalc.planning.boundaries import Boundaries, moved_rule, spacing, updates_due, updates_within
 from stepcalc.planning.divisors import largest_divisor
 from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.plan import Plan, as_plan, assemble
 from stepcalc.planning.runs import RunOrigin
 from stepcalc.points import Array
 from stepcalc.tables import Table, Tabular, counted
@@ -190,9 +190,7 @@ def device_calls(
     >>> [sc.device_calls(sc.plan(run), tolerance=sc.updates(t)).updates_per_call for t in (0, 10, 50)]
     [1, 21, 99]
     """
-    if not isinstance(plan, Plan):
-        raise ConfigError(f"device_calls(plan={brief(plan)}): that is not a Plan; pass sc.plan(run).")
-    first, last = plan.start.updates, plan.end.updates
+    first, last = as_plan(plan, "device_calls").start.updates, plan.end.updates
     tolerances = _tolerances(tolerance, host_events(plan))
     own = {name: _event_limit(plan, name, each) for name, each in tolerances.items()}
     limits = [*own.values(), *_other_limits(plan, most, short_last, cross_epochs)]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from stepcalc.errors import ConfigError, NotModelled, brief
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.outcome import Resume, findings_of
-from stepcalc.planning.plan import Plan
-from stepcalc.points import Array, Points, total
+from stepcalc.planning.plan import Plan, rules_named, ticks_of
+from stepcalc.points import Array
 from stepcalc.tables import counted
 
 _GLANCE = 64
@@ -32,18 +32,13 @@ def severity(serious: object) -> str:
     return "warning" if serious else "note"
 
 
-def ticks_of(plan: Plan, name: str) -> Points:
-    """Where a name's events happen over the whole run, those before a resume included."""
-    return total(rule.ticks for rule in plan._rules if rule.name == name)
-
-
 def glances(plan: Plan, name: str) -> Iterator[Array]:
     """The ticks of a few runs of neighbouring events: the first, those around the first epoch ends, and the last.
 
     Patterns show there, and looking costs the same for any length of run.
     """
     ticks, clock = ticks_of(plan, name), plan._clock
-    done = sum(rule.done for rule in plan._rules if rule.name == name)
+    done = sum(rule.done for rule in rules_named(plan, name))
     yield from itertools.islice(ticks.chunks(done, clock.end), 1)
     ends = [clock.epochs.ends.reach(plan.start.epoch + n) for n in (1, 2)] if clock.epochs else []
     for tick in [*(end for end in ends if end < clock.end), clock.end]:
@@ -57,13 +52,21 @@ def glances(plan: Plan, name: str) -> Iterator[Array]:
 
 def empty_run(plan: Plan, fix: str) -> Iterator[Finding]:
     if plan.end.updates == plan.start.updates:
-        batches = counted(plan.end.batches - plan.start.batches, "batch", "batches")
+        batches = counted(plan.end.batches - plan.start.batches, "batch")
         yield Finding("empty-run", "warning", f"The run makes no update, in {batches}.", fix)
+
+
+def short_window(batches: int, accumulation: int, fix: str) -> Iterator[Finding]:
+    """For epochs of so many batches, whose last forces an update."""
+    if rest := batches % accumulation:
+        epoch = counted(batches, "batch")
+        message = f"An epoch has {epoch}, so its last update has {rest:,} where {accumulation:,} are meant."
+        yield Finding("short-window", severity(batches < accumulation), message, fix)
 
 
 def never_fires(plan: Plan, name: str, fix: str) -> Iterator[Finding]:
     """Silent for an empty run, which has its own finding."""
-    updates, fired = plan.end.updates - plan.start.updates, any(rule.done for rule in plan._rules if rule.name == name)
+    updates, fired = plan.end.updates - plan.start.updates, any(rule.done for rule in rules_named(plan, name))
     if updates and not fired and not plan.events[name]:
         yield Finding("never-fires", "warning", f"{name!r} never happens in {counted(updates, 'update')}.", fix)
 

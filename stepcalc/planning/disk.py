@@ -11,18 +11,15 @@ from stepcalc.model.fields import Where, whole
 from stepcalc.model.run import is_built_in
 from stepcalc.periods import common, distinct
 from stepcalc.planning.course import course_of
-from stepcalc.planning.events import Event, Events, Rule, When, tick_of
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.events import Event, Events, When, tick_of
+from stepcalc.planning.plan import Plan, all_events, as_plan, rules_named, ticks_of
 from stepcalc.planning.runs import RunOrigin
 from stepcalc.points import ALL, NOTHING, Pick, Points, delayed, only, ranked, splice, total
 
 
-def _saves(plan: Plan, event: str) -> list[Rule]:
-    """The rules of a name, with the events before a resume too: their files are still there."""
-    rules = [attrs.evolve(rule, done=0) for rule in plan._rules if rule.name == event]
-    if not rules:
+def _check(plan: Plan, event: str, caller: str) -> None:
+    if event not in list(as_plan(plan, caller).events):
         raise ConfigError(f"event={brief(event)}: the plan has no event of that name; {choices(event, plan.events)}")
-    return rules
 
 
 def on_disk(
@@ -42,9 +39,9 @@ def on_disk(
     >>> [event.step for event in sc.on_disk(sc.plan(run), "95 updates", last=2, forever="30 updates")]
     [30, 60, 80, 90]
     """
-    rules, clock = _saves(plan, event), plan._clock
+    _check(plan, event, "on_disk")
+    rules, saves, clock = rules_named(plan, event), ticks_of(plan, event), plan._clock
     tick = clock.end if when is None else tick_of(when, clock)
-    saves = total(rule.ticks for rule in rules)
     if len(rules) > 1:
         saves = distinct(saves, tick)
         rules = [attrs.evolve(rules[-1], ticks=saves)]
@@ -64,9 +61,8 @@ def _permanent(plan: Plan, event: str, forever: Cadence, high: int) -> Points:
     course = course_of(attrs.evolve(plan.run, events={**plan.run.events, name: forever}))
     saves, kept = course.events[event], course.events[name]
     updates = course.clock.updates
-    if all(
-        isinstance(each, Pick) and each.base is updates for each in (saves, kept)
-    ):  # where strides meet in closed form
+    # Among the updates, strides meet in closed form.
+    if all(isinstance(each, Pick) and each.base is updates for each in (saves, kept)):
         saves, kept, high = ranked(saves, updates), ranked(kept, updates), updates.count(high)
     return _ranks(common(saves, kept, high), saves)
 
@@ -99,7 +95,8 @@ def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:
     >>> lost.checkpoint.step, lost.updates, lost.samples
     (600, 100, 800)
     """
-    saves, died = Events(_saves(plan, event), plan._clock), plan.at(when)
+    _check(plan, event, "lost_work")
+    saves, died = all_events(plan, event), plan.at(when)
     count = saves.count_up_to(died)
     checkpoint = saves[count - 1] if count else None
     # A checkpoint inside a window has no gradients, so the work since the window opened is lost too.

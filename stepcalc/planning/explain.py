@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, TypeVar
@@ -10,9 +11,9 @@ from stepcalc.amounts import Amount
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, counted_optimizers
 from stepcalc.planning.course import Course
-from stepcalc.planning.layout import Phase
+from stepcalc.planning.layout import Phase, shard_of
 from stepcalc.planning.origin import Row
-from stepcalc.planning.report import rounded, totals
+from stepcalc.planning.report import quotient, rounded, totals
 from stepcalc.planning.schedules import Term
 from stepcalc.points import NEVER, Number
 from stepcalc.tables import counted
@@ -38,7 +39,7 @@ def update_reaching(course: Course, term: Term, reading: Number) -> int | None:
 def _updates_an_epoch(phase: Phase) -> Number:
     assert phase.body
     windows = Fraction(phase.body.batches, phase.batch.accumulation)
-    return windows if phase.data.leftover == "carry" else -(-windows // 1)
+    return windows if phase.data.leftover == "carry" else math.ceil(windows)
 
 
 def _span(first: str, last: str) -> str:
@@ -104,28 +105,20 @@ def working(course: Course, plan: Plan) -> Iterator[Row]:
         yield name, f"{cadence!r}: {plan.events[name]}"
 
 
-def _division(top: int, bottom: int, result: int, noun: str, cause: str) -> str:
-    if result * bottom == top:
-        return f"{top:,} / {bottom:,} = {result:,} {noun}"
-    way = "up" if result * bottom > top else "down"
-    return f"{top:,} / {bottom:,} = {rounded(Fraction(top, bottom))}, rounded {way} to {result:,} {noun} ({cause})"
-
-
 def _epoch(phase: Phase) -> Iterator[Row]:
     data, batch, body = phase.data, phase.batch, phase.body
     if not body:
         return
     batches = body.batches
     if data.samples:
-        each = (data.samples + (batch.replicas - 1) * (data.shards == "pad")) // batch.replicas
-        batches = (each + (batch.micro - 1) * (data.last_batch != "drop")) // batch.micro
-        yield "  per replica", _division(data.samples, batch.replicas, each, "samples", f"shards={data.shards!r}")
-        yield "  batches", _division(each, batch.micro, batches, "an epoch", f"last_batch={data.last_batch!r}")
+        each, batches = shard_of(data, batch, data.samples)
+        yield "  per replica", quotient(data.samples, batch.replicas, each, "samples", f"shards={data.shards!r}")
+        yield "  batches", quotient(each, batch.micro, batches, "an epoch", f"last_batch={data.last_batch!r}")
     else:
         yield "  batches", f"{batches:,} an epoch, for {data.epoch}"
     updates, cause = _updates_an_epoch(phase), f"leftover={data.leftover!r}"
     if updates.denominator == 1:
-        yield "  updates", _division(batches, batch.accumulation, int(updates), "an epoch", cause)
+        yield "  updates", quotient(batches, batch.accumulation, int(updates), "an epoch", cause)
     else:
         yield "  updates", f"{batches:,} / {batch.accumulation:,} = {rounded(updates)} an epoch on average ({cause})"
     if data.samples and (body.samples != body.real or body.real != data.samples):

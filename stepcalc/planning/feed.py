@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.model.data import Batch
 from stepcalc.planning.events import Event
 from stepcalc.planning.layout import Layout
@@ -56,14 +56,8 @@ class _Block(NamedTuple):
     real: int
 
 
-def as_plan(plan: object) -> Plan:
-    if not isinstance(plan, Plan):
-        raise ConfigError(f"plan={brief(plan)}: that is not a Plan; pass sc.plan(run), or a Resume's .plan.")
-    return plan
-
-
 def layout_of(plan: Plan) -> Layout:
-    origin = as_plan(plan)._origin
+    origin = plan._origin
     if not isinstance(origin, RunOrigin):
         raise NotModelled(f"{origin.title}: that framework feeds its own batches; use the plan of a Run.")
     return origin.course.layout

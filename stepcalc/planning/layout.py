@@ -15,7 +15,7 @@ from stepcalc.errors import ConfigError
 from stepcalc.model.data import Batch, Data
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Epochs, Knot
-from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, Tile, each_tick, only, splice
+from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, Tile, ceil_div, each_tick, only, splice
 
 Boundary = Tuple[Amount, Batch]
 
@@ -27,6 +27,12 @@ class Span:
     batches: int
     samples: int
     real: int
+
+
+def shard_of(data: Data, batch: Batch, samples: int) -> tuple[int, int]:
+    """One replica's share of some samples, and the batches that it makes of them."""
+    each = ceil_div(samples, batch.replicas) if data.shards == "pad" else samples // batch.replicas
+    return each, each // batch.micro if data.last_batch == "drop" else ceil_div(each, batch.micro)
 
 
 def span_of(data: Data, batch: Batch, rest: Number) -> Span:
@@ -42,8 +48,7 @@ def span_of(data: Data, batch: Batch, rest: Number) -> Span:
         batches = math.ceil(Fraction(rest, size)) * batch.accumulation if size else math.ceil(rest)
         samples = real = batches * width
     else:
-        each = (int(rest) + (batch.replicas - 1) * (data.shards == "pad")) // batch.replicas
-        batches = (each + (batch.micro - 1) * (data.last_batch != "drop")) // batch.micro
+        each, batches = shard_of(data, batch, int(rest))
         real = min(int(rest), each * batch.replicas)
         samples = each * batch.replicas if data.last_batch == "keep" else batches * width
     if data.leftover == "drop":

@@ -44,7 +44,7 @@ class Resume(Tabular):
         return FrozenMap((label, (old, new)) for label, old, new in self._comparison() if old != new)
 
     def _comparison(self) -> Iterator[tuple[str, str, str]]:
-        old, new = (dict(_facts(plan)) for plan in (self.before, self.plan))
+        old, new = ({**_totals(plan), **_events(plan)} for plan in (self.before, self.plan))
         for label in {**old, **new}:
             yield label, old.get(label, "-"), new.get(label, "-")
 
@@ -53,11 +53,12 @@ class Resume(Tabular):
         skip = (
             "not a whole number of batches"
             if self.skip_batches is None
-            else f"skip {counted(self.skip_batches, 'batch', 'batches')}"
+            else f"skip {counted(self.skip_batches, 'batch')}"
         )
         epochs = f"after {counted(self.epoch, 'epoch')}, " if self.epoch else ""
+        totals = _totals(self.plan)
         rows: list[Sequence[str]] = [("", "before", "after")]
-        rows += [row for row in self._comparison() if row[1] != row[2] or row[0] not in self.plan.events]
+        rows += [row for row in self._comparison() if row[1] != row[2] or row[0] in totals]
         rows += [
             ("data position", f"{epochs}at sample {self.first_sample:,} ({skip})"),
             ("samples", f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"),
@@ -70,16 +71,21 @@ def findings_of(resume: Resume) -> tuple[Finding, ...]:
     return (*resume.defects, *resume.plan._origin.findings(resume.plan))
 
 
-def _facts(plan: Plan) -> Iterator[tuple[str, str]]:
+def _totals(plan: Plan) -> dict[str, str]:
     end = plan.end
-    yield from (("updates", f"{end.updates:,}"), ("global_step", f"{end.global_step:,}"))
-    yield from (("batches", f"{end.batches:,}"), ("samples, padded", f"{end.samples:,}"))
-    if end.tokens:
-        yield "tokens", f"{end.tokens:,}"
-    yield "global batch", f"{plan._origin.global_size(plan.start.batches):,}"
+    counts = {"updates": end.updates, "global_step": end.global_step, "batches": end.batches}
+    counts["samples, padded"] = end.samples
+    counts.update({"tokens": end.tokens} if end.tokens else {})
+    counts["global batch"] = plan._origin.global_size(plan.start.batches)
+    rows = {label: f"{count:,}" for label, count in counts.items()}
     for name, rate in plan._rates.items():
         first, last = (rate.in_force(position.batches) for position in (plan.start, end))
-        yield f"rate of {name}" if len(plan._rates) > 1 else "rate", f"{first:.4g} to {last:.4g}"
-    for name, events in plan.events.items():
-        if not is_built_in(name) or name.startswith("swa"):
-            yield name, str(events)
+        rows[f"rate of {name}" if len(plan._rates) > 1 else "rate"] = f"{first:.4g} to {last:.4g}"
+    return rows
+
+
+def _events(plan: Plan) -> dict[str, str]:
+    """An event that is named like a total, such as "tokens", must not take its row."""
+    totals = _totals(plan)
+    shown = [name for name in plan.events if not is_built_in(name) or name.startswith("swa")]
+    return {f"{name} events" if name in totals else name: str(plan.events[name]) for name in shown}

@@ -14,7 +14,7 @@ from stepcalc.planning.events import Event, Events, Rule, When, in_order, locate
 from stepcalc.planning.origin import Origin
 from stepcalc.planning.rates import Rate
 from stepcalc.planning.report import summary
-from stepcalc.points import Array
+from stepcalc.points import Array, Points, total
 from stepcalc.tables import Table, Tabular
 
 if TYPE_CHECKING:
@@ -153,15 +153,29 @@ def as_plan(given: object, caller: str, source: str = "sc.plan(run)") -> Plan:
     return given
 
 
+def rules_named(plan: Plan, name: str) -> list[Rule]:
+    return [rule for rule in plan._rules if rule.name == name]
+
+
+def ticks_of(plan: Plan, name: str) -> Points:
+    """Where a name's events happen over the whole run, those before a resume included."""
+    return total(rule.ticks for rule in rules_named(plan, name))
+
+
+def all_events(plan: Plan, name: str) -> Events:
+    """A name's events over the whole run, those before a resume included."""
+    return Events([attrs.evolve(rule, done=0) for rule in rules_named(plan, name)], plan._clock)
+
+
 def rules_after(plan: Plan, when: When) -> list[Rule]:
     """The plan's rules with all that happens up to an event, or through a whole tick, marked as done."""
     tick = tick_of(when, plan._clock)
     if not isinstance(when, Event):
         return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in plan._rules]
-    own = [rule for rule in plan._rules if rule.name == when.name]
+    own = rules_named(plan, when.name)
     if not own:
         raise ConfigError(f"{when}: the plan has no event of that name; {choices(when.name, plan.events)}")
-    before, through = (sum(rule.ticks.count(t) for rule in own) for t in (tick - 1, tick))
+    before, through = map(ticks_of(plan, when.name).count, (tick - 1, tick))
     if not before <= when.index < through:
         found = f"its index is {before}" if before < through else "none happens"
         raise ConfigError(f"{when} is not on the plan: at batch {tick} {found}; use the plan of the run that saved it.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from stepcalc.planning.clock import Clock, Position
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def totals(position: Position) -> str:
-    parts = [counted(position.updates, "update"), counted(position.batches, "batch", "batches")]
+    parts = [counted(position.updates, "update"), counted(position.batches, "batch")]
     parts += [counted(position.samples, "sample")] + [counted(position.tokens, "token")] * (position.tokens > 0)
     return ", ".join(parts)
 
@@ -22,6 +23,14 @@ def rounded(number: Number) -> str:
     """At most two decimals, with a mark if that is not exact."""
     text = f"{round(number * 100) // 100:,}.{round(number * 100) % 100:02}".rstrip("0").rstrip(".")
     return text if number * 100 == round(number * 100) else f"~{text}"
+
+
+def quotient(top: int, bottom: int, result: int, noun: str, cause: str) -> str:
+    """A division for `explain()`, with the cause of its rounding."""
+    if result * bottom == top:
+        return f"{top:,} / {bottom:,} = {result:,} {noun}"
+    way = "up" if result * bottom > top else "down"
+    return f"{top:,} / {bottom:,} = {rounded(Fraction(top, bottom))}, rounded {way} to {result:,} {noun} ({cause})"
 
 
 def epochs_done(clock: Clock) -> str:

@@ -12,7 +12,7 @@ from stepcalc.errors import ConfigError, brief
 from stepcalc.periods import Uncounted, between
 from stepcalc.planning.events import When, tick_of
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, rules_named
 from stepcalc.planning.rates import Rate
 from stepcalc.planning.runs import RunOrigin
 from stepcalc.points import Array
@@ -76,8 +76,8 @@ class View:
     def events(self, event: str) -> Array:
         """Where a name's events are; if they are too many, the first, and the last before each sampled tick."""
         found = [np.zeros(0, dtype=np.int64)]
-        for rule in self.plan._rules:
-            opening = rule.ticks.chunks(0 if self.original else rule.done, self.high) if rule.name == event else ()
+        for rule in rules_named(self.plan, event):
+            opening = rule.ticks.chunks(0 if self.original else rule.done, self.high)
             first = next((int(ticks[0]) for ticks in opening if len(ticks)), None)
             if first is None:
                 continue

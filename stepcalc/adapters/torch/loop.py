@@ -22,7 +22,7 @@ from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
 from stepcalc.planning.feed import Feed, Part, Window, layout_of, opens_cleanly
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, as_plan
 from stepcalc.planning.resume import resume
 from stepcalc.shuffle import keys_of
 
@@ -65,7 +65,7 @@ class Loop:
         scaler: Any = None,
         averaged: AveragedModel | None = None,
     ) -> None:
-        self._data = layout_of(plan).phases[0].data
+        self._data = layout_of(as_plan(plan, "Loop")).phases[0].data
         names = list(plan.end.steps)
         if len(names) > 1 and not isinstance(optimizers, Mapping):
             raise ConfigError(f"Loop(optimizers=...): the plan has {names}; map each of those names to an optimizer.")

@@ -12,7 +12,7 @@ from torch.utils.data import Sampler
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import Where, flag, whole
 from stepcalc.planning.feed import Feed, replica_counts
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, as_plan
 
 
 def world() -> tuple[int, int]:
@@ -54,6 +54,7 @@ class PlanSampler(Sampler[List[int]]):
         if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
             raise ConfigError(f"{Where('PlanSampler', 'seed', seed)}: seed must be an int, the same on all replicas.")
         self._seed = int(seed) if flag(shuffle, Where("PlanSampler", "shuffle", shuffle)) else None
+        plan = as_plan(plan, "PlanSampler")
         self._feed = Feed(plan, own_rank(plan) if rank is None else whole(rank, Where("PlanSampler", "rank", rank), 0))
 
     def __iter__(self) -> Iterator[list[int]]:

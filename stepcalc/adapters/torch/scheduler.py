@@ -9,8 +9,7 @@ import torch
 from torch.optim.lr_scheduler import LRScheduler
 
 from stepcalc.errors import ConfigError
-from stepcalc.planning.feed import as_plan
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, as_plan
 
 _AHEAD = 1024  # rates fetched at a time
 
@@ -33,7 +32,7 @@ class PlanLR(LRScheduler):
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer, plan: Plan, name: str | None = None) -> None:
-        steps = as_plan(plan)._rate(name).steps
+        steps = as_plan(plan, "PlanLR")._rate(name).steps
         self._plan, self._name = plan, name
         self._first, self._last = steps.count(plan.start.batches), steps.count(plan.end.batches)
         self._ahead: dict[int, float] = {}

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError
 from stepcalc.frameworks.lightning import arguments, checkpoints, defects, restart
 from stepcalc.frameworks.lightning.fit import clock_of, fresh
 from stepcalc.frameworks.lightning.origin import LightningOrigin, plan_of
 from stepcalc.frameworks.lightning.settings import settle
 from stepcalc.planning.events import Event
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.plan import Plan, as_plan, assemble
 
 
 def plan(
@@ -58,9 +58,7 @@ def resume(
     >>> again.first_sample, again.repeated_samples, again.unseen_samples
     (0, 40, 40)
     """
-    if not isinstance(plan, Plan):
-        raise ConfigError(f"resume(plan={brief(plan)}): that is not a Plan; build one with lightning.plan(...).")
-    origin = plan._origin
+    origin = as_plan(plan, "resume", "lightning.plan(...)")._origin
     if not isinstance(origin, LightningOrigin):
         raise ConfigError(f"resume(plan=...): that is not a plan for Lightning; use {origin.resume_with}.")
     saved = checkpoints.locate(plan, origin, checkpoint)

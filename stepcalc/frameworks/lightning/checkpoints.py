@@ -14,9 +14,8 @@ from stepcalc.frameworks.lightning.origin import LightningOrigin
 from stepcalc.frameworks.lightning.restart import Saved, saved_at
 from stepcalc.frameworks.lightning.settings import BATCH_END, EPOCH_END, TRAIN_END, VALIDATION_END
 from stepcalc.model.fields import Where, whole
-from stepcalc.planning.checks import ticks_of
 from stepcalc.planning.events import Event, Rule
-from stepcalc.planning.plan import Plan, rules_after
+from stepcalc.planning.plan import Plan, rules_after, ticks_of
 
 _USE_ITS_PLAN = "use the plan of the fit that saved it, which after a resume is that Resume's plan."
 

@@ -11,10 +11,9 @@ from stepcalc.frameworks.lightning.fit import Fit
 from stepcalc.frameworks.lightning.restart import Saved, ignores_loader_state
 from stepcalc.frameworks.lightning.settings import ENDLESS, EPOCH_END, Settings
 from stepcalc.frameworks.lightning.stretches import DROPPED, Stretch, scheduled_accumulation
-from stepcalc.planning.checks import ticks_of
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, ticks_of
 from stepcalc.points import NEVER
 from stepcalc.tables import counted
 

@@ -13,7 +13,7 @@ from stepcalc.planning import checks
 from stepcalc.planning.checks import severity
 from stepcalc.planning.divisors import divisors
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, ticks_of
 from stepcalc.planning.report import epochs_done
 from stepcalc.points import NEVER
 from stepcalc.tables import counted
@@ -39,7 +39,7 @@ def call(name: str, **arguments: object) -> str:
 
 
 def batches(n: int) -> str:
-    return counted(n, "batch", "batches")
+    return counted(n, "batch")
 
 
 def epoch_saves(settings: Settings) -> str:
@@ -102,7 +102,6 @@ def _windows(fit: Fit) -> Iterator[Finding]:
     length = fit.settings.epoch_batches
     factors = [each.accumulation for each in fit.stretches if each.closes and not each.updates_batch_norm]
     if factor := max((each for each in factors if length % each), default=0):
-        message = f"An epoch has {batches(length)}, so its last update has {length % factor:,} of the {factor:,} meant."
         if fit.settings.given.accumulation_scheduler:
             fix = f"give the GradientAccumulationScheduler factors that divide {length:,}; the global batch changes."
         elif length - length % factor < max(1, fit.settings.given.trainer["val_check_interval"]):
@@ -114,7 +113,7 @@ def _windows(fit: Fit) -> Iterator[Finding]:
                 f"use Trainer(limit_train_batches={length - length % factor}), which leaves those batches out, "
                 f"or a factor that divides {length:,}, which changes the global batch."
             )
-        yield Finding("short-window", severity(length < factor), message, fix)
+        yield from checks.short_window(length, factor, fix)
 
 
 def _dropped(settings: Settings, plan: Plan) -> Iterator[Finding]:
@@ -180,7 +179,7 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
     frequency, by_step = scheduler["frequency"], scheduler["interval"] == "step"
     every_step = "use lr_scheduler(interval='step', frequency=1)."
     swa = next((each for each in fit.stretches if each.scheduler == SWALR), None)
-    ticks, factor = checks.ticks_of(plan, "scheduler/0"), settings.given.trainer["accumulate_grad_batches"]
+    ticks, factor = ticks_of(plan, "scheduler/0"), settings.given.trainer["accumulate_grad_batches"]
     if swa and (swa.low == fit.low or by_step):
         message = f"From epoch {swa.epoch:,}, SWA replaces the scheduler with SWALR, which steps once an epoch."
         yield Finding("scheduler-clock", "note", message, f"size the schedule for {counted(swa.step, 'step')}.")

@@ -14,8 +14,7 @@ from stepcalc.frameworks.lightning.fit import clock_of, fresh
 from stepcalc.frameworks.lightning.origin import LightningOrigin, plan_of
 from stepcalc.frameworks.lightning.settings import settle
 from stepcalc.model.fields import Where, whole
-from stepcalc.planning.checks import ticks_of
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, ticks_of
 from stepcalc.points import NEVER, Points
 
 _MOST_COMPARED = 10**6

@@ -10,7 +10,7 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks.arguments import Arguments
 from stepcalc.frameworks.lightning.arguments import Given
-from stepcalc.points import NEVER, lcm
+from stepcalc.points import NEVER, ceil_div, lcm
 
 ENDLESS = 2**62  # the batches in a stream that never ends
 
@@ -82,7 +82,7 @@ class Settings:
         epochs = self.max_epochs if self.batch_norm_epoch is None else self.batch_norm_epoch
         if epochs == NEVER or self.length == NEVER:
             return self.max_steps if self.max_steps < NEVER else -1 if epochs < NEVER else float("inf")
-        windows = -(-self.length // self.given.trainer["accumulate_grad_batches"])
+        windows = ceil_div(self.length, self.given.trainer["accumulate_grad_batches"])
         return int(min(windows * max(epochs, 1), self.max_steps))
 
 
@@ -169,7 +169,7 @@ def _loader(given: Arguments, shards: int) -> Loader:
     shards = given["num_replicas"] or (shards if given["sized"] else 1)
     if size is None:
         return Loader(ENDLESS, batch_size, batch_size, shards, None)
-    batches, rest = divmod(-(-size // shards), batch_size)
+    batches, rest = divmod(ceil_div(size, shards), batch_size)
     if given["drop_last"] or not rest:
         return Loader(batches, batch_size, batch_size, shards, size)
     return Loader(batches + 1, batch_size, rest, shards, size)

@@ -11,7 +11,22 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks.lightning.settings import ENDLESS, Settings
 from stepcalc.landings import landings
-from stepcalc.points import ALL, NEVER, NOTHING, Points, Stride, Sum, Tile, each_tick, lcm, only, pick, splice, total
+from stepcalc.points import (
+    ALL,
+    NEVER,
+    NOTHING,
+    Points,
+    Stride,
+    Sum,
+    Tile,
+    ceil_div,
+    each_tick,
+    lcm,
+    only,
+    pick,
+    splice,
+    total,
+)
 
 OWN, SWALR, DROPPED = "own", "swa", "dropped"  # which scheduler Lightning holds
 
@@ -113,7 +128,7 @@ class Stretch:
             return NOTHING
         if settings.val_epochs or not period:
             return self.ticks(period, final=self.closes and not period, epochs=lcm(epochs, settings.val_epochs or 1))
-        low, rounds = self.low + wait * self.batches, -((wait - self.epochs) // epochs)
+        low, rounds = self.low + wait * self.batches, ceil_div(self.epochs - wait, epochs)
         if epochs == 1 or rounds == 1:
             return Stride(period).within(low, self.high if epochs == 1 else low + self.batches)
         chosen = landings(ALL, period, low, rounds, period=epochs * self.batches, length=self.batches, beat=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepcalc.frameworks import hf_loading
-from stepcalc.frameworks.hf_loading import ceil_div, dividing
+from stepcalc.frameworks.hf_loading import dividing
 from stepcalc.frameworks.transformers.call import Call, closes_tail
 from stepcalc.frameworks.transformers.job import KINDS
 from stepcalc.frameworks.transformers.releases import Trait
@@ -13,6 +13,7 @@ from stepcalc.planning import checks
 from stepcalc.planning.checks import severity
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan
+from stepcalc.points import ceil_div
 from stepcalc.tables import counted
 
 

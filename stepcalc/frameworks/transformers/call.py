@@ -8,7 +8,7 @@ import attrs
 
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks.hf_curves import Schedule
-from stepcalc.frameworks.hf_loading import Loader, ceil_div, loader_of, repeated, windows
+from stepcalc.frameworks.hf_loading import Loader, loader_of, repeated, windows
 from stepcalc.frameworks.transformers.job import Job
 from stepcalc.frameworks.transformers.options import BATCH
 from stepcalc.frameworks.transformers.releases import Trait
@@ -16,7 +16,7 @@ from stepcalc.model.fields import FrozenMap
 from stepcalc.periods import union
 from stepcalc.planning.epochs import Epochs
 from stepcalc.planning.rates import Leg, warped
-from stepcalc.points import LIMIT, NOTHING, Points, Stride, Tile, lcm, only, splice
+from stepcalc.points import LIMIT, NOTHING, Points, Stride, Tile, ceil_div, lcm, only, splice
 
 
 @attrs.frozen

@@ -14,8 +14,7 @@ from stepcalc.frameworks.transformers.call import Call
 from stepcalc.frameworks.transformers.planning import origin_of
 from stepcalc.frameworks.transformers.releases import Trait
 from stepcalc.model.fields import Where, real, whole
-from stepcalc.planning.events import in_order
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, all_events
 from stepcalc.points import Array
 from stepcalc.tables import Table, Tabular, counted
 
@@ -43,7 +42,7 @@ class Comparison(Tabular):
 
     def _table(self) -> Table:
         total = f"{self.planned_total:,} planned, {self.recorded_total:,} recorded"
-        log = f"{counted(self.entries, 'entry', 'entries')} up to step {self.recorded_step:,}, as planned"
+        log = f"{counted(self.entries, 'entry')} up to step {self.recorded_step:,}, as planned"
         rows = [
             ("total", total),
             ("log", f"first differs at step {self.difference_step:,}: {self.difference}" if self.difference else log),
@@ -137,7 +136,7 @@ def _beyond(call: Call, reached: int) -> Iterator[tuple[int, str]]:
 
 def _steps(plan: Plan, call: Call, name: str, entries: Sequence[_Entry], reached: int) -> Iterator[tuple[int, str]]:
     """The first step at which only one of the two has this event. Several evaluation sets share a step."""
-    events = in_order([attrs.evolve(rule, done=0) for rule in plan._rules if rule.name == name], call.end)
+    events = all_events(plan, name)
     due = itertools.takewhile(lambda step: step <= reached, (event.step for event in events))
     seen = (entry.step for entry in entries if entry.name == name)
     # A checkpoint at an update is written before the events that end its epoch.

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepcalc.frameworks.hf_loading import quotient
 from stepcalc.frameworks.transformers.call import Call
 from stepcalc.frameworks.transformers.job import KINDS, Job
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH, RENAMED
 from stepcalc.frameworks.transformers.releases import NEWEST, Trait
 from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import Plan
-from stepcalc.planning.report import totals
+from stepcalc.planning.report import quotient, totals
 from stepcalc.tables import counted
 
 _ALWAYS_SHOWN = (
@@ -31,8 +30,8 @@ def title(job: Job) -> str:
 def facts(call: Call) -> Iterator[Row]:
     job, loader = call.job, call.loader
     if job.sized:
-        yield "per epoch", f"{counted(call.per_epoch, 'update')}, {counted(call.batches, 'batch', 'batches')}"
-    factors = f"{call.batch_size:,} x {counted(job.world_size, 'process', 'processes')} x {job.accumulation:,}"
+        yield "per epoch", f"{counted(call.per_epoch, 'update')}, {counted(call.batches, 'batch')}"
+    factors = f"{call.batch_size:,} x {counted(job.world_size, 'process')} x {job.accumulation:,}"
     yield "global batch", f"{factors} accumulated = {counted(call.global_size, 'sample')}"
     if job.sized:
         yield "samples", f"{loader.padded:,} padded, {loader.size - loader.read(call.batches):,} dropped in each epoch"
@@ -71,7 +70,7 @@ def working(call: Call, plan: Plan) -> Iterator[Row]:
     yield from _epoch(call)
     yield "length", _length(call)
     if saved.intervals:
-        place = f"enters epoch {call.first_epoch:,} and skips {counted(call.skipped, 'batch', 'batches')}"
+        place = f"enters epoch {call.first_epoch:,} and skips {counted(call.skipped, 'batch')}"
         yield "resumed", f"at step {saved.step:,}, with {call.per_epoch:,} updates an epoch, it {place}"
     if call.schedule.warmup:
         yield "warm-up", _resolved(job.warmup_name, job.args[job.warmup_name], call.total, call.schedule.warmup)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks.transformers import advice, explain
 from stepcalc.frameworks.transformers.call import Call, call_of
 from stepcalc.frameworks.transformers.flow import rules_of
@@ -14,7 +14,7 @@ from stepcalc.frameworks.transformers.job import Job, job_of
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.plan import Plan, as_plan, assemble
 from stepcalc.planning.rates import Leg, Rate, Regime, warped
 from stepcalc.points import NOTHING, splice
 
@@ -112,8 +112,7 @@ def _needed(rules: list[Rule]) -> list[Rule]:
 
 
 def origin_of(plan: object, caller: str) -> TrainerOrigin:
-    if not isinstance(plan, Plan):
-        raise ConfigError(f"{caller}(plan={brief(plan)}): that is not a Plan; pass transformers.plan(...).")
-    if not isinstance(plan._origin, TrainerOrigin):
-        raise ConfigError(f"{caller}: {plan._origin.title!r} is not the Trainer's; pass transformers.plan(...).")
-    return plan._origin
+    origin = as_plan(plan, caller, "transformers.plan(...)")._origin
+    if not isinstance(origin, TrainerOrigin):
+        raise ConfigError(f"{caller}: {origin.title!r} is not the Trainer's; pass transformers.plan(...).")
+    return origin

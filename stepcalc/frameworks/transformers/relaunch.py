@@ -9,17 +9,17 @@ from typing import Any, Mapping
 import attrs
 
 from stepcalc.errors import StepcalcError
-from stepcalc.frameworks.hf_loading import ceil_div
 from stepcalc.frameworks.transformers.call import Call
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH
 from stepcalc.frameworks.transformers.planning import origin_of
 from stepcalc.frameworks.transformers.releases import Trait
 from stepcalc.frameworks.transformers.resuming import resume
 from stepcalc.model.fields import FrozenMap, Where, whole
-from stepcalc.planning.divisors import divisors
+from stepcalc.planning.divisors import largest_divisor
 from stepcalc.planning.events import Event
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan
+from stepcalc.points import ceil_div
 from stepcalc.tables import Table, Tabular, counted
 
 
@@ -59,7 +59,7 @@ class ResumeOptions(Tabular):
                     ", ".join(f"{name}={value}" for name, value in option.args.items()),
                 )
             )
-        processes = counted(self.world_size, "process", "processes")
+        processes = counted(self.world_size, "process")
         columns = "keeps", "global batch", "samples", "last step", "arguments"
         return Table(f"Ways to resume a global batch of {self.global_size:,} on {processes}", rows, columns=columns)
 
@@ -106,7 +106,7 @@ def _batches(old: Call, processes: int, largest: int) -> list[tuple[int, int]]:
     for unit in [old.batch_size] if is_fixed else [1, largest]:
         for count in (old.global_size // (processes * unit), ceil_div(old.global_size, processes * unit)):
             each = max(1, count) * unit
-            size = unit if is_fixed else max(divisor for divisor in divisors(each) if divisor <= largest)
+            size = unit if is_fixed else largest_divisor(each, largest)
             found.add((size, each // size))
     return sorted(found, reverse=True)
 

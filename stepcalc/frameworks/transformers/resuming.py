@@ -15,9 +15,9 @@ from stepcalc.frameworks.transformers.options import OPTIONS, is_live, overridde
 from stepcalc.frameworks.transformers.planning import TrainerOrigin, origin_of, plan_of
 from stepcalc.frameworks.transformers.releases import OLDEST_RESUMED
 from stepcalc.model.fields import FrozenMap, Where, real, whole
-from stepcalc.planning.events import Event, Events, Rule
+from stepcalc.planning.events import Event, Rule
 from stepcalc.planning.outcome import Resume
-from stepcalc.planning.plan import Plan, assemble, rules_after
+from stepcalc.planning.plan import Plan, all_events, assemble, rules_after, ticks_of
 from stepcalc.points import only
 
 
@@ -89,9 +89,8 @@ def _from_state(plan: Plan, call: Call, state: Mapping[str, Any]) -> tuple[int, 
     if not call.saved.step <= step <= call.last_step:
         raise _foreign("global_step", step, f"runs from {call.saved.step:,} to {call.last_step:,}")
     at = max(call.saved.at, call.updates.reach(step))
-    saves = Events([attrs.evolve(rule, done=0) for rule in plan._rules if rule.name == "checkpoint"], plan._clock)
-    earlier = sum(rule.ticks.count(at - 1) for rule in plan._rules if rule.name == "checkpoint")
-    for event in saves[earlier : earlier + 1]:
+    earlier = ticks_of(plan, "checkpoint").count(at - 1)
+    for event in all_events(plan, "checkpoint")[earlier : earlier + 1]:
         if event.step == step:
             return _from_event(plan, event)
     # A callback saved it, on a signal say. That is after the update's own events, and before its epoch's.
