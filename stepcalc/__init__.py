@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from stepcalc.model.data import Batch, Data, ramp
     from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
     from stepcalc.model.run import Run
-    from stepcalc.planning.calls import DeviceCalls, device_calls
     from stepcalc.planning.checks import check
     from stepcalc.planning.clock import Position
-    from stepcalc.planning.disk import lost_work, on_disk
     from stepcalc.planning.events import Event, Events
     from stepcalc.planning.origin import Finding
     from stepcalc.planning.outcome import Resume
     from stepcalc.planning.plan import Plan
-    from stepcalc.planning.resume import resume
-    from stepcalc.planning.runs import plan
+    from stepcalc.planning.runs.planner import plan
+    from stepcalc.planning.runs.resume import resume
+    from stepcalc.planning.uses.calls import DeviceCalls, device_calls
+    from stepcalc.planning.uses.disk import lost_work, on_disk
     from stepcalc.plotting import plot
 
 # Each name's module loads when the name is first used, so that a program pays only for what it needs.
@@ -37,16 +37,16 @@ _HOMES = {
     "model.data": "Batch Data ramp",
     "model.optimizers": "SWA Optimizer Scheduler",
     "model.run": "Run",
-    "planning.calls": "DeviceCalls device_calls",
+    "planning.uses.calls": "DeviceCalls device_calls",
     "planning.checks": "check",
     "planning.clock": "Position",
-    "planning.disk": "lost_work on_disk",
+    "planning.uses.disk": "lost_work on_disk",
     "planning.events": "Event Events",
     "planning.origin": "Finding",
     "planning.outcome": "Resume",
     "planning.plan": "Plan",
-    "planning.resume": "resume",
-    "planning.runs": "plan",
+    "planning.runs.resume": "resume",
+    "planning.runs.planner": "plan",
     "plotting": "plot",
 }
 

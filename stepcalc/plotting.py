@@ -18,7 +18,7 @@ from stepcalc.periods import Uncounted
 from stepcalc.planning.events import When
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan, ticks_of
-from stepcalc.planning.views import View, views_of
+from stepcalc.planning.uses.views import View, views_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import lightning
-from stepcalc.planning.boundaries import Boundaries
+from stepcalc.planning.uses.boundaries import Boundaries
 from tests.support import drawn_plan, plan_of, steps
 
 

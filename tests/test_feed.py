@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from stepcalc.planning.feed import Feed, replica_counts
+from stepcalc.planning.uses.feed import Feed, replica_counts
 from stepcalc.shuffle import Shuffle
 
 

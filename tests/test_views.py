@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc.planning.views import View
+from stepcalc.planning.uses.views import View
 from tests.support import plan_of
 
 ONE = sc.Batch(1)

@@ -14,14 +14,14 @@ from stepcalc.adapters.torch.guards import check_source, kept_order, modes_kept
 from stepcalc.errors import ConfigError, NotModelled, brief, choices
 from stepcalc.files.store import dumps, loads
 from stepcalc.model.data import Batch
-from stepcalc.planning.calls import DeviceCalls, host_events
 from stepcalc.planning.clock import Position
-from stepcalc.planning.compiled import Program
 from stepcalc.planning.events import Event
-from stepcalc.planning.feed import opens_cleanly
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan
-from stepcalc.planning.resume import resume
+from stepcalc.planning.runs.resume import resume
+from stepcalc.planning.uses.calls import DeviceCalls, host_events
+from stepcalc.planning.uses.compiled import Program
+from stepcalc.planning.uses.feed import opens_cleanly
 
 __all__ = ["Loop", "batch_of", "options_for"]
 

@@ -19,7 +19,7 @@ from stepcalc.files.launch import Launch, as_flag
 from stepcalc.files.reading import tidy
 from stepcalc.frameworks import lightning, transformers
 from stepcalc.frameworks.transformers.options import ACCUMULATION, BATCH
-from stepcalc.planning.runs import RunOrigin
+from stepcalc.planning.runs.planner import RunOrigin
 
 _RUN_FLAGS = ("length", "accumulation", "sequence_length", "lr", "curve", "warmup", "every", "times")
 _CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new")

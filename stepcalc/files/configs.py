@@ -17,7 +17,7 @@ from stepcalc.files.reading import Path
 from stepcalc.files.trees import Tree
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
-from stepcalc.planning.runs import plan
+from stepcalc.planning.runs.planner import plan
 
 __all__ = ["Config", "read_config", "read_trainer_state"]
 

@@ -1,1 +1,1 @@
-"""From values to answers: counters, events, rates, resumes, device calls and checks."""
+"""From values to answers. This folder has what every plan is made of, whoever described the run."""

@@ -1,4 +1,4 @@
-"""The Resume: the rest of a run, beside the run that it continues."""
+"""What comes of a stop: the work that is lost, and the rest of the run beside the one that it continues."""
 
 from __future__ import annotations
 
@@ -8,9 +8,21 @@ import attrs
 
 from stepcalc.model.fields import FrozenMap
 from stepcalc.model.run import is_built_in
+from stepcalc.planning.events import Event
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan
 from stepcalc.tables import Table, Tabular, counted
+
+
+@attrs.frozen
+class LostWork:
+    """The last `checkpoint` before a crash, None if there is none, and the work since that has to be done again."""
+
+    checkpoint: Event | None
+    batches: int
+    updates: int
+    samples: int
+    tokens: int
 
 
 @attrs.frozen(repr=False, kw_only=True)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import sys
 import time
@@ -29,8 +30,9 @@ class Draws:
 
     def draw(self, strategy):
         if self.source is not None:
-            self.values.append(self.source.draw(strategy))
-            return self.values[-1]
+            value = self.source.draw(strategy)
+            self.values.append(copy.deepcopy(value))
+            return value
         if not self.values:
             raise UnsatisfiedAssumption
         return self.values.popleft()
@@ -71,7 +73,9 @@ class Recorder:
         @functools.wraps(law)
         def example(**given):
             given = {name: Draws(each) if isinstance(each, st.DataObject) else each for name, each in given.items()}
-            with self._case(functools.partial(_replay, law, given)):
+            # A law may use up its arguments, and a set caches its size.
+            unused = {name: each if isinstance(each, Draws) else copy.deepcopy(each) for name, each in given.items()}
+            with self._case(functools.partial(_replay, law, unused)):
                 law(**given)
 
         return example

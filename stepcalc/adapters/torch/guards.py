@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler
 from stepcalc.adapters.torch.sampler import PlanSampler
 from stepcalc.errors import ConfigError, brief
 from stepcalc.model.data import Data
-from stepcalc.planning.feed import Feed, layout_of
+from stepcalc.planning.uses.feed import Feed, layout_of
 
 _PLANNED_OPTIONS = {
     "batch_size": "set the size in the run's Batch",

@@ -20,10 +20,10 @@ from stepcalc.errors import ConfigError, brief, choices
 from stepcalc.files.store import dumps, loads
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
-from stepcalc.planning.feed import Feed, Part, Window, layout_of, opens_cleanly
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan, as_plan
-from stepcalc.planning.resume import resume
+from stepcalc.planning.runs.resume import resume
+from stepcalc.planning.uses.feed import Feed, Part, Window, layout_of, opens_cleanly
 from stepcalc.shuffle import keys_of
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from torch.utils.data import Sampler
 
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import Where, flag, whole
-from stepcalc.planning.feed import Feed, replica_counts
 from stepcalc.planning.plan import Plan, as_plan
+from stepcalc.planning.uses.feed import Feed, replica_counts
 
 
 def world() -> tuple[int, int]:

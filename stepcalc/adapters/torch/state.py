@@ -14,8 +14,8 @@ import torch.distributed as dist
 from stepcalc.adapters.torch.sampler import world
 from stepcalc.errors import ConfigError
 from stepcalc.model.run import Run
-from stepcalc.planning import runs
 from stepcalc.planning.plan import Plan
+from stepcalc.planning.runs import planner
 
 
 def random_state() -> dict[str, Any]:
@@ -70,7 +70,7 @@ def plan_to_resume(own: Plan, saved: Run, tick: int, changes: Mapping[str, Any])
             f"load_state_dict: the state's run has changes={saved.changes!r}, but this one has {made!r}; "
             "plan the run as it first was, and pass what changes now to load_state_dict."
         )
-    return runs.plan(saved)
+    return planner.plan(saved)
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -14,10 +14,10 @@ import attrs
 
 from stepcalc.errors import ConfigError
 from stepcalc.model.run import Run
-from stepcalc.planning import runs
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event, Rule, When
 from stepcalc.planning.plan import Plan, rules_after
+from stepcalc.planning.runs import planner
 
 Progress = Tuple[Position, Dict[str, int]]
 
@@ -25,11 +25,11 @@ Progress = Tuple[Position, Dict[str, int]]
 def progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
     """Where the checkpoint was taken, and how many events of each name were done."""
     # Device calls move the events, so the changes' counts of them do not apply.
-    changes = run.changes if type(plan._origin) is runs.RunOrigin else ()
+    changes = run.changes if type(plan._origin) is planner.RunOrigin else ()
 
     def before_change(i: int) -> Progress:
         earlier = attrs.evolve(run, changes=changes[:i])
-        return progress(runs.plan(earlier), earlier, checkpoint)
+        return progress(planner.plan(earlier), earlier, checkpoint)
 
     def is_among(done: Mapping[str, int]) -> bool:
         return isinstance(checkpoint, Event) and checkpoint.index < done.get(checkpoint.name, 0)

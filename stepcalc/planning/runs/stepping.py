@@ -13,11 +13,11 @@ from stepcalc.model.cadences import Every, amounts_of
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.crossings import Grid
 from stepcalc.planning.events import Rule
-from stepcalc.planning.firing import Firing
-from stepcalc.planning.layout import Layout
-from stepcalc.planning.marks import Outset
+from stepcalc.planning.runs.crossings import Grid
+from stepcalc.planning.runs.firing import Firing
+from stepcalc.planning.runs.layout import Layout
+from stepcalc.planning.runs.marks import Outset
 from stepcalc.points import ALL, LIMIT, NEVER, NOTHING, Number, Points, delayed, each_tick, pick, ranked, splice, total
 
 _EVERY_UPDATE = Every(updates(1))

@@ -8,11 +8,11 @@ import attrs
 
 from stepcalc.errors import ConfigError, brief
 from stepcalc.model.run import Run
-from stepcalc.planning import advice, explain
-from stepcalc.planning.course import Course, course_of
 from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Finding, Origin, Row
 from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.runs import advice, explain
+from stepcalc.planning.runs.course import Course, course_of
 
 
 @attrs.frozen

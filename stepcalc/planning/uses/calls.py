@@ -13,11 +13,11 @@ from stepcalc.errors import ConfigError, brief, choices
 from stepcalc.model.cadences import Every
 from stepcalc.model.fields import FrozenMap, Where, flag, whole
 from stepcalc.model.run import is_built_in
-from stepcalc.planning.boundaries import Boundaries, moved_rule, spacing, updates_due, updates_within
 from stepcalc.planning.divisors import largest_divisor
 from stepcalc.planning.origin import Finding, Origin, Row
 from stepcalc.planning.plan import Plan, as_plan, assemble
-from stepcalc.planning.runs import RunOrigin
+from stepcalc.planning.runs.planner import RunOrigin
+from stepcalc.planning.uses.boundaries import Boundaries, moved_rule, spacing, updates_due, updates_within
 from stepcalc.points import Array
 from stepcalc.tables import Table, Tabular, counted
 

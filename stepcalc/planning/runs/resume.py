@@ -13,14 +13,13 @@ from stepcalc.model.curves import Curve
 from stepcalc.model.data import Batching
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, Run
-from stepcalc.planning import advice
-from stepcalc.planning.course import Course, course_of
-from stepcalc.planning.disk import LostWork
 from stepcalc.planning.events import When
-from stepcalc.planning.outcome import Resume
+from stepcalc.planning.outcome import LostWork, Resume
 from stepcalc.planning.plan import Plan, as_plan, assemble
-from stepcalc.planning.progress import progress, with_done
-from stepcalc.planning.runs import RunOrigin, plan_of
+from stepcalc.planning.runs import advice
+from stepcalc.planning.runs.course import Course, course_of
+from stepcalc.planning.runs.planner import RunOrigin, plan_of
+from stepcalc.planning.runs.progress import progress, with_done
 
 
 def resume(

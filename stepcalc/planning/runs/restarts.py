@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from stepcalc.errors import NotModelled
 from stepcalc.model.cadences import Every, Times, amounts_of
 from stepcalc.periods import distinct
-from stepcalc.planning.crossings import Grid
-from stepcalc.planning.marks import Marking, bounds_the_run
+from stepcalc.planning.runs.crossings import Grid
+from stepcalc.planning.runs.marks import Marking, bounds_the_run
 from stepcalc.points import ALL, NEVER, NOTHING, Points, Tile, joint_cycles, only, ranked, splice
 
 _MOST_EPOCHS = 50_000

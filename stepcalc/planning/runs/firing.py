@@ -12,9 +12,9 @@ from stepcalc.amounts import Amount
 from stepcalc.errors import NotModelled
 from stepcalc.model.cadences import At, Cadence, Doubling, Every, Times
 from stepcalc.periods import Uncounted, union
-from stepcalc.planning import restarts
-from stepcalc.planning.crossings import Grid
-from stepcalc.planning.marks import Marking, Marks, Outset
+from stepcalc.planning.runs import restarts
+from stepcalc.planning.runs.crossings import Grid
+from stepcalc.planning.runs.marks import Marking, Marks, Outset
 from stepcalc.points import ALL, NOTHING, Listed, Points, only, pick, splice
 
 

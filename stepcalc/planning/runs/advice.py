@@ -10,13 +10,13 @@ from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change
 from stepcalc.planning import checks
 from stepcalc.planning.checks import severity
-from stepcalc.planning.course import Course
-from stepcalc.planning.explain import phases_run, update_reaching
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.report import rounded
-from stepcalc.planning.schedules import Term
+from stepcalc.planning.runs.course import Course
+from stepcalc.planning.runs.explain import phases_run, update_reaching
+from stepcalc.planning.runs.schedules import Term
 from stepcalc.tables import counted
 
 _NEW_CURVE = "give sc.resume a new lr."

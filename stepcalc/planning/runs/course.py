@@ -15,12 +15,12 @@ from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
-from stepcalc.planning.firing import continued
-from stepcalc.planning.layout import Layout
-from stepcalc.planning.phasing import AT_ONCE, schedule_of, with_sequence_length
-from stepcalc.planning.schedules import Schedule
-from stepcalc.planning.shaping import Ruler
-from stepcalc.planning.stepping import Stepping, far_clock
+from stepcalc.planning.runs.firing import continued
+from stepcalc.planning.runs.layout import Layout
+from stepcalc.planning.runs.phasing import AT_ONCE, schedule_of, with_sequence_length
+from stepcalc.planning.runs.schedules import Schedule
+from stepcalc.planning.runs.shaping import Ruler
+from stepcalc.planning.runs.stepping import Stepping, far_clock
 from stepcalc.points import NEVER, NOTHING, Number, Points, pick
 
 

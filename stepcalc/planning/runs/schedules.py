@@ -14,9 +14,9 @@ from stepcalc.errors import ConfigError
 from stepcalc.model.cadences import Cadence, Every
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.firing import Firing, continued
 from stepcalc.planning.rates import Leg, Rate, Regime, warped
-from stepcalc.planning.shaping import Ruler, Shape, fall, shape_of
+from stepcalc.planning.runs.firing import Firing, continued
+from stepcalc.planning.runs.shaping import Ruler, Shape, fall, shape_of
 from stepcalc.points import ALL, NEVER, NOTHING, Number, Points, only
 
 

@@ -14,8 +14,8 @@ from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Epochs
-from stepcalc.planning.layout import Boundary, Layout
-from stepcalc.planning.stepping import far_clock
+from stepcalc.planning.runs.layout import Boundary, Layout
+from stepcalc.planning.runs.stepping import far_clock
 from stepcalc.points import ALL, LIMIT, NEVER
 
 AT_ONCE = Amount(0, "batches")

@@ -14,7 +14,7 @@ from stepcalc.planning.events import When, tick_of
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan, rules_named
 from stepcalc.planning.rates import Rate
-from stepcalc.planning.runs import RunOrigin
+from stepcalc.planning.runs.planner import RunOrigin
 from stepcalc.points import Array
 
 _SAMPLES = 2000  # a few for each pixel across

@@ -15,9 +15,9 @@ import numpy as np
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.model.data import Batch
 from stepcalc.planning.events import Event
-from stepcalc.planning.layout import Layout
 from stepcalc.planning.plan import Plan, rules_after
-from stepcalc.planning.runs import RunOrigin
+from stepcalc.planning.runs.layout import Layout
+from stepcalc.planning.runs.planner import RunOrigin
 from stepcalc.shuffle import Shuffle
 
 _BLOCK = 2**14  # one replica's samples worked out at a time

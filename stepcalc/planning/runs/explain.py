@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 from stepcalc.amounts import Amount
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, counted_optimizers
-from stepcalc.planning.course import Course
-from stepcalc.planning.layout import Phase, shard_of
 from stepcalc.planning.origin import Row
 from stepcalc.planning.report import quotient, rounded, totals
-from stepcalc.planning.schedules import Term
+from stepcalc.planning.runs.course import Course
+from stepcalc.planning.runs.layout import Phase, shard_of
+from stepcalc.planning.runs.schedules import Term
 from stepcalc.points import NEVER, Number
 from stepcalc.tables import counted
 

@@ -9,13 +9,13 @@ import attrs
 from stepcalc.errors import ConfigError, brief
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
-from stepcalc.planning.calls import DeviceCalls
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event, in_order
-from stepcalc.planning.feed import layout_of
 from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan
-from stepcalc.planning.resume import resume
+from stepcalc.planning.runs.resume import resume
+from stepcalc.planning.uses.calls import DeviceCalls
+from stepcalc.planning.uses.feed import layout_of
 from stepcalc.tables import counted
 
 

@@ -10,10 +10,11 @@ from stepcalc.model.cadences import Cadence, cadence
 from stepcalc.model.fields import Where, whole
 from stepcalc.model.run import is_built_in
 from stepcalc.periods import common, distinct
-from stepcalc.planning.course import course_of
-from stepcalc.planning.events import Event, Events, When, tick_of
+from stepcalc.planning.events import Events, When, tick_of
+from stepcalc.planning.outcome import LostWork
 from stepcalc.planning.plan import Plan, all_events, as_plan, rules_named, ticks_of
-from stepcalc.planning.runs import RunOrigin
+from stepcalc.planning.runs.course import course_of
+from stepcalc.planning.runs.planner import RunOrigin
 from stepcalc.points import ALL, NOTHING, Pick, Points, delayed, only, ranked, splice, total
 
 
@@ -71,17 +72,6 @@ def _ranks(some: Points, points: Points) -> Points:
     """The ranks that some of the points have among them all. `ranked` cannot take a point at 0."""
     later = ranked(some.within(0), points.within(0))
     return total([only(1, some.count(0)), delayed(later, points.count(0))])
-
-
-@attrs.frozen
-class LostWork:
-    """The last `checkpoint` before a crash, None if there is none, and the work since that has to be done again."""
-
-    checkpoint: Event | None
-    batches: int
-    updates: int
-    samples: int
-    tokens: int
 
 
 def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:

@@ -11,8 +11,8 @@ import attrs
 
 from stepcalc.periods import distinct, select, union
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.layout import Layout
-from stepcalc.planning.marks import Marks
+from stepcalc.planning.runs.layout import Layout
+from stepcalc.planning.runs.marks import Marks
 from stepcalc.points import ALL, NEVER, Number, Points, Sum, only, pick, ranked, splice
 
 
