@@ -217,6 +217,8 @@ class Counters:
             return
         start, until = rule.start if start is ... else start, rule.until if until is ... else until
         unit, step = self.size(rule.amount, low, high)
+        zero = type(rule.amount)(0, rule.amount.unit, share=rule.amount.share)
+        start, until = (zero if each and not each.value else each for each in (start, until))
 
         def alike(amount):
             return self.size(amount, low, high)[0] == unit and amount.share == rule.amount.share

@@ -65,8 +65,6 @@ def test_optimizers_keep_their_rhythms_and_global_step_counts_them(run, data):
     ]
     run = attrs.evolve(run, optimizers=optimizers, global_step=data.draw(st.sampled_from(["all", "updates", ["a"]])))
     for _, after, _, again in resumes(data, run):
-        if (after.cut or after.end == after.now) and after.now in after.near.stepping["b"]:
-            return  # not covered: an optimizer that is due just where a change ends an epoch or the run
         assert_same_counters(after, again.plan)
         steps = [event for event in after.events() if event[1] > after.now]
         assert [row(event) for event in again.plan.timeline() if event.name != "epoch_end"] == steps

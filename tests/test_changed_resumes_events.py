@@ -27,28 +27,19 @@ def assert_fires(plan, model, name, fired):
     assert [row(event) for event in plan.events[name] if event.at > model.now] == rest
 
 
-def opens_each_epoch(cadence):
-    starts = [rule.start for rule in cadence.rules if getattr(rule, "start", None) and rule.per == "epoch"]
-    return any(not start.value for start in starts)
-
-
 @fewer
 @given(plain_runs(), st.data())
 def test_absolute_cadences_fire_where_the_new_counters_cross_them(run, data):
     cadences = testing.cadences([*units_of(run.data), "steps"])
     run = attrs.evolve(run, events={"old": data.draw(cadences)})
-    events, fired, given_at = dict(run.events), None, None
+    events, fired, since = dict(run.events), None, {}
     new = st.dictionaries(st.sampled_from(["old", "new"]), cadences, min_size=1)
     for before, after, change, again in resumes(data, run, events=new):
         fired = fired or {"old": before.near.fires(events["old"])}
         events.update(change.get("events", {}))
-        if given_at == after.now:
-            return  # not covered: a second change where new events were given
-        if run.data.leftover == "carry" and any(map(opens_each_epoch, events.values())):
-            return  # not covered: an epoch's start inside a window
-        given_at = after.now if "events" in change else given_at
+        since.update(dict.fromkeys(change.get("events", {}), after.now + 1))  # a new one fires after the resume
         for name, cadence in events.items():
-            first = after.now + (name in change.get("events", {}))  # what is due at the resume is not for a new one
+            first = max(after.now, since.get(name, 0))
             past = {tick for tick in fired.get(name, ()) if tick <= after.now}
             fired[name] = past | {tick for tick in after.near.fires(cadence) if tick >= first}
             assert_fires(again.plan, after, name, fired[name])
@@ -114,15 +105,13 @@ def test_times_per_epoch_spreads_its_unfired_events_over_the_rest_of_the_epoch(r
             old_close, close = (model.far.reach("epoch", here["epoch"] + 1) for model in (before, after))
             old, new = before.updates(now, old_close), after.updates(now, close)
             if not new and not after.cut:
-                return  # not covered: under "carry", the rest of the epoch may have batches but no update
+                return  # under "carry", the rest of an epoch can have batches but no update to spread over
             left = n - len([t for t in past if t > now - here["batch_in_epoch"]])
             if len(old) == len(new) and not after.cut:
                 own = {tick for was, tick in zip(old, new) if was in fired}
             else:
                 own = spread(left, new or [now])
             fired = past | own | {t for t in later if t > close}
-        elif before.far.rows[now]["update"]:
-            fired = past | {t for t in later if t > now}
         else:
-            return  # not covered: going on from a flush that closed the last epoch
+            fired = past | {t for t in later if t > now}
         assert_fires(again.plan, after, "test", fired)

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import attrs
 import pytest
-from hypothesis import given, reject
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
@@ -56,9 +56,13 @@ class Schedule:
         if self.ends_with_run:
             value, old, new = self.value, self.end, model.rows[-1][self.axis]
             pivot = max(model.rows[model.now][self.axis], self.warm)
-            if old <= self.warm < new:
-                reject()  # not covered: a run that would have ended in its warm-up, and now outlasts it
-            if min(old, new) > pivot:
+            if old <= self.warm < new and model.rows[model.now][self.axis] < self.warm:
+                # The part after the warm-up had no length, so it is that of a run which was this long from the start.
+                fresh = Schedule(model, self.lr, self.origin)
+                if fresh.warm < new:
+                    pace, self.end = Fraction(new - fresh.warm, new - pivot), new
+                    self.value = lambda x: value(x) if x < pivot else fresh.value(fresh.warm + (x - pivot) * pace)
+            elif min(old, new) > pivot:
                 pace = Fraction(old - pivot, new - pivot)
                 self.value, self.end = lambda x: value(x if x <= pivot else pivot + (x - pivot) * pace), new
 

@@ -307,3 +307,33 @@ def test_an_event_named_like_a_total_keeps_a_row_of_its_own():
     again = sc.resume(plan, "1 update", length="6 updates")
     assert (again.changes["updates"], again.changes["updates events"]) == (("4", "6"), ("2, 4 (2)", "2, 4, 6 (3)"))
     assert "  batches " in str(again) and "batches events" not in str(again)
+
+
+def test_an_optimizer_that_has_just_stepped_does_not_again_when_the_change_ends_the_epoch():
+    optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every=sc.at("4 updates"))]
+    plan = plan_of(sc.Data(5, last_batch="drop"), ONE, "2 epochs", optimizers=optimizers)
+    assert sc.resume(plan, "4 updates", batch=sc.Batch(2)).plan.end.steps == {"a": 6, "b": 1}
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        sc.lr.linear(1.0, warmup="4 updates"),
+        sc.lr.chain(sc.lr.constant(1.0, warmup="4 updates", until="4 updates"), sc.lr.linear(1.0)),
+    ],
+)
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_a_run_that_would_have_ended_in_its_warm_up_gets_the_rest_of_the_curve(curve, length):
+    rest = sc.resume(stream(length, lr=curve), "2 updates", length="8 updates").plan
+    assert rest.lrs().tolist() == [0.5, 0.75, 1, 0.75, 0.5, 0.25]
+
+
+def test_the_flush_that_ended_a_run_is_no_update_of_the_next_epoch():
+    plan = plan_of(sc.Data(3, leftover="carry"), sc.Batch(1, accumulation=2), events={"log": sc.times(3, per="epoch")})
+    assert ticks(sc.resume(plan, plan.end, length="2 epochs", batch=ONE).plan.events["log"]) == [4, 5, 6]
+    assert not sc.resume(plan, plan.end, lr=0.1).plan.events["log"]
+
+
+def test_a_second_change_does_not_bring_back_what_a_new_event_skipped():
+    once = sc.resume(stream(), "2 updates", events={"new": sc.at("2 updates", "4 updates")}).plan
+    assert steps(sc.resume(once, "2 updates", length="8 updates").plan.events["new"]) == [4]

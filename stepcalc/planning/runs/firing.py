@@ -53,7 +53,7 @@ class Firing:
         periodic: list[tuple[Grid, Marks]] = []
         for rule in cadence.rules:
             if isinstance(rule, (At, Doubling)):
-                singles.update(map(marking.when, self._amounts(rule)))
+                singles.update(marking.to_come(self._amounts(rule)))
                 continue
             assert isinstance(rule, (Every, Times))
             in_batches = isinstance(rule, Every) and rule.amount.unit == "batches" and not updates_only

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import attrs
@@ -115,6 +116,11 @@ class Marking:
                 self._ticks[amount] = tick if old is None or tick > self.start else self.outset.floor
         return self._ticks[amount]
 
+    def to_come(self, amounts: Sequence[Amount]) -> list[int]:
+        """The ticks of the amounts that `earlier` had not passed."""
+        ticks, old = {each: self.when(each) for each in amounts}, self.earlier._ticks if self.earlier else {}
+        return [tick for each, tick in ticks.items() if old.get(each, NEVER) > self.start]
+
     def span(self, epoch: int | None) -> tuple[int, int]:
         """The ticks between which an epoch runs, or the whole run."""
         if epoch is None or not self.clock.epochs:
@@ -131,7 +137,8 @@ class Marking:
 
     def _carry(self, rule: Every | Times, epoch: int | None) -> Marks:
         fresh, earlier = self._fresh(rule, epoch), self.earlier
-        if earlier is None or rule not in earlier._carried:
+        opens_here = epoch is not None and isinstance(rule, Times) and self.span(epoch)[0] == self.start
+        if earlier is None or rule not in earlier._carried or opens_here:
             return fresh.after(fresh.passed(self.clock, self.start)) if self.outset.resumed else fresh
         old = earlier.marks(rule, epoch)
         deferred = earlier.start == self.start < earlier.outset.floor
@@ -166,10 +173,13 @@ class Marking:
         def alike(amount: Amount) -> bool:
             return clock.unit(amount.unit) == unit and amount.share == rule.amount.share
 
+        def own(bound: Amount | None) -> Amount | None:
+            if bound is None or (epoch is not None and bounds_the_run(bound)):
+                return None
+            return bound if bound.value else attrs.evolve(rule.amount, value=0)  # zero is the same in any unit
+
         unit, step = clock.absolute(rule.amount, low, high)
-        start, until = (
-            None if epoch is not None and bounds_the_run(each) else each for each in (rule.start, rule.until)
-        )
+        start, until = map(own, (rule.start, rule.until))
         if not step:  # a share of nothing
             return Marks(unit, 1, 1, last=-1)
         first, begin, last = value(rule.amount)[1], 0, NEVER

@@ -9,7 +9,7 @@ from typing import Callable, Optional
 
 import attrs
 
-from stepcalc.amounts import Amount
+from stepcalc.amounts import Amount, share
 from stepcalc.errors import ConfigError
 from stepcalc.model.cadences import Cadence, Every
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
@@ -129,7 +129,12 @@ def _term(lr: float | Scheduler, event: str, rulers: Rulers, begin: int) -> Term
         return Term(begin, lr, event, rulers(None, begin).axis, Shape([Leg(0, lr)], 0, 0, None))
     ruler = rulers(lr.curve.on, begin)
     shape = shape_of(lr.curve, ruler)
-    return Term(begin, lr, event, ruler.axis, shape, shape.end == ruler.clock.reading(ruler.axis, ruler.clock.end))
+    return Term(begin, lr, event, ruler.axis, shape, _ends_with_run(lr, shape, ruler))
+
+
+def _ends_with_run(lr: Scheduler, shape: Shape, ruler: Ruler) -> bool:
+    """By its words, even if a chain's first parts outlast the run; or because its length is the run's."""
+    return lr.curve.until == share(1) or shape.end == ruler.clock.reading(ruler.axis, ruler.clock.end)
 
 
 def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
@@ -138,10 +143,10 @@ def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
         return term
     assert isinstance(term.source, Scheduler)
     ruler = rulers(term.axis, term.begin)
-    now, end = (ruler.clock.reading(term.axis, tick) for tick in (start, ruler.clock.end))
-    if shape_of(term.source.curve, ruler).end != end:
+    fresh = shape_of(term.source.curve, ruler)
+    if not _ends_with_run(term.source, fresh, ruler):
         return attrs.evolve(term, ends_with_run=False)
-    return attrs.evolve(term, shape=term.shape.stretched(now, end))
+    return attrs.evolve(term, shape=term.shape.stretched(ruler.clock.reading(term.axis, start), fresh))
 
 
 def _from_start(swa: SWA, clock: Clock, start: int) -> Cadence:

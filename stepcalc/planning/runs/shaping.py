@@ -63,12 +63,14 @@ class Shape:
     bend: Number
     end: Number | None
 
-    def stretched(self, reading: Number, end: Number) -> Shape:
-        """From this reading or the end of the warm-up, stretch what is left so that it lasts to `end`."""
-        pivot = max(reading, self.bend)
-        if self.end is None or pivot >= min(self.end, end):
+    def stretched(self, reading: Number, fresh: Shape) -> Shape:
+        """From this reading or the end of the warm-up, stretch what is left so that it ends where `fresh` does."""
+        pivot, end = max(reading, self.bend), fresh.end
+        # If the warm-up left the rest no length, there is nothing to stretch, so the rest is that of `fresh`.
+        source, low = (fresh, fresh.bend) if reading < self.bend >= (self.end or 0) else (self, pivot)
+        if end is None or source.end is None or pivot >= end or low >= source.end:
             return self
-        later = warped(self.legs, pivot, pivot, Fraction(end - pivot, self.end - pivot))
+        later = warped(source.legs, low, pivot, Fraction(end - pivot, source.end - low))
         return attrs.evolve(self, legs=joined([*self.legs, *later]), end=end)
 
 
