@@ -337,3 +337,66 @@ def test_the_flush_that_ended_a_run_is_no_update_of_the_next_epoch():
 def test_a_second_change_does_not_bring_back_what_a_new_event_skipped():
     once = sc.resume(stream(), "2 updates", events={"new": sc.at("2 updates", "4 updates")}).plan
     assert steps(sc.resume(once, "2 updates", length="8 updates").plan.events["new"]) == [4]
+
+
+def test_swa_may_average_on_any_cadence_and_keeps_it_across_a_resume():
+    plan = swa_plan(every=sc.at("1 update", "5 updates", "7 updates"), anneal="2 updates")
+    assert ticks(plan.events["swa_average"]) == [5, 7]
+    assert ticks(sc.resume(plan, "6 updates", length="5 epochs").plan.events["swa_average"]) == [7]
+
+
+def test_swa_that_starts_at_the_end_sets_the_rate_of_an_extension():
+    plan = swa_plan(0.5, start="4 epochs", anneal="1 update", every="1 update")
+    assert sc.resume(plan, plan.end, length="5 epochs").plan.lrs().tolist() == [0, 0.5]
+    assert sc.resume(plan, "1 epoch", length="5 epochs").plan.lrs()[-1] == 0.5
+
+
+def test_a_curve_that_was_once_left_alone_is_not_stretched_later():
+    plan = stream(4, lr=sc.lr.linear(1.0, until="4 updates"))
+    rest = sc.resume(plan, "1 update", length="6 updates").plan
+    assert not rest._origin.course.schedules["model"].terms[-1].ends_with_run
+    assert sc.resume(rest, "2 updates", length="4 updates").plan.lrs().tolist() == [0.5, 0.25]
+
+
+def test_a_new_scheduler_counts_its_shares_afresh():
+    lr = sc.Scheduler(sc.lr.linear(1.0), every=sc.at("50%"))
+    rest = sc.resume(stream(8, lr=lr), "5 updates", length="14 updates", lr=lr).plan
+    assert ticks(rest.events["scheduler/model"]) == [7]
+
+
+def test_a_batch_that_has_just_begun_is_no_change():
+    plan = plan_of(None, {"0 updates": ONE, "3 updates": sc.Batch(2)}, "9 updates")
+    assert sc.resume(plan, "3 updates", batch=sc.Batch(2)).plan.run.changes == ()
+
+
+def test_what_was_done_is_stored_only_where_the_order_does_not_say():
+    plan = stream(events={"save": sc.at("100%"), "log": "10 updates"})
+    log = plan.events["log"][0]
+    plain, ended = (sc.resume(plan, log, length=sc.updates(n), events={"new": "7 updates"}).plan for n in (50, 10))
+    assert '"done"' not in sc.dumps(plain.run)
+    assert ended.run.changes[0].done == {"optimizer/model": 10, "save": 0, "log": 1}
+    again = sc.resume(ended, plan.events["optimizer/model"][9], lr=0.1).plan
+    assert [event.name for event in sc.resume(sc.plan(again.run), again.events["save"][0]).plan.timeline()] == ["log"]
+
+
+def test_a_position_inside_a_window_still_rebuilds_the_plan_that_was_changed_there():
+    plan = plan_of(40, sc.Batch(2, accumulation=4))
+    again = sc.resume(plan, plan.at("6 batches"), batch=sc.Batch(5))
+    rebuilt = sc.plan(again.plan.run)
+    twin = sc.resume(rebuilt, plan.at("6 batches"))
+    assert (twin.plan, twin.repeated_samples) == (again.plan, 4)
+    for foreign in (plan.at("8 batches"), attrs.evolve(plan.at("6 batches"), samples=13)):
+        with pytest.raises(sc.ConfigError, match="not on the plan"):
+            sc.resume(rebuilt, foreign)
+
+
+def test_an_epoch_that_a_change_starts_has_its_opening_event_once():
+    opening = sc.every("9 updates", start="0 updates", until="2 epochs", per="epoch")
+    optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every=opening)]
+    plan = plan_of(sc.Data(5, last_batch="drop"), ONE, "1 epoch", events={"log": opening}, optimizers=optimizers)
+    cut = sc.resume(plan, "4 updates", batch=sc.Batch(2), length="2 epochs").plan
+    longer = sc.resume(cut, cut.end, length="3 epochs").plan
+    longest = sc.resume(longer, longer.end, length="4 epochs").plan
+    assert [ticks(each.events["log"]) for each in (cut, longer, longest)] == [[4], [6], []]
+    twice = sc.plan(sc.resume(longer, longer.start, length="4 epochs").plan.run)
+    assert (ticks(twice.events["log"]), ticks(twice.events["optimizer/b"])) == ([0, 4, 6], [1, 5, 7])

@@ -63,6 +63,8 @@ class Firing:
                 marks, (low, high) = marking.marks(rule, self.outset.epoch), restarts.bounds(marking, rule)
                 sets += [(grid, ranks) for ranks in restarts.each_epoch(marking, grid, rule)]
                 may_be_overdue = low < floor <= high
+                if self.start <= high and restarts.opens_late(marking, rule):
+                    singles.add(self.start)
             else:
                 marks, may_be_overdue = marking.marks(rule, None), True
                 if self.start < marks.begin <= marks.last:
@@ -92,7 +94,7 @@ class Firing:
         return [Amount(2**k, unit) for k in range(min(63, math.floor(most).bit_length()))]
 
     def _on_updates(self, marking: Marking, ticks: set[int]) -> set[int]:
-        marking.postponed |= self.start in ticks and self.start == self.outset.floor
+        marking.postponed |= self.start in ticks
         due = ticks | {self.start + 1} if marking.postponed else ticks
         return {self.clock.next_update(tick) for tick in due if tick > self.start}
 

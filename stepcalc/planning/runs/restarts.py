@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from stepcalc.errors import NotModelled
 from stepcalc.model.cadences import Every, Times, amounts_of
 from stepcalc.periods import distinct
+from stepcalc.planning.clock import Clock
 from stepcalc.planning.runs.crossings import Grid
 from stepcalc.planning.runs.marks import Marking, bounds_the_run
 from stepcalc.points import ALL, NEVER, NOTHING, Points, Tile, joint_cycles, only, ranked, splice
@@ -38,8 +39,22 @@ def each_epoch(marking: Marking, grid: Grid, rule: Every | Times) -> Iterator[Po
     step = rule.amount.value if isinstance(rule, Every) and not rule.amount.share else 0
     most = grid.rise(unit)[1]
     yield once(_repeated(marking, rule, high), (most <= 1 and unit != "epochs") or (contained and step >= most))
-    if isinstance(rule, Every) and rule.start and not rule.start.value:
-        yield once(clock.epochs.ends.within(-1, clock.end - 1), contained)  # the start of each epoch but the first
+    yield from (once(ticks, contained) for ticks in _openings(clock, rule))
+
+
+def _openings(clock: Clock, rule: Every | Times) -> Iterator[Points]:
+    """For a rule that starts at 0, the start of each epoch but the first."""
+    if clock.epochs and isinstance(rule, Every) and rule.start and not rule.start.value:
+        yield clock.epochs.ends.within(-1, clock.end - 1)
+
+
+def opens_late(marking: Marking, rule: Every | Times) -> bool:
+    """Whether a change has made the rule due at its own tick, by starting an epoch there."""
+
+    def opens(clock: Clock) -> bool:
+        return any(ticks.has(marking.start) for ticks in _openings(clock, rule))
+
+    return marking.earlier is not None and opens(marking.clock) and not opens(marking.earlier.clock)
 
 
 def _pattern(marking: Marking, rule: Every | Times, epoch: int) -> list[tuple[int, Points]]:
