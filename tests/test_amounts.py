@@ -94,6 +94,9 @@ def test_bad_text_names_the_field_and_the_fault(given, words):
         (0.1, Fraction(1, 10)),
         (np.float32(0.1), Fraction(1, 10)),
         (1 / 999_983, Fraction(1, 999_983)),
+        (1 / 10**6, Fraction(1, 10**6)),
+        (1 / 1_000_003, Fraction(repr(1 / 1_000_003))),
+        (2.0**60, 1152921504606847000),
         (0.1 + 0.2, Fraction("0.30000000000000004")),
         (Decimal("1.25"), Fraction(5, 4)),
         (Fraction(6, 3), 2),
@@ -152,6 +155,10 @@ def test_any_text_is_an_amount_or_a_config_error(text):
         "1 batch",
         "0.25 epochs",
         "2.5% of tokens",
+        "1.000001 epochs",
+        "10000001/10000000 epochs",
+        "999999999.5 samples",
+        "2000000001/2 samples",
     ],
 )
 def test_round_numbers_print_short(text):
@@ -166,3 +173,14 @@ def test_the_edges_of_the_range():
     )
     with pytest.raises(sc.ConfigError, match="too fine"):
         sc.updates(Fraction(1, 10**40 + 1))
+    longest, largest = "1 updates".rjust(500, "0"), "0e1000 updates"
+    assert [sc.Amount.parse(text).value for text in (longest, largest)] == [1, 0]
+    for text in ("0" + longest, "0e1001 updates"):
+        with pytest.raises(sc.ConfigError, match="cannot read"):
+            sc.Amount.parse(text)
+
+
+def test_a_unit_given_on_its_own_is_respelt_or_refused():
+    assert sc.Amount(2, "Epoch") == sc.epochs(2)
+    with pytest.raises(sc.ConfigError, match="did you mean 'epochs'"):
+        sc.Amount(2, "epocs")

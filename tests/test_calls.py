@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import lightning
-from stepcalc.planning.uses.boundaries import Boundaries
+from stepcalc.planning.uses.boundaries import Boundaries, spacing, updates_within
+from stepcalc.planning.uses.compiled import Program
+from stepcalc.points import Listed
 from tests.support import drawn_plan, plan_of, steps
 
 
@@ -29,7 +31,7 @@ def places(plan, name):
 
 def inside_a_window(plan, name):
     closes = {plan.start.batches, *(event.at for event in plan.events["optimizer/model"])}
-    return any(event.at not in closes for event in plan.events[name])
+    return [event.at for event in plan.events[name] if event.at not in closes]
 
 
 def least_gap(places):
@@ -108,6 +110,10 @@ def assert_sound(plan, calls, slack):
         furthest[name] = max((abs(a - b) for a, b in zip(wanted, got)), default=0)
         assert furthest[name] <= slack[name]
     assert calls.moved == {name: distance for name, distance in furthest.items() if distance}
+    rest = f", then 1 of {length % size}" if length % size else ""
+    assert f"  {length // size} of {size} update{'s' * (size > 1)}{rest}\n" in repr(calls)
+    working = moved.explain()
+    assert f"{plan.end.global_step}: " in working and working.count("each moves") == len(calls.moved)
 
 
 @given(plans(), options)
@@ -115,7 +121,10 @@ def test_with_no_tolerance_the_call_is_the_largest_that_lands_on_everything(plan
     names, length = host_names(plan), plan.end.updates - plan.start.updates
     binding = names + ["epoch_end"] * ("epoch_end" in plan.events and not options["cross_epochs"])
     if any(inside_a_window(plan, name) for name in binding):
-        with pytest.raises(sc.ConfigError, match="inside an accumulation window"):
+        name = next(name for name in binding if inside_a_window(plan, name))
+        first = inside_a_window(plan, name)[0]
+        fix = "leftover='flush'" if name == "epoch_end" else "cadence in updates"
+        with pytest.raises(sc.ConfigError, match=f"inside an accumulation window, after batch {first},.*{fix}"):
             sc.device_calls(plan, **options)
         return
     calls = sc.device_calls(plan, **options)
@@ -169,7 +178,7 @@ def test_a_tolerance_in_any_unit_holds_in_that_unit(plan, data):
             assert abs(read(wanted.at) - read(got.at)) <= tolerance.value
     closes = sorted({plan.start.batches, *(event.at for event in plan.events["optimizer/model"])})
     largest = max((read(b) - read(a) for a, b in zip(closes, closes[1:])), default=0)
-    if largest and tolerance.unit != "epochs":
+    if largest:
         alike = sc.device_calls(plan, tolerance=sc.updates(tolerance.value // largest))
         assert calls.updates_per_call == alike.updates_per_call
 
@@ -360,3 +369,61 @@ def test_errors_about_device_calls_name_the_argument_and_the_way_out():
     calls = sc.device_calls(lightning.plan(trainer={"max_epochs": 1}, dataloader={"dataset_size": 100}))
     with pytest.raises(sc.ConfigError, match="resume on the plan that the device calls were made from"):
         sc.resume(calls.plan, "50 updates")
+
+
+@given(testing.batches(), testing.batches(), st.integers(5, 30), st.integers(0, 9), st.integers(1, 40), st.booleans())
+def test_a_tolerance_in_epochs_counts_the_update_that_covers_most_of_one(early, late, samples, done, share, carry):
+    data = sc.Data(samples, leftover="carry" if carry else "flush")
+    whole = plan_of(data, {"0 updates": early, "4 updates": late}, "9 updates")
+    plan, tolerance = sc.resume(whole, sc.updates(done)).plan, sc.epochs(share / 8)
+    closes = [plan._clock.reading("epochs", plan.at(sc.updates(n)).batches) for n in range(done, 10)]
+    largest = max((b - a for a, b in zip(closes, closes[1:])), default=None)
+    assert updates_within(tolerance, plan) == (tolerance.value // largest if largest else 0)
+
+
+def test_a_tolerance_in_steps_that_no_longer_rise_allows_any_move():
+    optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every=sc.at("1 update"))]
+    rest = sc.resume(plan_of(None, length="30 updates", optimizers=optimizers), "10 updates").plan
+    assert [updates_within(sc.steps(n, "b"), rest) for n in (0, 1)] == [0, 20]
+
+
+def test_the_rest_of_a_run_is_measured_from_its_own_start():
+    rest = sc.resume(plan_of(None, length="30 updates", events={"log": sc.at("30 updates")}), "10 updates").plan
+    assert sc.device_calls(rest, most=25).limited_by == ()
+    assert "there are 20 updates" in repr(sc.device_calls(rest, most=7, short_last=False))
+    assert spacing(Listed([30]), 10, 30) == (0, 20) and spacing(Listed([29]), 10, 30) == (19, 20)
+    assert spacing(Listed([10, 15]), 10, 30) == (5, 5)
+
+
+def test_a_gap_after_the_first_events_counts_once_a_resume_has_changed_the_cadence():
+    plan = plan_of(None, length="900 updates", events={"log": sc.every("20 updates")})
+    late = sc.every("20 updates", start="21 updates") | sc.at("804 updates")
+    rest = sc.resume(plan, plan.start, events={"log": late}).plan
+    assert [sc.device_calls(rest, tolerance=sc.updates(t)).updates_per_call for t in (1, 2, 9)] == [3, 3, 3]
+
+
+def test_the_moved_plan_keeps_the_findings_and_the_retention_of_its_origin():
+    events = {"log": sc.every("40 updates", per="epoch"), "checkpoint": "60 updates"}
+    plan = plan_of(100, sc.Batch(1), "2 epochs", events=events)
+    assert {each.code for each in sc.check(sc.device_calls(plan).plan)} == {"uneven-cadence", "no-final-checkpoint"}
+    fit = lightning.plan(trainer={"max_epochs": 3}, dataloader={"dataset_size": 100})
+    assert steps(sc.on_disk(sc.device_calls(fit).plan)) == [300]
+
+
+@pytest.mark.parametrize("done", [0, 10**9])
+@pytest.mark.parametrize("offset", [10**6 - 2, 10**6 - 1, 10**6 + 50])
+def test_staleness_sees_a_step_in_the_curve_wherever_it_falls_in_a_call(done, offset):
+    lr = sc.lr.chain(sc.lr.constant(0.0, until=sc.updates(done + offset)), sc.lr.constant(1.0))
+    rest = sc.resume(plan_of(None, length="1e12 updates", lr=lr), sc.updates(done)).plan
+    assert sc.device_calls(rest, most=100).staleness() == 1.0
+
+
+def test_a_compiled_program_counts_its_calls_from_its_own_start():
+    plan = plan_of(None, {"0 updates": sc.Batch(2), "13 updates": sc.Batch(3)}, "13 updates")
+    program = Program.of(sc.device_calls(sc.resume(plan, "1 update").plan, most=4), 0, 1)
+    assert program.samples_after(plan.at("5 updates")) == 16
+    assert program.resume(plan.run, 4, plan.at("5 updates")).plan.start.updates == 5
+    with pytest.raises(sc.ConfigError, match="from other calls"):
+        program.resume(plan.run, 4, plan.at("3 updates"))
+    with pytest.raises(sc.ConfigError, match="the last call has 1 update of 4"):
+        Program.of(sc.device_calls(plan, most=4), 0, 1)

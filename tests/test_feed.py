@@ -11,6 +11,7 @@ import stepcalc as sc
 from stepcalc import testing
 from stepcalc.planning.uses.feed import Feed, replica_counts
 from stepcalc.shuffle import Shuffle
+from tests.support import plan_of
 
 
 @st.composite
@@ -126,3 +127,10 @@ def test_a_rank_that_some_batch_lacks_is_refused():
     with pytest.raises(sc.ConfigError, match=r"rank=3.*replicas=2"):
         Feed(plan, 3)
     assert list(Feed(sc.resume(plan, "2 updates").plan, 3).indices(0)) == [[7]]
+
+
+def test_only_the_batches_that_run_count_for_the_replicas():
+    phases = {"0 updates": sc.Batch(1, replicas=3), "2 updates": sc.Batch(1, replicas=2)}
+    assert len(Feed(plan_of(None, phases, "2 updates"), 2)) == 2
+    with pytest.raises(sc.ConfigError, match="replicas=2; use a rank below"):
+        Feed(plan_of(None, phases, "3 updates"), 2)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc.frameworks.graphcore import loader_shape, program_steps
-from stepcalc.planning.divisors import divisors
+from stepcalc.planning.divisors import divisors, largest_divisor
 
 
 def recorded(name):
@@ -116,9 +116,10 @@ def test_processes_agree_on_the_length_and_account_for_every_sample(samples, siz
     assert read + shapes[0].dropped_samples == samples
 
 
-@given(st.integers(1, 20_000))
-def test_divisors_are_those_of_trial_division(n):
+@given(st.integers(1, 20_000), st.integers(1, 99))
+def test_divisors_are_those_of_trial_division(n, most):
     assert divisors(n) == tuple(d for d in range(1, n + 1) if n % d == 0)
+    assert largest_divisor(n, most) == max(d for d in range(1, most + 1) if n % d == 0)
 
 
 @pytest.mark.parametrize(

@@ -270,3 +270,94 @@ def test_marks_on_both_sides_of_an_epochs_end_fire_once_in_a_carried_window():
     events = {"log": sc.every("4 samples", start="1 sample", per="epoch")}
     plan = plan_of(sc.Data(5, leftover="carry"), sc.Batch(1, accumulation=4), "4 epochs", events=events)
     assert ticks(plan.events["log"]) == [4, 8, 12, 16, 20]
+
+
+TWO = [sc.Optimizer("a", every="2 updates"), sc.Optimizer("b", every=sc.at("1 update", "9 samples"))]
+SHARED = [sc.Optimizer("a", every="2 updates"), sc.Optimizer("b", every=sc.at("1 update", "50%"))]
+
+
+@pytest.mark.parametrize(
+    ("ask", "words"),
+    [
+        (lambda: plan_of(None, length="9 steps", optimizers=SHARED), "rhythm is a share of this"),
+        (lambda: plan_of(optimizers=[sc.Optimizer("a", every="2 a steps")]), r"Optimizer\('a', every=.*its own steps"),
+        (lambda: plan_of(optimizers=TWO).lr("0%", "b"), r"Optimizer\('b', lr=None\)"),
+        (lambda: plan_of(None, length="9e18 updates", events={"log": sc.times(3)}), "samples would pass"),
+        (
+            lambda: plan_of(None, sc.Batch(1), "9e18 updates", optimizers=[sc.Optimizer("a", repeats=2)]),
+            "a steps would",
+        ),
+        (lambda: plan_of(2**62, sc.Batch(1, sequence_length=2), "1 update"), "one epoch's samples or tokens"),
+    ],
+)
+def test_a_run_that_cannot_be_counted_says_why(ask, words):
+    with pytest.raises(sc.ConfigError, match=words):
+        ask()
+
+
+def test_the_largest_epoch_is_allowed():
+    assert plan_of(2**63 - 1, sc.Batch(1)).end.samples == 2**63 - 1
+
+
+def test_a_phase_in_steps_needs_every_rhythm_that_it_counts_to_be_in_updates():
+    phases = {"0 updates": sc.Batch(1), "3 steps": sc.Batch(2)}
+    with pytest.raises(sc.NotModelled, match="rhythm is not in updates"):
+        plan_of(None, phases, "9 updates", optimizers=TWO, global_step="all")
+
+
+def test_a_length_in_the_steps_of_an_irregular_rhythm_is_found_near_or_far():
+    rhythm = sc.every("100003 updates") | "70001 updates"
+    optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every=rhythm)]
+    assert plan_of(None, length="3 b steps", optimizers=optimizers).end.updates == 140_002
+
+
+def test_a_decay_that_is_a_share_counts_from_the_curves_own_start():
+    decay = sc.lr.warmup_stable_decay(1.0, decay="50%", shape="linear", on="updates")
+    curve = sc.lr.chain(sc.lr.constant(1.0, until="4 updates"), decay)
+    assert plan_of(None, length="12 updates", lr=curve).lrs()[7:].tolist() == [1, 1, 0.75, 0.5, 0.25]
+
+
+def test_an_array_may_have_the_most_elements_and_no_more(monkeypatch):
+    monkeypatch.setattr("stepcalc.planning.events.MOST_ELEMENTS", 10)
+    steps = plan_of(None, length="11 updates").events["optimizer/model"]
+    assert len(steps[:10].to_numpy()) == 10
+    with pytest.raises(sc.ConfigError, match="11 elements"):
+        steps.to_numpy()
+
+
+def test_four_events_are_listed_and_five_are_folded():
+    texts = [str(plan_of(None, length=sc.updates(n)).events["optimizer/model"]) for n in (4, 5)]
+    assert texts == ["1, 2, 3, 4 (4)", "1, 2 … 5 (5)"]
+
+
+def test_a_long_slice_is_walked_without_a_seam():
+    steps = plan_of(None, length="9000 updates").events["optimizer/model"]
+    assert [event.step for event in steps[1:]] == list(range(2, 9001)) and steps[0] in steps[:1]
+
+
+def test_one_token_and_one_epoch_are_shown():
+    assert "1 update, 1 batch, 1 sample, 1 token, 1 epoch\n" in str(plan_of(1, sc.Batch(1, sequence_length=1)))
+
+
+@pytest.mark.parametrize(
+    ("warmup", "on", "words"),
+    [
+        ("5 samples", None, "ends at 3 model steps (5 samples is 5 samples, rounded up to a whole update)"),
+        ("25%", "updates", "ends at 3 updates (25% is 2.5 updates, rounded up to a whole update)"),
+        ("6 samples", None, "ends at 3 model steps\n"),
+        ("30%", None, "ends at 3 model steps\n"),
+        ("5 samples", "samples", "ends at 5 samples\n"),
+    ],
+)
+def test_explain_gives_the_cause_only_of_a_warm_up_that_was_rounded(warmup, on, words):
+    assert words in plan_of(lr=sc.lr.linear(1.0, warmup=warmup, on=on)).explain()
+
+
+def test_the_table_of_a_warm_up_that_fills_the_run_or_outlasts_it():
+    tables = [str(plan_of(lr=sc.lr.linear(1.0, warmup=sc.updates(n)))) for n in (10, 11)]
+    assert ["longer than the run" in table for table in tables] == [False, True]
+
+
+def test_a_phase_that_runs_no_batch_is_not_shown():
+    phases = {"0 updates": sc.Batch(1), "4 updates": sc.Batch(2)}
+    assert ["phases" in str(plan_of(None, phases, sc.updates(n))) for n in (0, 4, 5)] == [False, False, True]

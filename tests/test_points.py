@@ -159,6 +159,16 @@ def test_sets_claim_their_cycles_as_far_as_they_go():
     assert points.pick(Stride(4, size=100), Stride(6)).cycles(30)[403] == 24
     assert points.joint_cycles([Stride(4, size=100), Stride(6)], 13)[403] == 12
     assert points.Ranks(Tile(Listed([4, 8, 10]), 0, 10).within(0, 100)).cycles(4)[30] == 3
+    assert Stride(Fraction(5, 2), 10, 4).cycles(8) == {9: 1, 19: 5}
+    assert [Stride(3, 10, 4).cycles(t) for t in (6, 7, 19)] == [{9: 1}, {9: 1, 21: 3}, {NEVER - 1: 1}]
+    assert Tile(Stride(3), 50, 100).cycles(50)[NEVER] == 100 and Tile(NOTHING, 0, 9).cycles(4) == {NEVER - 1: 1}
+    assert Tile(Listed([2]), 5, 9).cycles(7) == {NEVER - 1: 1}, "the pattern has no point in its period"
+    assert points.splice([(5, Stride(2)), (50, Stride(7)), (90, NOTHING)]).cycles(50) == {55: 1, 90: 7}
+    every_tenth = points.pick(Stride(Fraction(5, 2), size=100), Stride(4, size=9))
+    assert every_tenth.cycles(10).items() >= {19: 1, 99: 10}.items()
+    assert points.pick(Stride(4, size=2), Stride(3)).cycles(7)[11] == 4, "one period still fits"
+    assert points.Ranks(Stride(4, size=2)).cycles(0) == {0: 1, 2: 1}
+    assert points.joint_cycles([Stride(4, size=100), Stride(6, size=1)], 0) == {3: 1, 5: 4, 11: 12}
 
 
 def test_a_window_keeps_the_plain_form_that_closed_answers_need():
@@ -167,6 +177,25 @@ def test_a_window_keeps_the_plain_form_that_closed_answers_need():
     grid = Stride(4)
     assert points.ranked(points.pick(grid, Stride(6)).within(30, 500), grid).step == 6
     assert points.ranked(grid, grid) is ALL and points.total([points.each_tick(2), ALL]).step == Fraction(1, 3)
+
+
+def test_sets_that_are_joined_or_picked_again_stay_flat():
+    """Otherwise each resume and each phase would add a level to every later question."""
+    two, seven = Stride(2), Stride(7)
+    assert points.splice([(0, seven), (5, two), (5, seven), (9, seven), (NEVER, two)]) is seven
+    assert points.pick(ALL, two) is points.pick(two, ALL) is two
+    assert points.pick(points.pick(seven, two), Listed([1, 3])).base is seven
+    assert points.pick(points.pick(seven, ALL.within(0)), ALL.within(0)).base is seven
+
+
+@given(st.lists(st.integers(1, 10**6), min_size=2, max_size=3), st.integers(1, 10**12))
+def test_a_sum_finds_its_kth_point_in_a_few_counts_however_far_it_lies(steps, k):
+    summed, asked = points.Sum([Stride(step) for step in steps]), []
+    count = summed.count
+    summed.count = lambda t: asked.append(t) or count(t)
+    tick = summed.nth(k)
+    assert count(tick - 1) < k <= count(tick) and len(asked) <= 8 + 2 * min(steps).bit_length()
+    assert summed.nth(np.zeros(0, dtype=np.int64)).tolist() == []
 
 
 def test_the_largest_count_is_allowed_and_the_next_is_not():

@@ -1,5 +1,6 @@
 """Legs, regimes and rates, on their own."""
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -15,12 +16,18 @@ from tests.support import plan_of
 widths = st.fractions(Fraction(1, 7), 10**6, max_denominator=10**4)
 
 
-@given(widths, st.fractions(-9, 0, max_denominator=99), st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=4))
-def test_progress_splits_exactly_into_its_whole_and_its_fraction(width, origin, readings):
+@given(
+    widths,
+    st.fractions(-9, 0, max_denominator=99),
+    st.fractions(0, 50, max_denominator=3),
+    st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=4),
+)
+def test_progress_splits_exactly_into_its_whole_and_its_fraction(width, origin, begin, readings):
     for x in (readings, [each % 1000 for each in readings]):
+        x = [max(each, math.ceil(begin)) for each in x]
         exact = [divmod((each - origin) / width, 1) for each in x]
         whole, rest = (
-            Leg(0, 1, origin=origin, width=width, part=part).progress(np.array(x)) for part in ("whole", "fraction")
+            Leg(begin, 1, origin=origin, width=width, part=part).progress(np.array(x)) for part in ("whole", "fraction")
         )
         assert whole == pytest.approx([float(each[0]) for each in exact], rel=1e-15)
         assert rest == pytest.approx([float(each[1]) for each in exact], abs=1e-15)

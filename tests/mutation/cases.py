@@ -15,7 +15,7 @@ from hypothesis.errors import UnsatisfiedAssumption
 
 
 class Case(NamedTuple):
-    """`turn` is the time that its test has taken so far. In that order, every test gets a fair share."""
+    """`turn` adds up its test's time so far, by the lines reached. So tests take turns, and narrow ones go first."""
 
     turn: float
     seconds: float
@@ -45,7 +45,7 @@ class Recorder:
         self.cases, self.all = collections.defaultdict(list), []
         self._paths = {module.__file__ for module in modules}
         self._caches = [each for module in modules for each in vars(module).values() if hasattr(each, "cache_clear")]
-        self._lines, self._turn, self.recording = set(), 0, True
+        self._lines, self._turns, self.recording = set(), collections.Counter(), True
 
     def forget(self):
         """A cached answer would hide both a line and its mutant."""
@@ -57,7 +57,7 @@ class Recorder:
         if not self.recording:
             yield
             return
-        law, self._turn = getattr(item.obj, "hypothesis", None), 0
+        law, self._test = getattr(item.obj, "hypothesis", None), item.function
         with pytest.MonkeyPatch.context() as patch, self._case(functools.partial(_rerun, item)):
             if law:
                 patch.setattr(law, "inner_test", self._noting(law.inner_test))
@@ -87,8 +87,8 @@ class Recorder:
         try:
             yield
             seconds = time.process_time() - start
-            self._turn += seconds
-            self.all += [Case(self._turn, seconds, run)] * bool(self._lines)
+            self._turns[self._test] += seconds * len(self._lines)
+            self.all += [Case(self._turns[self._test], seconds, run)] * bool(self._lines)
             for line in self._lines:
                 self.cases[line].append(self.all[-1])
         finally:
