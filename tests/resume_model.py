@@ -193,6 +193,8 @@ def resumes(data, run, **more):
     for _ in range(data.draw(st.integers(1, 3))):
         now = data.draw(st.sampled_from([*before.updates(before.now), before.now]))
         change = draw_change(data, before.rows[now], units_of(run.data), more)
+        if run.data.epoch and not before.far.rows[now]["update"] and "length" not in change:
+            return  # this model would read on from the closing flush, and end a nominal epoch that the run does not
         note(f"plan = sc.resume(plan, '{now} batches', **{change!r}).plan")
         try:
             after = before.resumed(now, **change)

@@ -110,10 +110,10 @@ def assert_sound(plan, calls, slack):
         furthest[name] = max((abs(a - b) for a, b in zip(wanted, got)), default=0)
         assert furthest[name] <= slack[name]
     assert calls.moved == {name: distance for name, distance in furthest.items() if distance}
-    rest = f", then 1 of {length % size}" if length % size else ""
-    assert f"  {length // size} of {size} update{'s' * (size > 1)}{rest}\n" in repr(calls)
+    rest = f", then 1 of {length % size:,}" if length % size else ""
+    assert f"  {length // size:,} of {size:,} update{'s' * (size > 1)}{rest}\n" in repr(calls)
     working = moved.explain()
-    assert f"{plan.end.global_step}: " in working and working.count("each moves") == len(calls.moved)
+    assert f"{plan.end.global_step:,}: " in working and working.count("each moves") == len(calls.moved)
 
 
 @given(plans(), options)
@@ -124,7 +124,7 @@ def test_with_no_tolerance_the_call_is_the_largest_that_lands_on_everything(plan
         name = next(name for name in binding if inside_a_window(plan, name))
         first = inside_a_window(plan, name)[0]
         fix = "leftover='flush'" if name == "epoch_end" else "cadence in updates"
-        with pytest.raises(sc.ConfigError, match=f"inside an accumulation window, after batch {first},.*{fix}"):
+        with pytest.raises(sc.ConfigError, match=f"inside an accumulation window, after batch {first:,},.*{fix}"):
             sc.device_calls(plan, **options)
         return
     calls = sc.device_calls(plan, **options)
