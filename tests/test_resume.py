@@ -400,3 +400,10 @@ def test_an_epoch_that_a_change_starts_has_its_opening_event_once():
     assert [ticks(each.events["log"]) for each in (cut, longer, longest)] == [[4], [6], []]
     twice = sc.plan(sc.resume(longer, longer.start, length="4 epochs").plan.run)
     assert (ticks(twice.events["log"]), ticks(twice.events["optimizer/b"])) == ([0, 4, 6], [1, 5, 7])
+
+
+def test_an_epoch_end_that_a_change_pulls_back_to_the_windows_start_is_done_once():
+    plan = plan_of(sc.Data(5, last_batch="drop", leftover="carry"), sc.Batch(1, accumulation=4), "3 epochs")
+    end = plan.events["epoch_end"][0]
+    rest = sc.resume(plan, end, batch=sc.Batch(2)).plan
+    assert ticks(rest.events["epoch_end"]) == [6, 8] and sc.resume(sc.plan(rest.run), end).plan == rest

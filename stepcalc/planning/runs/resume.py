@@ -84,8 +84,8 @@ def _changed(course: Course, change: Change, done: Mapping[str, int]) -> Course:
     kept = [each for each in run.changes if each.at <= at]
     base = course if len(kept) == len(run.changes) else course_of(attrs.evolve(run, changes=kept))
     new = Course(attrs.evolve(run, changes=[*kept, change]), base, change)
-    old = {rule.name: max(done.get(rule.name, 0), rule.ticks.count(at)) for rule in base.rules}
-    in_order = all(rule.ticks.count(at) == old.get(rule.name, 0) for rule in new.rules)
+    old = {rule.name: rule.ticks.count(at) for rule in base.rules}
+    in_order = all(rule.ticks.count(at) == old.get(rule.name, 0) >= done.get(rule.name, 0) for rule in new.rules)
     if not in_order or any(each.done for each in kept if each.at == at):
         new.run = attrs.evolve(run, changes=[*kept, attrs.evolve(change, done=done)])
     return new
