@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import attrs
 import pytest
-from hypothesis import note, reject, settings
+from hypothesis import reject, settings
 from hypothesis import strategies as st
 
 import stepcalc as sc
@@ -184,7 +184,6 @@ def resumes(data, run, **more):
 
     `more` has strategies for further arguments of sc.resume.
     """
-    note(f"plan = sc.plan({run!r})")
     try:
         before = Model(run)
     except (EmptyEpoch, TooFar):
@@ -195,7 +194,6 @@ def resumes(data, run, **more):
         change = draw_change(data, before.rows[now], units_of(run.data), more)
         if run.data.epoch and not before.far.rows[now]["update"] and "length" not in change:
             return  # this model would read on from the closing flush, and end a nominal epoch that the run does not
-        note(f"plan = sc.resume(plan, '{now} batches', **{change!r}).plan")
         try:
             after = before.resumed(now, **change)
             if after.too_late and "length" in change:
