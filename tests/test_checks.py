@@ -274,3 +274,11 @@ def test_check_wants_a_plan():
 def test_a_small_rate_that_doubles_is_a_jump():
     plan = plan_of(100, ONE, lr=1e-5)
     assert [len(found(sc.resume(plan, "50%", lr=lr), "resume-lr")) for lr in (2e-5, 1.001e-5)] == [1, 0]
+
+
+def test_the_fix_for_a_curve_of_the_wrong_length_suits_its_cause():
+    outlasting = sc.lr.chain(sc.lr.linear(1.0, until="2 epochs"), sc.lr.linear(1.0))
+    plan = plan_of(100, ONE, lr=sc.lr.linear(1.0))
+    subjects = plan_of(100, ONE, lr=outlasting), sc.resume(plan, plan.end, length="2 epochs")
+    fixes = [finding.fix for subject in subjects for finding in found(subject, "schedule-length")]
+    assert fixes[-1] == "give sc.resume a new lr." and not any("resume" in fix for fix in fixes[:-1])

@@ -407,3 +407,12 @@ def test_an_epoch_end_that_a_change_pulls_back_to_the_windows_start_is_done_once
     end = plan.events["epoch_end"][0]
     rest = sc.resume(plan, end, batch=sc.Batch(2)).plan
     assert ticks(rest.events["epoch_end"]) == [6, 8] and sc.resume(sc.plan(rest.run), end).plan == rest
+
+
+def test_a_run_goes_back_past_many_changes_inside_windows():
+    first = plan = plan_of(None, sc.Batch(1, accumulation=2), "9 updates", events={"save": "3 batches"})
+    for n in range(3):
+        plan = sc.resume(plan, plan.events["save"][1 if n else 2], length=sc.updates(20 + n)).plan
+    assert all(change.done for change in plan.run.changes)
+    early = first.events["optimizer/model"][0]
+    assert sc.resume(plan, early, length="9 updates").plan == sc.resume(first, early, length="9 updates").plan

@@ -70,7 +70,7 @@ def _curve(course: Course, plan: Plan, name: str, term: Term, stop: int) -> Iter
     assert isinstance(term.source, Scheduler)
     shape, rate = term.shape, plan._rates[name].in_force(stop)
     zero, last = (course.clock.reading(term.axis, tick) for tick in (term.begin, stop))
-    fix = _NEW_CURVE if term.ends_with_run else "leave out until, so that the curve ends with the run."
+    fix = "leave out until, so that the curve ends with the run."
     if shape.warm >= last > zero:
         message = (
             f"The warm-up of {name!r} lasts {rounded(shape.warm - zero)} {term.axis} "
@@ -88,6 +88,7 @@ def _curve(course: Course, plan: Plan, name: str, term: Term, stop: int) -> Iter
         message = (
             f"The curve of {name!r} ends at update {finish:,}; its last rate, {rate:.4g}, holds for {held:,} more."
         )
+        fix = _NEW_CURVE if term.ends_with_run else fix
         serious = not rate or term.ends_with_run or 4 * held > plan.end.updates
         yield from [Finding("schedule-length", severity(serious), message, fix)] * (held > 0)
 

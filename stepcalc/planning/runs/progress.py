@@ -7,6 +7,7 @@ events that were done, or go back to a window's start. Then `Change.done` says w
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Dict, Tuple
 
@@ -35,8 +36,8 @@ def progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
         return isinstance(checkpoint, Event) and checkpoint.index < done.get(checkpoint.name, 0)
 
     upsets = [i for i, change in enumerate(changes) if change.done]
-    if upsets and is_among(changes[upsets[-1]].done):
-        return before_change(upsets[-1])
+    if later := list(itertools.takewhile(lambda i: is_among(changes[i].done), reversed(upsets))):
+        return before_change(later[-1])
     try:
         stop = plan.at(checkpoint)
     except ConfigError:

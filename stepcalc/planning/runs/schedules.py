@@ -146,7 +146,8 @@ def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
     fresh = shape_of(term.source.curve, ruler)
     if not _ends_with_run(term.source, fresh, ruler):
         return attrs.evolve(term, ends_with_run=False)
-    return attrs.evolve(term, shape=term.shape.stretched(ruler.clock.reading(term.axis, start), fresh))
+    now, end = (ruler.clock.reading(term.axis, tick) for tick in (start, ruler.clock.end))
+    return attrs.evolve(term, shape=term.shape.stretched(now, end, fresh))
 
 
 def _from_start(swa: SWA, clock: Clock, start: int) -> Cadence:

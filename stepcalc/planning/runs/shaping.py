@@ -63,12 +63,12 @@ class Shape:
     bend: Number
     end: Number | None
 
-    def stretched(self, reading: Number, fresh: Shape) -> Shape:
-        """From this reading or the end of the warm-up, stretch what is left so that it ends where `fresh` does."""
-        pivot, end = max(reading, self.bend), fresh.end
-        # If the warm-up left the rest no length, there is nothing to stretch, so the rest is that of `fresh`.
+    def stretched(self, reading: Number, end: Number, fresh: Shape) -> Shape:
+        """From this reading or the end of the warm-up, stretch what is left so that it lasts to `end`."""
+        pivot = max(reading, self.bend)
+        # If the warm-up left the rest no length, there is nothing to stretch, so take that of the `fresh` shape.
         source, low = (fresh, fresh.bend) if reading < self.bend >= (self.end or 0) else (self, pivot)
-        if end is None or source.end is None or pivot >= end or low >= source.end:
+        if source.end is None or pivot >= end or low >= source.end:
             return self
         later = warped(source.legs, low, pivot, Fraction(end - pivot, source.end - low))
         return attrs.evolve(self, legs=joined([*self.legs, *later]), end=end)
