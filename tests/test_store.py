@@ -115,3 +115,10 @@ def test_any_damage_gives_a_value_or_a_stepcalc_error(data, kind):
         assert not isinstance(value, sc.Run) or str(sc.plan(value)).startswith("Plan")
     except sc.StepcalcError as error:
         assert len(str(error)) < 2000
+
+
+def test_a_stored_change_says_what_was_done_before_it():
+    """The run was ended after its log at update 3, which made the save before that log due."""
+    plan = sc.plan(sc.loads((FILES / "run-with-done.json").read_text()))
+    log, save = sc.Event("log", 3, 3, 0), sc.Event("save", 3, 3, 0)
+    assert [list(sc.resume(plan, event).plan.timeline()) for event in (log, save)] == [[save], []]
