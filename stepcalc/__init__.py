@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stepcalc import lr, solve
+    from stepcalc._run.planner import plan
+    from stepcalc._run.resume import resume
     from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
+    from stepcalc.analysis.checkpoints import lost_work, on_disk
+    from stepcalc.analysis.device_calls import DeviceCalls, device_calls
     from stepcalc.errors import ConfigError, NotModelled, StepcalcError
     from stepcalc.files.store import dumps, loads
     from stepcalc.model.cadences import Cadence, at, doubling, every, times
@@ -19,12 +23,8 @@ if TYPE_CHECKING:
     from stepcalc.planning.clock import Position
     from stepcalc.planning.events import Event, Events
     from stepcalc.planning.origin import Finding
-    from stepcalc.planning.outcome import Resume
     from stepcalc.planning.plan import Plan
-    from stepcalc.planning.runs.planner import plan
-    from stepcalc.planning.runs.resume import resume
-    from stepcalc.planning.uses.calls import DeviceCalls, device_calls
-    from stepcalc.planning.uses.disk import lost_work, on_disk
+    from stepcalc.planning.results import Resume
     from stepcalc.plotting import plot
 
 # Each name's module loads when the name is first used, so that a program pays only for what it needs.
@@ -37,16 +37,16 @@ _HOMES = {
     "model.data": "Batch Data ramp",
     "model.optimizers": "SWA Optimizer Scheduler",
     "model.run": "Run",
-    "planning.uses.calls": "DeviceCalls device_calls",
+    "analysis.device_calls": "DeviceCalls device_calls",
     "planning.checks": "check",
     "planning.clock": "Position",
-    "planning.uses.disk": "lost_work on_disk",
+    "analysis.checkpoints": "lost_work on_disk",
     "planning.events": "Event Events",
     "planning.origin": "Finding",
-    "planning.outcome": "Resume",
+    "planning.results": "Resume",
     "planning.plan": "Plan",
-    "planning.runs.resume": "resume",
-    "planning.runs.planner": "plan",
+    "_run.resume": "resume",
+    "_run.planner": "plan",
     "plotting": "plot",
 }
 

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
+from stepcalc._math.divisors import divisors, largest_divisor
+from stepcalc._math.periodic import select
 from stepcalc.amounts import Amount, AmountLike, amount, updates
 from stepcalc.errors import ConfigError, brief, choices
 from stepcalc.model.cadences import Cadence, Every, at
 from stepcalc.model.data import Batch
 from stepcalc.model.fields import FrozenMap, Where, flag, whole
-from stepcalc.periods import select
-from stepcalc.planning.divisors import divisors, largest_divisor
 from stepcalc.planning.plan import Plan, ticks_of
 from stepcalc.points import ALL, LIMIT, Array, ceil_div
 from stepcalc.tables import Table, Tabular, counted

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc.planning.runs import restarts
+from stepcalc._run import per_epoch as restarts
 from tests import simulator
 from tests.support import plan_of, run_of, ticks
 

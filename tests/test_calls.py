@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
+from stepcalc.adapters._program import Program
+from stepcalc.analysis.call_boundaries import Boundaries, spacing, updates_within
 from stepcalc.frameworks import lightning
-from stepcalc.planning.uses.boundaries import Boundaries, spacing, updates_within
-from stepcalc.planning.uses.compiled import Program
 from stepcalc.points import Listed
 from tests.support import drawn_plan, plan_of, steps
 

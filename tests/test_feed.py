@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from stepcalc.planning.uses.feed import Feed, replica_counts
-from stepcalc.shuffle import Shuffle
+from stepcalc._math.permutation import Shuffle
+from stepcalc.adapters._feed import Feed, replica_counts
 from tests.support import plan_of
 
 

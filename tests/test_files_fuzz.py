@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc.files.lightning_cli import SETTABLE
-from stepcalc.files.trees import leaves
-from stepcalc.frameworks.transformers.options import OPTIONS, RENAMED
+from stepcalc._config.tree import leaves
+from stepcalc.frameworks.lightning._config import SETTABLE
+from stepcalc.frameworks.transformers._arguments import OPTIONS, RENAMED
 from tests.support import run_of
 from tests.test_cli import CONFIGS, run
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
+from stepcalc._math.divisors import divisors, largest_divisor
 from stepcalc.frameworks.graphcore import loader_shape, program_steps
-from stepcalc.planning.divisors import divisors, largest_divisor
 
 
 def recorded(name):

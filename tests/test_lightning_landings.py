@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc.landings import landings
-from stepcalc.periods import distinct
+from stepcalc._math.exact_multiples import landings
+from stepcalc._math.periodic import distinct
 from stepcalc.points import ALL, Listed
 
 

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc import periods, points
+from stepcalc import points
+from stepcalc._math import periodic as periods
 from stepcalc.points import ALL, LIMIT, NEVER, NOTHING, Listed, Stride, Tile
 
 TOP = 150  # each set comes with the list of its points up to here

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from stepcalc.shuffle import Shuffle
+from stepcalc._math.permutation import Shuffle
 
 seeds = st.integers(-(2**70), 2**70)
 SIZES = [100, 4097, 5000, 2**15, 10**9 + 7]  # a table, and networks of odd and even width, full and half empty

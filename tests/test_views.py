@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc.planning.uses.views import View, _spread, views_of
+from stepcalc.plotting.sampling import View, _spread, views_of
 from tests.support import plan_of
 
 ONE = sc.Batch(1)

@@ -9,19 +9,19 @@ from typing import Any
 import torch
 from torch.optim.swa_utils import AveragedModel
 
+from stepcalc._run.resume import resume
+from stepcalc.adapters._feed import opens_cleanly
+from stepcalc.adapters._program import Program
 from stepcalc.adapters.torch import PlanLR, PlanSampler
 from stepcalc.adapters.torch.guards import check_source, kept_order, modes_kept
+from stepcalc.analysis.device_calls import DeviceCalls, host_events
 from stepcalc.errors import ConfigError, NotModelled, brief, choices
 from stepcalc.files.store import dumps, loads
 from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
-from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan
-from stepcalc.planning.runs.resume import resume
-from stepcalc.planning.uses.calls import DeviceCalls, host_events
-from stepcalc.planning.uses.compiled import Program
-from stepcalc.planning.uses.feed import opens_cleanly
+from stepcalc.planning.results import Resume
 
 __all__ = ["Loop", "batch_of", "options_for"]
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from stepcalc.cli.commands import COMMANDS
-from stepcalc.cli.flags import in_flags, parser
+from stepcalc.cli.parser import in_flags, parser
 from stepcalc.errors import StepcalcError
 
 __all__ = ["main"]

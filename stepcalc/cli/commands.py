@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import attrs
 
 import stepcalc as sc
-from stepcalc.cli.sources import config_of, resume_of
+from stepcalc.cli.inputs import config_of, resume_of
 from stepcalc.errors import ConfigError, NotModelled, naming
 from stepcalc.files.configs import Config, read_trainer_state
-from stepcalc.files.formats import TRANSFORMERS
 from stepcalc.frameworks import transformers
+from stepcalc.frameworks._unsupported import TRANSFORMERS
 
 
 class Answer(NamedTuple):

@@ -9,15 +9,18 @@ from typing import Any
 
 import attrs
 
+from stepcalc._config import load as reading
+from stepcalc._config.launch import Config, Launch
+from stepcalc._config.load import Path
+from stepcalc._config.tree import Tree
+from stepcalc._run.planner import plan
 from stepcalc.errors import ConfigError, brief, naming
-from stepcalc.files import lightning_cli, reading, store, training_args
-from stepcalc.files.formats import LIGHTNING, STEPCALC, format_of
-from stepcalc.files.launch import Config, Launch
-from stepcalc.files.reading import Path
-from stepcalc.files.trees import Tree
+from stepcalc.files import store
+from stepcalc.frameworks._unsupported import LIGHTNING, STEPCALC, format_of
+from stepcalc.frameworks.lightning import _config as lightning_cli
+from stepcalc.frameworks.transformers import _config as training_args
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
-from stepcalc.planning.runs.planner import plan
 
 __all__ = ["Config", "read_config", "read_trainer_state"]
 
@@ -91,7 +94,7 @@ def parse(text: str) -> Any:
     except reading.NotJson as error:
         if importlib.util.find_spec("yaml") is None:
             raise ConfigError(f'{error} If it is YAML, it needs PyYAML: pip install ".[yaml]" in a clone.') from None
-    from stepcalc.files.safe_yaml import parse_yaml
+    from stepcalc._config.yaml import parse_yaml
 
     return parse_yaml(text)
 

@@ -9,19 +9,19 @@ from typing import Any
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks import hf_loading
+from stepcalc.frameworks._hf import loading as hf_loading
+from stepcalc.frameworks._hf.loading import Loader, loader_of, repeated, windows
+from stepcalc.frameworks._hf.schedulers import Schedule, scheduler_kwargs, scheduler_type
 from stepcalc.frameworks.arguments import Arguments, Option, read, world_size_keyword
-from stepcalc.frameworks.hf_curves import Schedule, scheduler_kwargs, scheduler_type
-from stepcalc.frameworks.hf_loading import Loader, loader_of, repeated, windows
 from stepcalc.model.fields import FrozenMap, Where, at_least, flag, real, whole
 from stepcalc.planning import checks
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Epochs
 from stepcalc.planning.events import Rule
+from stepcalc.planning.formatting import quotient, totals
 from stepcalc.planning.origin import Finding, Origin, Row
 from stepcalc.planning.plan import Plan, assemble
 from stepcalc.planning.rates import Rate, Regime, warped
-from stepcalc.planning.report import quotient, totals
 from stepcalc.points import ALL, NOTHING, Stride, ceil_div, each_tick, pick
 from stepcalc.tables import counted
 

@@ -7,10 +7,10 @@ from fractions import Fraction
 
 import attrs
 
+from stepcalc._math.divisors import divisors
 from stepcalc.amounts import Real, exact
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import Where, flag, whole
-from stepcalc.planning.divisors import divisors
 from stepcalc.points import LIMIT, Number
 
 __all__ = ["LoaderShape", "ProgramSteps", "loader_shape", "program_steps"]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from stepcalc.errors import ConfigError, NotModelled, brief
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.outcome import Resume, findings_of
 from stepcalc.planning.plan import Plan, rules_named, ticks_of
+from stepcalc.planning.results import Resume, findings_of
 from stepcalc.points import Array
 from stepcalc.tables import counted
 

@@ -12,9 +12,9 @@ from typing import Any, Sequence, Union, overload
 import attrs
 import numpy as np
 
+from stepcalc._math.periodic import Uncounted
 from stepcalc.amounts import AmountLike, amount, unit_of
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.periods import Uncounted
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.points import ALL, LIMIT, Array, Points, total
 

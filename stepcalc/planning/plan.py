@@ -11,9 +11,9 @@ from stepcalc.errors import ConfigError, NotModelled, brief, choices
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.events import Event, Events, Rule, When, in_order, locate, refuse_foreign, refuse_huge, tick_of
+from stepcalc.planning.formatting import summary
 from stepcalc.planning.origin import Origin
 from stepcalc.planning.rates import Rate
-from stepcalc.planning.report import summary
 from stepcalc.points import Array, Points, total
 from stepcalc.tables import Table, Tabular
 

@@ -20,7 +20,7 @@ from tests.mutation.cases import Recorder
 from tests.mutation.operators import live_functions, mutants_of
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = [path for part in ("amounts", "points", "planning/**/*") for path in sorted(ROOT.glob(f"stepcalc/{part}.py"))]
+TARGETS = [path for part in ("amounts", "points", "planning/*", "_run/*", "analysis/*") for path in sorted(ROOT.glob(f"stepcalc/{part}.py"))]
 TESTS = [
     *sorted(ROOT.glob("tests/test_*.py")),
     *(ROOT / f"tests/live/test_{name}.py" for name in ("curves", "plot", "poptorch", "torch_loop")),

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler
 
+from stepcalc.adapters._feed import Feed, layout_of
 from stepcalc.adapters.torch.sampler import PlanSampler
 from stepcalc.errors import ConfigError, brief
 from stepcalc.model.data import Data
-from stepcalc.planning.uses.feed import Feed, layout_of
 
 _PLANNED_OPTIONS = {
     "batch_size": "set the size in the run's Batch",

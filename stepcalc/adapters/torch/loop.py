@@ -11,6 +11,9 @@ import torch
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
+from stepcalc._math.permutation import keys_of
+from stepcalc._run.resume import resume
+from stepcalc.adapters._feed import Feed, Part, Window, layout_of, opens_cleanly
 from stepcalc.adapters.torch.guards import check_loader, check_source, kept_order, modes_kept
 from stepcalc.adapters.torch.sampler import PlanSampler, own_rank, world
 from stepcalc.adapters.torch.scheduler import PlanLR
@@ -20,11 +23,8 @@ from stepcalc.errors import ConfigError, brief, choices
 from stepcalc.files.store import dumps, loads
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
-from stepcalc.planning.outcome import Resume
 from stepcalc.planning.plan import Plan, as_plan
-from stepcalc.planning.runs.resume import resume
-from stepcalc.planning.uses.feed import Feed, Part, Window, layout_of, opens_cleanly
-from stepcalc.shuffle import keys_of
+from stepcalc.planning.results import Resume
 
 T = TypeVar("T")
 

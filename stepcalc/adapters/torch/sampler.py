@@ -9,10 +9,10 @@ from typing import List
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
+from stepcalc.adapters._feed import Feed, replica_counts
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import Where, flag, whole
 from stepcalc.planning.plan import Plan, as_plan
-from stepcalc.planning.uses.feed import Feed, replica_counts
 
 
 def world() -> tuple[int, int]:

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from stepcalc._run import planner
 from stepcalc.adapters.torch.sampler import world
 from stepcalc.errors import ConfigError
 from stepcalc.model.run import Run
 from stepcalc.planning.plan import Plan
-from stepcalc.planning.runs import planner
 
 
 def random_state() -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Config files as plain data. Nothing here knows a framework."""

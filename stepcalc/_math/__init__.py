@@ -1,0 +1,1 @@
+"""Exact integer mathematics that knows nothing of training."""

@@ -1,0 +1,1 @@
+"""What Accelerate, the Trainer and the tools built on them share."""
