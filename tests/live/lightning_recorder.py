@@ -23,7 +23,7 @@ from torch.optim.swa_utils import SWALR
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.lightning_cases import CASES, changed, read_cases
+from tests.helpers.lightning_cases import CASES, changed, read_cases
 
 GIVE_UP = 600  # batches and epochs in one fit
 # Besides MisconfigurationException, these are how Lightning refuses or crashes. Anything else is a bug of ours.

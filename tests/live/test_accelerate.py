@@ -5,8 +5,8 @@ from hypothesis import assume, event, given, settings
 
 import stepcalc as sc
 from stepcalc.frameworks import accelerate
+from tests.helpers.transformers_cases import accelerate_configs, assert_matches
 from tests.live.transformers_recorder import EXAMPLES, accumulate, record
-from tests.transformers_cases import accelerate_configs, assert_matches
 
 WORLD_SIZES = [1, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slow
 

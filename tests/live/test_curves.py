@@ -10,7 +10,7 @@ from transformers import optimization as hf
 
 import stepcalc as sc
 from stepcalc import lr, updates
-from tests.support import plan_of
+from tests.helpers.builders import plan_of
 
 PEAK, FLOOR = 0.1, 0.01
 

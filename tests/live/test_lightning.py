@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import stepcalc as sc
 from stepcalc.frameworks import lightning
-from tests.lightning_cases import RANDOMS, assert_matches, changed, draw_changes, draw_config
+from tests.helpers.lightning_cases import RANDOMS, assert_matches, changed, draw_changes, draw_config
 from tests.live.lightning_recorder import Model, Stream, Trace, build_trainer, fit, load, loader
 
 EXAMPLES = int(os.environ.get("STEPCALC_LIVE_EXAMPLES", "40"))

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import accelerate, lightning, transformers
-from tests.support import drawn_plan, plan_of
+from tests.helpers.builders import drawn_plan, plan_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 FEWER = settings(max_examples=settings().max_examples // 4)

@@ -16,7 +16,7 @@ from torch.utils.data import TensorDataset
 import stepcalc as sc
 from stepcalc.adapters.poptorch import Loop, batch_of, options_for
 from stepcalc.adapters.torch import PlanSampler
-from tests.test_graphcore import recorded
+from tests.frameworks.graphcore.test_steps import recorded
 
 
 class Net(torch.nn.Module):

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import stepcalc as sc
 from stepcalc.adapters.torch import PlanLR, PlanSampler
-from tests.test_feed import plans
+from tests.adapters.test_feed import plans
 
 fewer = settings(max_examples=settings().max_examples * 2 // 5)  # each example trains
 

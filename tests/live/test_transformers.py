@@ -10,8 +10,8 @@ from transformers import TrainingArguments, __version__
 
 import stepcalc as sc
 from stepcalc.frameworks import transformers
+from tests.helpers.transformers_cases import assert_matches, spelt_for, trainer_changes, trainer_configs
 from tests.live.transformers_recorder import EXAMPLES, FIXED, record, train
-from tests.transformers_cases import assert_matches, spelt_for, trainer_changes, trainer_configs
 
 WORLD_SIZES = [1] * 18 + [2, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slow
 

@@ -20,9 +20,13 @@ from tests.mutation.cases import Recorder
 from tests.mutation.operators import live_functions, mutants_of
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = [path for part in ("amounts", "points", "planning/*", "_run/*", "analysis/*") for path in sorted(ROOT.glob(f"stepcalc/{part}.py"))]
+TARGETS = [
+    path
+    for part in ("amounts", "points", "planning/*", "_run/*", "analysis/*")
+    for path in sorted(ROOT.glob(f"stepcalc/{part}.py"))
+]
 TESTS = [
-    *sorted(ROOT.glob("tests/test_*.py")),
+    *(path for path in sorted(ROOT.glob("tests/**/test_*.py")) if path.parent.name not in ("live", "released")),
     *(ROOT / f"tests/live/test_{name}.py" for name in ("curves", "plot", "poptorch", "torch_loop")),
 ]
 PATIENCE = 6  # seconds of tests, after which a mutant has survived
