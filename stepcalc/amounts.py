@@ -12,7 +12,7 @@ from typing import Union
 
 import attrs
 
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.points import LIMIT, Number
 
 UNITS = ("batches", "updates", "steps", "samples", "tokens", "epochs")
@@ -51,7 +51,7 @@ def exact(value: object, where: object) -> Number:
     if type(value) is Fraction and 0 < value.numerator <= LIMIT and 1 < value.denominator <= _FINEST:
         return value
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, Decimal)):
-        raise ConfigError(f"{where}: {brief(value)} is not a number; give an int, a float or a Fraction.")
+        raise ConfigError(f"{where}: {short_repr(value)} is not a number; give an int, a float or a Fraction.")
     if isinstance(value, numbers.Rational):
         number = Fraction(int(value.numerator), int(value.denominator))
     elif not math.isfinite(value):
@@ -61,7 +61,7 @@ def exact(value: object, where: object) -> Number:
         near = Fraction(written).limit_denominator(10**6)
         number = near if float(near) == written and abs(written) < 2**53 else Fraction(repr(written))
     if not 0 <= number <= LIMIT:
-        raise ConfigError(f"{where}: {brief(value)} is out of range; give a number from 0 to 2**63 - 1.")
+        raise ConfigError(f"{where}: {short_repr(value)} is out of range; give a number from 0 to 2**63 - 1.")
     if number.denominator > _FINEST:
         raise ConfigError(f"{where}: the number is too fine; give one with at most 40 decimal places.")
     return int(number) if number.denominator == 1 else number
@@ -74,11 +74,11 @@ def show(number: Number) -> str:
     return repr(float(number)) if (number * 10**6).denominator == 1 and number < 10**9 else str(number)
 
 
-def unit_of(text: object, where: object) -> str:
+def parse_unit(text: object, where: object) -> str:
     """The standard spelling of a unit: one of UNITS, or '<optimizer> steps'."""
     unit = _unit(" ".join(text.split())) if isinstance(text, str) else None
     if unit is None:
-        raise ConfigError(f"{where}: {brief(text)} is not a unit; {choices(text, [*UNITS, '<optimizer> steps'])}")
+        raise ConfigError(f"{where}: {short_repr(text)} is not a unit; {choices(text, [*UNITS, '<optimizer> steps'])}")
     return unit
 
 
@@ -92,7 +92,7 @@ def _value(value: object) -> Number:
 
 
 def _unit_field(text: str) -> str:
-    return text if text in UNITS or text == RUN else unit_of(text, "Amount(unit=...)")
+    return text if text in UNITS or text == RUN else parse_unit(text, "Amount(unit=...)")
 
 
 @attrs.frozen(repr=False)
@@ -113,7 +113,9 @@ class Amount:
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.share, bool) or (self.unit == RUN and not self.share):
-            raise ConfigError(f"Amount(share={brief(self.share)}): share is True or False, and True for unit 'run'.")
+            raise ConfigError(
+                f"Amount(share={short_repr(self.share)}): share is True or False, and True for unit 'run'."
+            )
 
     @staticmethod
     def parse(text: str) -> Amount:
@@ -145,11 +147,11 @@ def amount(given: object, where: object) -> Amount:
     if isinstance(given, Amount):
         return given
     if not isinstance(given, str):
-        raise ConfigError(f"{where}: {brief(given)} has no unit; {_EXAMPLES}")
+        raise ConfigError(f"{where}: {short_repr(given)} has no unit; {_EXAMPLES}")
     try:
         return _parse(given)
     except ConfigError as error:
-        raise ConfigError(f"{where}: cannot read {brief(given)}: {error}") from None
+        raise ConfigError(f"{where}: cannot read {short_repr(given)}: {error}") from None
 
 
 @lru_cache(maxsize=1024)
@@ -166,14 +168,14 @@ def _parse(given: str) -> Amount:
     top, bottom = (top * 10**exponent, bottom) if exponent >= 0 else (top, bottom * 10**-exponent)
     if share := _SHARE.match(rest):
         counted = rest[share.end() :]
-        unit = RUN if counted.lower() in ("", RUN, "the run") else unit_of(counted, "the unit")
+        unit = RUN if counted.lower() in ("", RUN, "the run") else parse_unit(counted, "the unit")
         return Amount(Fraction(top, bottom * 100), unit, share=True)
     factor, rest = _suffix(rest)
     if not rest:
         raise ConfigError(f"it has no unit; {_EXAMPLES}")
     top *= factor
     return Amount(
-        Fraction(top, bottom) if top % bottom else top // bottom, _SPELLINGS.get(rest) or unit_of(rest, "the unit")
+        Fraction(top, bottom) if top % bottom else top // bottom, _SPELLINGS.get(rest) or parse_unit(rest, "the unit")
     )
 
 

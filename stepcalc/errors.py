@@ -34,7 +34,7 @@ class NotModelled(StepcalcError):
 
 
 @contextlib.contextmanager
-def naming(where: object) -> Iterator[None]:
+def error_context(where: object) -> Iterator[None]:
     """Put a field, or a file, in front of any error from code that does not know it."""
     try:
         yield
@@ -47,7 +47,7 @@ _BRIEF.maxstring = _BRIEF.maxother = 80
 _BRIEF.maxlevel = 2
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     """A repr short enough for a message, whatever the value."""
     if isinstance(value, int) and value.bit_length() > 256:  # too many digits for repr
         return f"a number of {value.bit_length()} bits"

@@ -22,7 +22,7 @@ from typing import Optional
 from stepcalc.amounts import AmountLike, Real
 from stepcalc.errors import ConfigError
 from stepcalc.model.curves import Curve
-from stepcalc.model.fields import Where, real
+from stepcalc.model.fields import Where, check_float
 
 __all__ = [
     "chain",
@@ -171,8 +171,8 @@ def one_cycle(
     >>> rates(sc.lr.one_cycle(1.0, rise=0.5, start=0.2, floor=0.1, shape="linear"), 6)
     [0.2, 0.6, 1.0, 0.7, 0.4, 0.1]
     """
-    start = real(peak, Where("one_cycle", "peak", peak)) / 25 if start is None else start
-    floor = real(start, Where("one_cycle", "start", start)) / 1e4 if floor is None else floor
+    start = check_float(peak, Where("one_cycle", "peak", peak)) / 25 if start is None else start
+    floor = check_float(start, Where("one_cycle", "start", start)) / 1e4 if floor is None else floor
     return _curve("one_cycle", peak=peak, rise=rise, start=start, floor=floor, shape=shape, until=until, on=on)
 
 

@@ -69,13 +69,13 @@ class Points:
 
         For each entry, `count(x + period) - count(x)` is the same for all t <= x <= until - period.
         """
-        return {self.reach(self.count(t) + 1) - 1: 1}  # any set is flat up to its next point
+        return {self.first_tick_at(self.count(t) + 1) - 1: 1}  # any set is flat up to its next point
 
     @functools.cached_property
     def size(self) -> int:
         return int(self.count(NEVER))
 
-    def reach(self, k: int) -> int:
+    def first_tick_at(self, k: int) -> int:
         """The first t with `count(t) >= k`, for any k: NEVER if there is none."""
         return 0 if k <= 0 else self.nth(k) if k <= self.size else NEVER
 
@@ -273,7 +273,7 @@ class Pick(Points):
 
     def cycles(self, t: int) -> Cycles:
         rank, found = self.base.count(t), []
-        inner = [(self.base.reach(until + 1) - 1, period) for until, period in self.ranks.cycles(rank).items()]
+        inner = [(self.base.first_tick_at(until + 1) - 1, period) for until, period in self.ranks.cycles(rank).items()]
         found += [(until, 1) for until in super().cycles(t)]
         for until, period in self.base.cycles(t).items():
             if t + period <= until:
@@ -382,9 +382,9 @@ class Sum(Points):
 
     def _bracket(self, k: int) -> tuple[int, int]:
         """Ticks on both sides of the k-th point. Counts are near linear, so a guess lands close."""
-        guess = min(part.reach(k) for part in self.plus)
+        guess = min(part.first_tick_at(k) for part in self.plus)
         if guess == NEVER:
-            guess = max(part.reach(part.size) for part in self.plus)
+            guess = max(part.first_tick_at(part.size) for part in self.plus)
         for _ in range(2):
             guess = guess * k // max(1, self.count(guess))
         low, high, step = guess - 1, guess, 1

@@ -12,13 +12,13 @@ import numpy as np
 from stepcalc._math.divisors import divisors, largest_divisor
 from stepcalc._math.periodic import select
 from stepcalc.amounts import Amount, AmountLike, amount, updates
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.cadences import Cadence, Every, at
 from stepcalc.model.data import Batch
-from stepcalc.model.fields import FrozenMap, Where, flag, whole
-from stepcalc.planning.plan import Plan, ticks_of
+from stepcalc.model.fields import FrozenMap, Where, check_bool, check_int
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import ALL, LIMIT, Array, ceil_div
-from stepcalc.tables import Table, Tabular, counted
+from stepcalc.tables import Table, Tabular, pluralize
 
 __all__ = ["BatchOptions", "DivisorOptions", "IntervalOptions", "batches", "dividing", "intervals"]
 
@@ -49,8 +49,8 @@ class BatchOptions(Tabular):
             miss = batch.global_size - self.wanted
             cells = (f"{n:,}" for n in (batch.micro, batch.accumulation, batch.global_size))
             rows.append((*cells, f"{miss:+,} ({miss / self.wanted:+.1%})" if miss else "exact"))
-        verdict = counted(len(self.exact), "exact way") if self.exact else "no exact way"
-        heading = f"A global batch of {self.wanted:,} on {counted(self.best.replicas, 'replica')}: {verdict}"
+        verdict = pluralize(len(self.exact), "exact way") if self.exact else "no exact way"
+        heading = f"A global batch of {self.wanted:,} on {pluralize(self.best.replicas, 'replica')}: {verdict}"
         notes = [f"The table shows the first {_MOST_ROWS}; .exact has them all."] * (len(self.exact) > _MOST_ROWS)
         return Table(heading, rows, notes, ("micro", "accumulation", "global batch", "miss"))
 
@@ -70,12 +70,12 @@ def batches(
       4      5             120           -8 (-6.2%)
       4      6             144           +16 (+12.5%)
     """
-    replicas = whole(replicas, Where("solve.batches", "replicas", replicas), fix="use 1 for a single device")
+    replicas = check_int(replicas, Where("solve.batches", "replicas", replicas), fix="use 1 for a single device")
     most = LIMIT
     if largest_micro is not None:
-        most = whole(largest_micro, Where("solve.batches", "largest_micro", largest_micro), fix="leave it out")
+        most = check_int(largest_micro, Where("solve.batches", "largest_micro", largest_micro), fix="leave it out")
     if sequence_length is not None:
-        sequence_length = whole(sequence_length, Where("solve.batches", "sequence_length", sequence_length))
+        sequence_length = check_int(sequence_length, Where("solve.batches", "sequence_length", sequence_length))
     wanted = _samples(size, sequence_length)
 
     def split(each: int, micro: int) -> Batch:
@@ -93,7 +93,7 @@ def batches(
 def _samples(size: object, sequence_length: int | None) -> int:
     where = Where("solve.batches", "size", size)
     if not isinstance(size, (str, Amount)):
-        return whole(size, where)
+        return check_int(size, where)
     n, unit = _count(size, where)
     if unit == "samples":
         return n
@@ -141,7 +141,7 @@ class IntervalOptions(Tabular):
             endless = " or more" * (self.final and count == 1)
             ends = " to ".join(f"{each:,}" for each in sorted({*found[:1], *found[-1:]}))
             rows.append((f"{count:,}", ends + endless or "none"))
-        heading = f"Intervals for {counted(self.n, 'event')} in {_text(self.length)}"
+        heading = f"Intervals for {pluralize(self.n, 'event')} in {_text(self.length)}"
         has_room = not self.exact and self.n <= self.length.value and self.length.unit == "updates"
         notes = [f"sc.times({self.n}) gives exactly that many, with gaps that differ by one update."] * has_room
         columns = "events", f"every so many {self.length.unit}"
@@ -168,8 +168,8 @@ def intervals(length: Plan | AmountLike, n: int, *, final: bool = False) -> Inte
     size, unit = _count(updates(length.end.updates) if isinstance(length, Plan) else length, where)
     if unit in ("samples", "tokens"):
         raise ConfigError(f"{where}: events fall on updates, which {unit} alone do not place; pass the plan.")
-    n = whole(n, Where("solve.intervals", "n", n), fix="leave the event out if it should never fire")
-    final = flag(final, Where("solve.intervals", "final", final))
+    n = check_int(n, Where("solve.intervals", "n", n), fix="leave the event out if it should never fire")
+    final = check_bool(final, Where("solve.intervals", "final", final))
 
     def longest(count: int) -> int:
         """The longest interval within the run that gives this many events or more; 0 if none does."""
@@ -246,7 +246,7 @@ def dividing(
         event = "epoch_end" if event is None else event
         size = _common_reading(period, event, unit)
     elif event is not None:
-        raise ConfigError(f"{where}: only a plan has events; pass one, or leave out event={brief(event)}.")
+        raise ConfigError(f"{where}: only a plan has events; pass one, or leave out event={short_repr(event)}.")
     else:
         size, its_unit = _count(period, where)
         if its_unit != unit:
@@ -262,15 +262,15 @@ def dividing(
 
 def _common_reading(plan: Plan, name: str, unit: str) -> int:
     """The gcd of a counter's readings at a name's events, from one period of their pattern."""
-    clock = plan._clock
+    clock = internals(plan).clock
     if name == "epoch_end":
         clock.unit("epochs")
     if not isinstance(name, str) or name not in plan.events:
-        raise ConfigError(f"solve.dividing(event={brief(name)}): the plan has none; {choices(name, plan.events)}")
+        raise ConfigError(f"solve.dividing(event={short_repr(name)}): the plan has none; {choices(name, plan.events)}")
     if unit == "epochs":
         raise ConfigError("solve.dividing: count the interval in updates, or use sc.times(n, per='epoch').")
     counter, grid = clock.counter(clock.unit(unit)), ALL if unit == "batches" else clock.updates
-    ticks, start, end = ticks_of(plan, name), plan.start.batches, plan.end.batches
+    ticks, start, end = event_ticks(plan, name), plan.start.batches, plan.end.batches
     if ticks.latest(end) <= start:
         raise ConfigError(f"solve.dividing: {name!r} never happens after the plan's start; give an amount instead.")
     if name != "epoch_end" and ticks.latest(end - 1) > start:

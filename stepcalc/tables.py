@@ -68,10 +68,10 @@ class Tabular:
         return self._table().html()
 
 
-def counted(n: int, noun: str) -> str:
+def pluralize(n: int, noun: str) -> str:
     """A number with its noun.
 
-    >>> counted(1, "batch"), counted(2, "batch"), counted(1221, "update")
+    >>> pluralize(1, "batch"), pluralize(2, "batch"), pluralize(1221, "update")
     ('1 batch', '2 batches', '1,221 updates')
     """
     return f"{n:,} {noun if n == 1 else _PLURALS.get(noun, noun + 's')}"

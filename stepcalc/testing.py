@@ -28,7 +28,7 @@ from stepcalc import lr
 from stepcalc.amounts import Amount, share
 from stepcalc.model.cadences import Cadence, at, doubling, every, times
 from stepcalc.model.curves import Curve
-from stepcalc.model.data import Batch, Data, phases_of, ramp
+from stepcalc.model.data import Batch, Data, batch_phases, ramp
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.model.run import Run
 
@@ -186,7 +186,7 @@ def runs(draw: st.DrawFn, scale: int = 1) -> Run:
     plain = [*_UNITS, *["tokens"] * bool(sequence_length), *["epochs"] * bool(data.samples or data.epoch)]
     batch = draw(_batching(tuple(plain), sequence_length))
     if data.samples or data.epoch:  # an epoch needs a batch that is not dropped
-        largest = max(each.global_size for _, each in phases_of(batch))
+        largest = max(each.global_size for _, each in batch_phases(batch))
         if data.samples and data.samples < largest:
             data = attrs.evolve(data, shards="pad", last_batch=data.last_batch.replace("drop", "keep"))
         if (data.samples or data.epoch.value) < largest and data.leftover == "drop":

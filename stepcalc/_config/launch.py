@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from stepcalc.errors import ConfigError
-from stepcalc.model.fields import at_least, checked, flag, name, run_checks
+from stepcalc.model.fields import at_least, check_bool, checked, name, run_checks
 from stepcalc.planning.plan import Plan
 from stepcalc.tables import Table, Tabular
 
@@ -24,7 +24,7 @@ class Launch:
     devices: int | None = checked(at_least(1), None)
     batch_size: int | None = checked(at_least(1), None)
     optimizers: int | None = checked(at_least(1), None)
-    drop_last: bool | None = checked(flag, None)
+    drop_last: bool | None = checked(check_bool, None)
     transformers: str | None = checked(name, None)
 
     def __attrs_post_init__(self) -> None:

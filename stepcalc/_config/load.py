@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, Union
 
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 
 Path = Union[str, "os.PathLike[str]"]
 
@@ -56,7 +56,7 @@ def read_text(path: Path, most_mb: int) -> str:
 
 def parse_json(text: str) -> Any:
     try:
-        return tidy(json.loads(text, object_pairs_hook=mapping, parse_int=_integer))
+        return normalize(json.loads(text, object_pairs_hook=mapping, parse_int=_integer))
     except RecursionError:
         raise too_deep() from None
     except json.JSONDecodeError as error:
@@ -79,13 +79,15 @@ def mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Tools differ on a repeated key: some take the last, and some refuse."""
     found: dict[Any, Any] = {}
     for key, value in pairs:
-        if key in found and bears_on_schedule(str(key)) and tidy(found[key]) != tidy(value):
-            raise ConfigError(f"{brief(key)} is given twice, as {brief(found[key])} and {brief(value)}; remove one.")
+        if key in found and bears_on_schedule(str(key)) and normalize(found[key]) != normalize(value):
+            raise ConfigError(
+                f"{short_repr(key)} is given twice, as {short_repr(found[key])} and {short_repr(value)}; remove one."
+            )
         found[key] = value
     return found
 
 
-def tidy(value: Any, depth: int = 1) -> Any:
+def normalize(value: Any, depth: int = 1) -> Any:
     """A copy with text for keys, and with every text that spells a number, a switch or null read as one."""
     if isinstance(value, str):
         return _scalar(value)
@@ -94,8 +96,8 @@ def tidy(value: Any, depth: int = 1) -> Any:
     if depth > DEEPEST:
         raise too_deep()
     if isinstance(value, dict):
-        return mapping((str(key).strip(), tidy(each, depth + 1)) for key, each in value.items())
-    return [tidy(each, depth + 1) for each in value]
+        return mapping((str(key).strip(), normalize(each, depth + 1)) for key, each in value.items())
+    return [normalize(each, depth + 1) for each in value]
 
 
 def _scalar(text: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Dict, Tuple
 
 from stepcalc._config.load import DEEPEST, too_deep
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 
 Tree = Dict[str, Any]
 Keys = Tuple[str, ...]
@@ -29,7 +29,9 @@ def overridden(tree: Tree, overrides: Tree, settable: Collection[str]) -> Tree:
     """The tree with its dotted keys changed, and then its references filled in. A key that nothing reads is a slip."""
     for key, value in overrides.items():
         if key.partition(".")[0] not in {*tree, *(name.partition(".")[0] for name in settable)}:
-            raise ConfigError(f"--set {brief(key)}: the plan does not depend on that key; {choices(key, settable)}")
+            raise ConfigError(
+                f"--set {short_repr(key)}: the plan does not depend on that key; {choices(key, settable)}"
+            )
         _put(tree, key, value)
     return _resolved(tree)
 
@@ -43,7 +45,7 @@ def _put(tree: Tree, dotted: str, value: Any) -> None:
     for depth, key in enumerate(keys, 1):
         slot = _slot(node, key)
         if slot is None:
-            raise ConfigError(f"{brief(dotted)}: {brief(node)} has no {brief(key)}; check the key.")
+            raise ConfigError(f"{short_repr(dotted)}: {short_repr(node)} has no {short_repr(key)}; check the key.")
         if depth == len(keys):
             node[slot] = value
         elif isinstance(node, dict) and node.get(key) is None:
@@ -75,7 +77,7 @@ def refuse_references(section: Tree, needed: Iterable[str], prefix: str = "") ->
     for key in needed:
         if is_reference(section.get(key)):
             fix = f"give --set {prefix}{key}=VALUE"
-            raise ConfigError(f"{prefix}{key} is {brief(section[key])}, which the file does not settle; {fix}.")
+            raise ConfigError(f"{prefix}{key} is {short_repr(section[key])}, which the file does not settle; {fix}.")
 
 
 def _resolved(tree: Tree) -> Tree:

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from stepcalc._config.load import DEEPEST, LONGEST_NUMBER, mapping, tidy, too_deep
-from stepcalc.errors import ConfigError, brief
+from stepcalc._config.load import DEEPEST, LONGEST_NUMBER, mapping, normalize, too_deep
+from stepcalc.errors import ConfigError, short_repr
 
 MOST_ALIASED = 100_000  # values that aliases may stand for, in all
 
@@ -32,7 +32,7 @@ class _Loader(_Safe):  # type: ignore[misc]
         return node.value if len(node.value) > LONGEST_NUMBER else _Safe.yaml_constructors[node.tag](self, node)
 
     def refuse_tag(self, node: yaml.Node) -> None:
-        tag = brief(node.tag.replace(_TAG, "!!"))
+        tag = short_repr(node.tag.replace(_TAG, "!!"))
         raise ConfigError(
             f"line {node.start_mark.line + 1} has the tag {tag}, which is never run; write a plain value."
         )
@@ -56,7 +56,7 @@ def parse_yaml(text: str) -> Any:
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
             raise too_deep() from None
         number = error.problem_mark.line if error.problem_mark else 0
-        line = brief("".join(text.splitlines()[number : number + 1]))
+        line = short_repr("".join(text.splitlines()[number : number + 1]))
         fix = "indent with spaces" if line.startswith("'\\t") else "check its indentation and quotes"
         raise ConfigError(
             f"line {number + 1} is not valid YAML ({str(error.problem)[:200]}, in {line}); {fix}."
@@ -65,7 +65,7 @@ def parse_yaml(text: str) -> Any:
         raise ConfigError(f"it is not valid YAML ({' '.join(str(error).split())[:200]}).") from None
     if len(documents) > 1:
         raise ConfigError(f"it holds {len(documents):,} YAML documents; keep one.")
-    return tidy(documents[0]) if documents else None
+    return normalize(documents[0]) if documents else None
 
 
 def _refuse_runaway(text: str) -> None:
@@ -85,7 +85,7 @@ def _refuse_runaway(text: str) -> None:
             anchored[anchor] = values - before, height
         elif isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
-                raise ConfigError(f"the YAML alias {brief(event.anchor)} stands inside its own anchor; remove it.")
+                raise ConfigError(f"the YAML alias {short_repr(event.anchor)} stands inside its own anchor; remove it.")
             size, height = anchored.get(event.anchor, (1, 0))
             values, aliased = values + size, aliased + size
         elif isinstance(event, yaml.ScalarEvent):

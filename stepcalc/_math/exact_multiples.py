@@ -19,14 +19,14 @@ from stepcalc.points import LIMIT, NOTHING, Cycles, Ints, Points, Tile, ceil_div
 _MOST_LANES = 4096
 
 
-def landings(counter: Points, n: int, low: int, rounds: int, *, period: int, length: int, beat: int) -> Points:
+def exact_multiples(counter: Points, n: int, low: int, rounds: int, *, period: int, length: int, beat: int) -> Points:
     """The ticks above `low` at which the counter rises and then reads a multiple of n.
 
     It is right for `rounds` rounds of `period` ticks. Only the first `length` ticks of each take
     part, and over those the counter repeats every `beat` ticks.
 
     >>> from stepcalc.points import each_tick
-    >>> landings(each_tick(6), 4, 0, 10**9, period=1000, length=5, beat=1).nth(np.arange(1, 5)).tolist()
+    >>> exact_multiples(each_tick(6), 4, 0, 10**9, period=1000, length=5, beat=1).nth(np.arange(1, 5)).tolist()
     [2, 4, 1002, 1004]
     """
     if rounds > 1 and period == length and not length % beat:  # the beat never breaks, so one round will do

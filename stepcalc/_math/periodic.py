@@ -77,7 +77,7 @@ def select(source: Points, keep: Callable[[Array], Array] | None, reads: Sequenc
                     low, length = cycle[0], 16
                     continue
                 # Step past whatever is irregular here, by more each time that it goes on.
-                until = min(high, max(low + length, source.reach(source.count(low) + length)))
+                until = min(high, max(low + length, source.first_tick_at(source.count(low) + length)))
                 length *= 2
             listed += weight(low, until)
             if listed > MOST_POINTS:
@@ -168,7 +168,7 @@ class Uncounted(Points):
     def nth(self, k: Ints) -> Any:
         wanted = high = k if type(k) is int else int(k.max(initial=0))
         while (known := self.within(-1, high)).size < wanted and high < self.high:
-            high = max(2 * high, min(part.reach(2 * part.count(high) + 1) for part in self.parts))
+            high = max(2 * high, min(part.first_tick_at(2 * part.count(high) + 1) for part in self.parts))
         return known.nth(k)
 
     def latest(self, t: Ints) -> Any:
@@ -178,7 +178,7 @@ class Uncounted(Points):
     def chunks(self, done: int, high: int) -> Iterator[Array]:
         low, high = -1, min(high, self.high)
         while low < high:
-            until = min(high, *(part.reach(part.count(low) + 1024) for part in self.parts))
+            until = min(high, *(part.first_tick_at(part.count(low) + 1024) for part in self.parts))
             ticks = self._ticks(low, until)
             yield ticks[done:]
             low, done = until, max(0, done - len(ticks))

@@ -1,1 +1,1 @@
-"""From a Run to its plan, and from there to a resume. Start with course.py."""
+"""From a Run to its plan, and from there to a resume. Start with resolved.py."""

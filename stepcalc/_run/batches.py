@@ -14,7 +14,7 @@ from stepcalc.amounts import Amount
 from stepcalc.errors import ConfigError
 from stepcalc.model.data import Batch, Data
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.epochs import Epochs, Knot
+from stepcalc.planning.epochs import Breakpoint, Epochs
 from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, Tile, ceil_div, each_tick, only, splice
 
 Boundary = Tuple[Amount, Batch]
@@ -133,11 +133,11 @@ class Phase:
         more, rest = divmod(tick - self.at - self.head.batches, self.body.batches)
         return more + 1, tick - rest
 
-    def knots(self, stop: int) -> list[Knot]:
+    def breakpoints(self, stop: int) -> list[Breakpoint]:
         ended, last = self.epochs_by(stop)
         if not (ended and self.head):
             return []
-        first: Knot = (self.at + self.head.batches, self.epoch + 1)
+        first: Breakpoint = (self.at + self.head.batches, self.epoch + 1)
         return [first, (last, self.epoch + ended)] if stop < NEVER else [first]
 
     def followed_by(self, batch: Batch, tick: int) -> Phase:
@@ -147,20 +147,20 @@ class Phase:
         used = (0 if ended else self.used) + self.gained(measure, last, tick)
         return Phase(self.data, batch, tick, opening, self.epoch + ended, used)
 
-    def reach(self, start: Amount, knot: Knot) -> int:
+    def first_tick_at(self, start: Amount, knot: Breakpoint) -> int:
         """The tick that reaches the amount if this phase goes on, from the last knot so far; 0 if it is past."""
         if start.unit == "epochs":
             assert self.body
-            later = [each for each in self.knots(NEVER) if each[1] > knot[1]]
-            return Epochs([knot, *later], self.body.batches).reach(start.value) if start.value > knot[1] else 0
+            later = [each for each in self.breakpoints(NEVER) if each[1] > knot[1]]
+            return Epochs([knot, *later], self.body.batches).first_tick_at(start.value) if start.value > knot[1] else 0
         counter = self.counters.get(start.unit, ALL)
         rest = math.ceil(start.value) - self.opening.get(start.unit, self.at)
-        return counter.reach(counter.count(self.at) + rest) if rest > 0 else 0
+        return counter.first_tick_at(counter.count(self.at) + rest) if rest > 0 else 0
 
-    def boundary(self, start: Amount, knot: Knot, low: int) -> int:
+    def boundary(self, start: Amount, knot: Breakpoint, low: int) -> int:
         """The first update that reaches the amount, or where this phase or the layout begins if that is later."""
-        tick, low, updates = self.reach(start, knot), max(low, self.at), self.counters["updates"]
-        return updates.reach(updates.count(tick - 1) + 1) if tick > low else low
+        tick, low, updates = self.first_tick_at(start, knot), max(low, self.at), self.counters["updates"]
+        return updates.first_tick_at(updates.count(tick - 1) + 1) if tick > low else low
 
 
 class Layout:
@@ -172,11 +172,11 @@ class Layout:
 
     def __init__(self, data: Data, schedule: Sequence[Boundary], earlier: Layout | None = None, at: int = 0) -> None:
         self.phases: list[Phase] = earlier.phases[: earlier.index(at) + 1] if earlier else []
-        knots: list[Knot] = [(0, 0)]
+        knots: list[Breakpoint] = [(0, 0)]
         if earlier and earlier.epochs:
-            knots = [knot for knot in earlier.epochs.knots if knot[0] <= at]
+            knots = [knot for knot in earlier.epochs.breakpoints if knot[0] <= at]
             epoch, opened = earlier.epochs.under_way(at)
-            knots += [(opened, epoch)] * (knots[-1][1] < epoch) + [(at, earlier.epochs.reading(at))] * (opened < at)
+            knots += [(opened, epoch)] * (knots[-1][1] < epoch) + [(at, earlier.epochs.value_at(at))] * (opened < at)
         kept = len(self.phases)
         self.begins = self._lay(data, schedule, at, knots)
         self._ticks = [phase.at for phase in self.phases]
@@ -189,7 +189,7 @@ class Layout:
                 parts.append((at - 1, only(at)))
             self.counters[unit] = splice(parts + [(phase.at, phase.counters[unit]) for phase in self.phases[kept:]])
 
-    def _lay(self, data: Data, schedule: Sequence[Boundary], at: int, knots: list[Knot]) -> list[int]:
+    def _lay(self, data: Data, schedule: Sequence[Boundary], at: int, knots: list[Breakpoint]) -> list[int]:
         """Start each phase at the first update that reaches its amount. One that is overtaken there never runs."""
         queues: dict[str, list[int]] = {}  # for each unit, the phases to come, with the next one last
         for i in sorted(range(len(schedule)), key=lambda i: (schedule[i][0].value, i), reverse=True):
@@ -210,12 +210,12 @@ class Layout:
                 while queue and boundary(queue[-1]) == tick:
                     due.append(queue.pop())
                     begins[due[-1]] = tick
-            last = max(due, key=lambda i: (phase.reach(schedule[i][0], knots[-1]), schedule[i][0].value, i))
-            knots += phase.knots(tick) if tick > at else []
+            last = max(due, key=lambda i: (phase.first_tick_at(schedule[i][0], knots[-1]), schedule[i][0].value, i))
+            knots += phase.breakpoints(tick) if tick > at else []
             if tick or resumed:
                 phase = phase.followed_by(schedule[last][1], tick)
                 self.phases.append(phase)
-        knots += phase.knots(NEVER)
+        knots += phase.breakpoints(NEVER)
         return begins
 
     def index(self, tick: int) -> int:

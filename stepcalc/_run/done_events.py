@@ -18,7 +18,7 @@ from stepcalc.errors import ConfigError
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event, Rule, When
-from stepcalc.planning.plan import Plan, rules_after
+from stepcalc.planning.plan import Plan, internals, rules_after
 
 Progress = Tuple[Position, Dict[str, int]]
 
@@ -26,7 +26,7 @@ Progress = Tuple[Position, Dict[str, int]]
 def progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
     """Where the checkpoint was taken, and how many events of each name were done."""
     # Device calls move the events, so the changes' counts of them do not apply.
-    changes = run.changes if type(plan._origin) is planner.RunOrigin else ()
+    changes = run.changes if type(internals(plan).origin) is planner.RunOrigin else ()
 
     def before_change(i: int) -> Progress:
         earlier = attrs.evolve(run, changes=changes[:i])
@@ -42,13 +42,15 @@ def progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
         stop = plan.at(checkpoint)
     except ConfigError:
         for i, change in enumerate(changes):  # each rewrites the positions in the window that it starts
-            if isinstance(checkpoint, Position) and checkpoint.updates == plan._clock.updates.count(change.at):
+            if isinstance(checkpoint, Position) and checkpoint.updates == internals(plan).clock.updates.count(
+                change.at
+            ):
                 with contextlib.suppress(ConfigError):
                     return before_change(i)
         raise
     done = {rule.name: rule.done for rule in rules_after(plan, checkpoint)}
     # What was done when the plan or a change began stays done, for a checkpoint that came later.
-    skipped = {rule.name: rule.done for rule in plan._rules}
+    skipped = {rule.name: rule.done for rule in internals(plan).rules}
     for tick, past in [(plan.start.batches, skipped), *((changes[i].at, changes[i].done) for i in upsets[-1:])]:
         if stop.batches >= tick and not is_among(past):
             done = {name: max(n, past.get(name, 0)) for name, n in done.items()}

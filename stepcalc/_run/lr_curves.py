@@ -11,7 +11,7 @@ import numpy as np
 from stepcalc.amounts import Amount
 from stepcalc.model.curves import ENDLESS, Curve
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.rates import Leg, joined, warped
+from stepcalc.planning.rates import Segment, joined, rescaled
 from stepcalc.points import NEVER, Number
 
 
@@ -30,16 +30,16 @@ class Ruler:
 
     def _convert(self, unit: str, value: Number) -> Number:
         clock = self.reaching(unit, value)
-        return max(self.zero, clock.reading(self.axis, min(clock.tick(unit, value), NEVER)))
+        return max(self.zero, clock.value_at(self.axis, min(clock.tick(unit, value), NEVER)))
 
     def after(self, amount: Amount) -> Number:
         """The reading at which the amount has passed since the curve's start."""
         if amount.share and amount.value == 1:
-            return max(self.zero, self.clock.reading(self.axis, self.clock.end))
+            return max(self.zero, self.clock.value_at(self.axis, self.clock.end))
         unit, size = self.clock.absolute(amount, min(self.origin, self.clock.end))
         if unit == self.axis and not amount.share:
             return self.zero + size
-        return self._convert(unit, self.clock.reading(unit, self.origin) + size) if size else self.zero
+        return self._convert(unit, self.clock.value_at(unit, self.origin) + size) if size else self.zero
 
     def before(self, amount: Amount, end: Number) -> Number:
         """The reading that lies the amount before `end`."""
@@ -47,7 +47,7 @@ class Ruler:
         if unit == self.axis and not amount.share:
             return end - size
         clock = self.reaching(self.axis, end)
-        return self._convert(unit, max(0, clock.reading(unit, clock.tick(self.axis, end)) - size))
+        return self._convert(unit, max(0, clock.value_at(unit, clock.tick(self.axis, end)) - size))
 
     def from_reading(self, zero: Number) -> Ruler:
         clock = self.reaching(self.axis, zero)
@@ -58,7 +58,7 @@ class Ruler:
 class Shape:
     """A curve in numbers. Its first warm-up ends at reading `warm`, its last at `bend`, and the curve at `end`."""
 
-    legs: Sequence[Leg]
+    legs: Sequence[Segment]
     warm: Number
     bend: Number
     end: Number | None
@@ -70,7 +70,7 @@ class Shape:
         source, low = (fresh, fresh.bend) if reading < self.bend >= (self.end or 0) else (self, pivot)
         if source.end is None or pivot >= end or low >= source.end:
             return self
-        later = warped(source.legs, low, pivot, Fraction(end - pivot, source.end - low))
+        later = rescaled(source.legs, low, pivot, Fraction(end - pivot, source.end - low))
         return attrs.evolve(self, legs=joined([*self.legs, *later]), end=end)
 
 
@@ -83,10 +83,10 @@ def shape_of(curve: Curve, ruler: Ruler) -> Shape:
     return attrs.evolve(shapes[-1], legs=joined([leg for shape in shapes for leg in shape.legs]), warm=shapes[0].warm)
 
 
-def fall(begin: Number, end: Number, high: float, low: float, shape: str, parameter: float = 0.0) -> list[Leg]:
+def fall(begin: Number, end: Number, high: float, low: float, shape: str, parameter: float = 0.0) -> list[Segment]:
     """Go from `high` to `low`, and stay there. A fall of no length is at its end value at once."""
-    legs = [Leg(begin, high, low, shape, begin, end - begin, parameter)] if end > begin else []
-    return [*legs, Leg(max(begin, end), low)]
+    legs = [Segment(begin, high, low, shape, begin, end - begin, parameter)] if end > begin else []
+    return [*legs, Segment(max(begin, end), low)]
 
 
 def _single(curve: Curve, ruler: Ruler) -> Shape:
@@ -98,14 +98,14 @@ def _single(curve: Curve, ruler: Ruler) -> Shape:
         leg = _endless(curve, ruler, warm)
         legs, top = [leg], _value(leg, warm) if kind == "cyclic" else peak
         if end is not None:
-            legs.append(Leg(max(warm, end), _value(leg, max(warm, end))))
-        return Shape(joined([Leg(zero, top, 0.0, "linear up", zero, warm - zero), *legs]), warm, warm, end)
+            legs.append(Segment(max(warm, end), _value(leg, max(warm, end))))
+        return Shape(joined([Segment(zero, top, 0.0, "linear up", zero, warm - zero), *legs]), warm, warm, end)
     assert end is not None
     if kind == "one_cycle":
         # As in torch, a part's last step already has its end value.
         last = 1 if ruler.axis not in ("epochs", "samples", "tokens") else 0
         warm = max(zero, zero + settings["rise"] * (end - zero) - last)
-        rise = Leg(zero, peak, settings["start"], f"{settings['shape']} up", zero, warm - zero)
+        rise = Segment(zero, peak, settings["start"], f"{settings['shape']} up", zero, warm - zero)
         return Shape(joined([rise, *fall(warm, end - last, peak, floor, settings["shape"])]), warm, warm, end)
     begin = max(warm, ruler.before(settings["decay"], end)) if kind == "warmup_stable_decay" else warm
     shape = {"polynomial": "power", "warmup_stable_decay": settings.get("shape")}.get(kind) or kind
@@ -113,24 +113,24 @@ def _single(curve: Curve, ruler: Ruler) -> Shape:
     if settings.get("cycles", 1) > 1 and end > begin:
         legs[0] = attrs.evolve(legs[0], width=Fraction(end - begin, settings["cycles"]), part="fraction")
     return Shape(
-        joined([Leg(zero, peak, 0.0, "linear up", zero, warm - zero), Leg(warm, peak), *legs]), warm, warm, end
+        joined([Segment(zero, peak, 0.0, "linear up", zero, warm - zero), Segment(warm, peak), *legs]), warm, warm, end
     )
 
 
-def _endless(curve: Curve, ruler: Ruler, warm: Number) -> Leg:
+def _endless(curve: Curve, ruler: Ruler, warm: Number) -> Segment:
     settings, peak = curve.settings, curve.settings["peak"]
     scale = settings.get("timescale") or settings.get("every") or settings.get("period")
     width = ruler.after(scale) - ruler.zero if scale else 0
     if not width:
-        return Leg(warm, peak)
+        return Segment(warm, peak)
     if curve.kind == "inverse_sqrt":
-        return Leg(warm, peak, 0.0, "inverse sqrt", warm, width)
+        return Segment(warm, peak, 0.0, "inverse sqrt", warm, width)
     if curve.kind == "step_decay":
-        return Leg(warm, peak, 0.0, "exponential", ruler.zero, width, settings["factor"], "whole")
-    return Leg(warm, peak, settings["floor"], "triangle", warm, width, float(settings["rise"]), "fraction")
+        return Segment(warm, peak, 0.0, "exponential", ruler.zero, width, settings["factor"], "whole")
+    return Segment(warm, peak, settings["floor"], "triangle", warm, width, float(settings["rise"]), "fraction")
 
 
-def _value(leg: Leg, x: Number) -> float:
+def _value(leg: Segment, x: Number) -> float:
     """A leg's value at a reading that need not be whole."""
     moved = attrs.evolve(leg, begin=0, origin=leg.origin - x)
     return float(np.max(moved.values(np.zeros(1, dtype=np.int64))))

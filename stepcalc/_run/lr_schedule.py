@@ -16,7 +16,7 @@ from stepcalc.errors import ConfigError
 from stepcalc.model.cadences import Cadence, Every
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.rates import Leg, Rate, Regime, warped
+from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import ALL, NEVER, NOTHING, Number, Points, only
 
 
@@ -95,7 +95,7 @@ class Schedule:
     def _swa_term(self, swa: SWA, clock: Clock, rulers: Rulers) -> Term:
         if isinstance(swa.lr, Scheduler):
             return _term(swa.lr, "swa_scheduler", rulers, self.swa_start)
-        return _anneal(swa, self.rate(clock).in_force(self.swa_start), rulers, self.swa_start)
+        return _anneal(swa, self.rate(clock).lr_at(self.swa_start), rulers, self.swa_start)
 
     @property
     def events(self) -> Mapping[str, Points]:
@@ -103,19 +103,21 @@ class Schedule:
         scheduled = any(term.event == self.event and isinstance(term.source, Scheduler) for term in self.terms)
         return {name: ticks for name, ticks in self.ticks.items() if scheduled or name != self.event}
 
-    def rate(self, clock: Clock) -> Rate:
-        return Rate(clock.counter(f"{self.optimizer.name} steps"), [self._regime(term, clock) for term in self.terms])
+    def rate(self, clock: Clock) -> LRSchedule:
+        return LRSchedule(
+            clock.counter(f"{self.optimizer.name} steps"), [self._regime(term, clock) for term in self.terms]
+        )
 
-    def _regime(self, term: Term, clock: Clock) -> Regime:
+    def _regime(self, term: Term, clock: Clock) -> LRPhase:
         ticks, legs = self.ticks[term.event], term.shape.legs
         if term.axis == "epochs" and clock.epochs:  # put the legs on the clock, so that readings stay whole numbers
             lines = clock.epochs.lines(term.begin, clock.end)
-            return Regime(
-                term.begin, [leg for at, done, pace in lines for leg in warped(legs, done, at, pace)], ALL, ticks
+            return LRPhase(
+                term.begin, [leg for at, done, pace in lines for leg in rescaled(legs, done, at, pace)], ALL, ticks
             )
         follows = not term.source.every if isinstance(term.source, Scheduler) else term.event == self.event
         in_step = self.optimizer.repeats if follows and term.axis == f"{self.optimizer.name} steps" else 0
-        return Regime(term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step)
+        return LRPhase(term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step)
 
 
 def _steps(event: str, lr: float | Scheduler | None, stepped: Points, firing: Firing) -> Points:
@@ -126,7 +128,7 @@ def _steps(event: str, lr: float | Scheduler | None, stepped: Points, firing: Fi
 
 def _term(lr: float | Scheduler, event: str, rulers: Rulers, begin: int) -> Term:
     if not isinstance(lr, Scheduler):
-        return Term(begin, lr, event, rulers(None, begin).axis, Shape([Leg(0, lr)], 0, 0, None))
+        return Term(begin, lr, event, rulers(None, begin).axis, Shape([Segment(0, lr)], 0, 0, None))
     ruler = rulers(lr.curve.on, begin)
     shape = shape_of(lr.curve, ruler)
     return Term(begin, lr, event, ruler.axis, shape, _ends_with_run(lr, shape, ruler))
@@ -134,7 +136,7 @@ def _term(lr: float | Scheduler, event: str, rulers: Rulers, begin: int) -> Term
 
 def _ends_with_run(lr: Scheduler, shape: Shape, ruler: Ruler) -> bool:
     """By its words, even if a chain's first parts outlast the run; or because its length is the run's."""
-    return lr.curve.until == share(1) or shape.end == ruler.clock.reading(ruler.axis, ruler.clock.end)
+    return lr.curve.until == share(1) or shape.end == ruler.clock.value_at(ruler.axis, ruler.clock.end)
 
 
 def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
@@ -146,7 +148,7 @@ def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
     fresh = shape_of(term.source.curve, ruler)
     if not _ends_with_run(term.source, fresh, ruler):
         return attrs.evolve(term, ends_with_run=False)
-    now, end = (ruler.clock.reading(term.axis, tick) for tick in (start, ruler.clock.end))
+    now, end = (ruler.clock.value_at(term.axis, tick) for tick in (start, ruler.clock.end))
     return attrs.evolve(term, shape=term.shape.stretched(now, end, fresh))
 
 
@@ -156,7 +158,7 @@ def _from_start(swa: SWA, clock: Clock, start: int) -> Cadence:
     unit, step = clock.absolute(swa.every)
     if start > clock.end or not step:
         return Every(swa.every)
-    origin = clock.reading(unit, start)
+    origin = clock.value_at(unit, start)
     origin = math.floor(origin) if unit == "epochs" and step.denominator == 1 else origin
     return Every(Amount(step, unit), start=Amount(origin + step, unit))
 

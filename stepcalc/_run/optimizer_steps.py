@@ -12,8 +12,8 @@ from stepcalc._run.crossings import Grid
 from stepcalc._run.thresholds import Outset
 from stepcalc._run.triggers import Firing
 from stepcalc.amounts import updates
-from stepcalc.errors import ConfigError, naming
-from stepcalc.model.cadences import Every, amounts_of
+from stepcalc.errors import ConfigError, error_context
+from stepcalc.model.cadences import Every, cadence_amounts
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
 from stepcalc.planning.clock import Clock
@@ -71,8 +71,8 @@ class Stepping:
 
     def _next(self, waiting: list[Optimizer]) -> Optimizer:
         for i, optimizer in enumerate(waiting):
-            with naming(f"Optimizer({optimizer.name!r})"):
-                units = {self.clock.unit(amount.unit) for amount in amounts_of(optimizer.every)}
+            with error_context(f"Optimizer({optimizer.name!r})"):
+                units = {self.clock.unit(amount.unit) for amount in cadence_amounts(optimizer.every)}
             if units <= {"batches", "epochs", *self.clock.counters}:
                 return waiting.pop(i)
         where = f"Optimizer({waiting[0].name!r}, every={waiting[0].every!r})"
@@ -103,7 +103,9 @@ def far_clock(
     clock = Clock(layout.counters, [each.name for each in run.optimizers], layout.epochs, end)
     # Where a number of steps falls is not known yet, and a near horizon spares an irregular rhythm its full period.
     for horizon in [max(2**16, 2 * start), NEVER] if unit.endswith("steps") else [clock.tick(unit, value)]:
-        found = Stepping(run, layout, clock, min(horizon, clock.reach("samples", LIMIT), LIMIT), start, earlier).clock
+        found = Stepping(
+            run, layout, clock, min(horizon, clock.first_tick_at("samples", LIMIT), LIMIT), start, earlier
+        ).clock
         if found.tick(unit, value) <= horizon:
             break
     return found

@@ -8,7 +8,7 @@ from stepcalc._math.periodic import distinct
 from stepcalc._run.crossings import Grid
 from stepcalc._run.thresholds import Marking, bounds_the_run
 from stepcalc.errors import NotModelled
-from stepcalc.model.cadences import Every, Times, amounts_of
+from stepcalc.model.cadences import Every, Times, cadence_amounts
 from stepcalc.planning.clock import Clock
 from stepcalc.points import ALL, NEVER, NOTHING, Points, Tile, joint_cycles, only, ranked, splice
 
@@ -70,12 +70,12 @@ def _repeated(marking: Marking, rule: Every | Times, high: int) -> Points:
     clock, epoch, built = marking.clock, marking.outset.epoch, 0
     assert clock.epochs
     ends = clock.epochs.ends
-    units = {clock.unit(amount.unit) for amount in amounts_of(rule)} - {"epochs"}
+    units = {clock.unit(amount.unit) for amount in cadence_amounts(rule)} - {"epochs"}
     counters = [ends, clock.updates, *map(clock.counter, units)]
     parts = []
     if marking.outset.resumed:  # the epoch of a resume has marks of its own
         parts, epoch = _pattern(marking, rule, epoch), epoch + 1
-    while (low := ends.reach(epoch)) < high:
+    while (low := ends.first_tick_at(epoch)) < high:
         cycles = joint_cycles(counters, low).items()
         until, period = max(((u, p) for u, p in cycles if low + p <= u and ends.has(low + p)), default=(0, 0))
         covered = max(1, min(ends.count(until), ends.count(high - 1) + 1) - epoch)
@@ -86,4 +86,4 @@ def _repeated(marking: Marking, rule: Every | Times, high: int) -> Points:
         block = splice(part for each in range(epoch, epoch + different) for part in _pattern(marking, rule, each))
         parts.append((low, Tile(block, low, period) if covered > different else block))
         epoch += covered
-    return splice([*parts, (ends.reach(epoch), NOTHING)])
+    return splice([*parts, (ends.first_tick_at(epoch), NOTHING)])

@@ -9,8 +9,8 @@ import attrs
 from stepcalc._run.batches import Boundary, Layout
 from stepcalc._run.optimizer_steps import far_clock
 from stepcalc.amounts import RUN, Amount, updates
-from stepcalc.errors import ConfigError, NotModelled, naming
-from stepcalc.model.cadences import amounts_of
+from stepcalc.errors import ConfigError, NotModelled, error_context
+from stepcalc.model.cadences import cadence_amounts
 from stepcalc.model.data import Batch, Data
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
@@ -28,7 +28,7 @@ def schedule_of(run: Run, phases: Sequence[Boundary], length: Amount) -> list[Bo
     names = [each.name for each in run.optimizers]
     units = Clock(counters, names, _SOME_EPOCHS if data.samples or data.epoch else None, 0)  # only to check units
     if data.epoch:
-        with naming(f"Data(epoch='{data.epoch}')"):
+        with error_context(f"Data(epoch='{data.epoch}')"):
             units.unit(data.epoch.unit)
     return [(_plain(run, start, length, units) if start.value else AT_ONCE, batch) for start, batch in phases]
 
@@ -39,7 +39,7 @@ def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
             fix = f"use a bare share, which counts the length's {length.unit}"
             raise ConfigError(f"batch: '{start}' depends on the phases themselves; {fix}.")
         start = Amount(start.value * length.value, length.unit)
-    with naming(f"the phase at '{start}'"):
+    with error_context(f"the phase at '{start}'"):
         unit = units.unit(start.unit)
     if not unit.endswith("steps"):
         return start
@@ -56,7 +56,9 @@ def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
 
 def _ignores_the_data(optimizer: Optimizer) -> bool:
     restarts = any(getattr(rule, "per", "run") == "epoch" for rule in optimizer.every.rules)
-    return not restarts and all(amount.unit == "updates" and not amount.share for amount in amounts_of(optimizer.every))
+    return not restarts and all(
+        amount.unit == "updates" and not amount.share for amount in cadence_amounts(optimizer.every)
+    )
 
 
 def with_sequence_length(batch: Batch, length: int | None) -> Batch:

@@ -8,8 +8,8 @@ import attrs
 
 from stepcalc._run import checks as advice
 from stepcalc._run import explain
-from stepcalc._run.resolved import Course, course_of
-from stepcalc.errors import ConfigError, brief
+from stepcalc._run.resolved import ResolvedRun, resolve_run
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.run import Run
 from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Finding, Origin, Row
@@ -18,33 +18,35 @@ from stepcalc.planning.plan import Plan, assemble
 
 @attrs.frozen
 class RunOrigin(Origin):
-    course: Course = attrs.field(eq=False)
+    resolved: ResolvedRun = attrs.field(eq=False)
 
     @property
     def title(self) -> str:
-        course = self.course
-        return f"Plan for {course.length}" + ("" if course.goal == course.length else ", resumed with another batch")
+        resolved = self.resolved
+        return f"Plan for {resolved.length}" + (
+            "" if resolved.goal == resolved.length else ", resumed with another batch"
+        )
 
     @property
     def resume_with(self) -> str:
         return "sc.resume"
 
     def global_size(self, tick: int) -> int:
-        return self.course.layout.phase_at(tick).batch.global_size
+        return self.resolved.layout.phase_at(tick).batch.global_size
 
     def facts(self, plan: Plan) -> Iterable[Row]:
-        return explain.facts(self.course)
+        return explain.facts(self.resolved)
 
     def working(self, plan: Plan) -> Iterable[Row]:
-        return explain.working(self.course, plan)
+        return explain.working(self.resolved, plan)
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
-        return advice.findings(self.course, plan)
+        return advice.findings(self.resolved, plan)
 
 
-def plan_of(course: Course, rules: Sequence[Rule], start: int) -> Plan:
-    rates = {name: schedule.rate(course.clock) for name, schedule in course.schedules.items() if schedule.terms}
-    return assemble(RunOrigin(course), course.clock, rules, rates, start, course.run)
+def plan_of(resolved: ResolvedRun, rules: Sequence[Rule], start: int) -> Plan:
+    rates = {name: schedule.rate(resolved.clock) for name, schedule in resolved.schedules.items() if schedule.terms}
+    return assemble(RunOrigin(resolved), resolved.clock, rules, rates, start, resolved.run)
 
 
 def plan(run: Run) -> Plan:
@@ -55,6 +57,8 @@ def plan(run: Run) -> Plan:
     1221
     """
     if not isinstance(run, Run):
-        raise ConfigError(f"plan(run={brief(run)}): that is not a Run; build one with sc.Run(data=, batch=, length=).")
-    course = course_of(run)
-    return plan_of(course, course.rules, 0)
+        raise ConfigError(
+            f"plan(run={short_repr(run)}): that is not a Run; build one with sc.Run(data=, batch=, length=)."
+        )
+    resolved = resolve_run(run)
+    return plan_of(resolved, resolved.rules, 0)

@@ -33,7 +33,7 @@ class Marks:
         """How many marks the run has reached by this tick."""
         if tick < self.begin or self.last < self.begin:
             return self.done
-        reading = min(self.most, clock.reading(self.unit, min(tick, self.last)))
+        reading = min(self.most, clock.value_at(self.unit, min(tick, self.last)))
         return self.done + max(0, (reading - self.first) // self.step + 1)
 
     def after(self, passed: int) -> Marks:
@@ -43,7 +43,7 @@ class Marks:
     def overdue(self, clock: Clock, tick: int) -> bool:
         """Whether the first mark lies behind a run that has come to this tick, and has not expired."""
         open_still = self.last >= tick or (self.last >= 0 and self.most < NEVER)
-        return open_still and self.first <= clock.reading(self.unit, tick)
+        return open_still and self.first <= clock.value_at(self.unit, tick)
 
     def values(self) -> Points:
         """The marks on a counter of whole numbers, each reading once."""
@@ -70,7 +70,7 @@ def bounds_the_run(amount: Amount | None) -> bool:
 
 @attrs.frozen(eq=False)
 class Outset:
-    """Where a course begins: tick 0, or the tick `start` in `epoch` at which it was `resumed` with a change.
+    """Where a resolved begins: tick 0, or the tick `start` in `epoch` at which it was `resumed` with a change.
 
     What the change leaves overdue is due at `floor`: the next update, or `start` itself if the run or
     an epoch has come to end there. `regular` is the updates as they would go on with no flush at the end.
@@ -125,7 +125,7 @@ class Marking:
         """The ticks between which an epoch runs, or the whole run."""
         if epoch is None or not self.clock.epochs:
             return 0, self.clock.end
-        return self.clock.epochs.ends.reach(epoch), self.clock.epochs.ends.reach(epoch + 1)
+        return self.clock.epochs.ends.first_tick_at(epoch), self.clock.epochs.ends.first_tick_at(epoch + 1)
 
     def marks(self, rule: Every | Times, epoch: int | None) -> Marks:
         """A rule's marks still to come in one epoch, or in the run."""
@@ -160,12 +160,12 @@ class Marking:
             partial = high > clock.end  # which keeps a full epoch's spacing
             updates = self.outset.regular if partial else clock.updates
             before, final = updates.count(low), updates.count(high)
-            last = clock.updates.reach(final) if final > before else -1
+            last = clock.updates.first_tick_at(final) if final > before else -1
             return _spread(Marks("updates", final, 1, last=last, most=final), rule.n, before)
 
         def value(amount: Amount) -> tuple[str, Number]:
             unit, size = clock.absolute(amount, low, high)
-            return unit, size + (clock.reading(unit, low) if low else 0)
+            return unit, size + (clock.value_at(unit, low) if low else 0)
 
         def tick(amount: Amount) -> int:
             return self.when(amount) if epoch is None else max(low, clock.tick(*value(amount)))
@@ -188,7 +188,7 @@ class Marking:
             first = value(start)[1]
         elif start:
             begin = tick(start) if unit == "batches" else clock.next_update(tick(start))
-            first = clock.reading(unit, begin)
+            first = clock.value_at(unit, begin)
         if until and alike(until):
             most = value(until)[1]
             last = max(begin, clock.tick(unit, most - (most - first) % step)) if first <= most else -1

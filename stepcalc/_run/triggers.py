@@ -40,7 +40,7 @@ class Firing:
         self._earlier.pop(name, None)
 
     def finish(self) -> None:
-        """Let go of the course before, so that a long chain of resumes is not kept."""
+        """Let go of the resolved before, so that a long chain of resumes is not kept."""
         self._earlier = {}
         for marking in self.markings.values():
             marking.earlier = None

@@ -18,7 +18,7 @@ from stepcalc._run.planner import RunOrigin
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.model.data import Batch
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, rules_after
+from stepcalc.planning.plan import Plan, internals, rules_after
 
 _BLOCK = 2**14  # one replica's samples worked out at a time
 
@@ -57,10 +57,10 @@ class _Block(NamedTuple):
 
 
 def layout_of(plan: Plan) -> Layout:
-    origin = plan._origin
+    origin = internals(plan).origin
     if not isinstance(origin, RunOrigin):
         raise NotModelled(f"{origin.title}: that framework feeds its own batches; use the plan of a Run.")
-    return origin.course.layout
+    return origin.resolved.layout
 
 
 def replica_counts(plan: Plan) -> list[int]:
@@ -71,7 +71,7 @@ def replica_counts(plan: Plan) -> list[int]:
 
 def opens_cleanly(plan: Plan) -> bool:
     """Whether the start's Position says all that is done: no event is still due there, and none later is skipped."""
-    return all(own.done == other.done for own, other in zip(plan._rules, rules_after(plan, plan.start)))
+    return all(own.done == other.done for own, other in zip(internals(plan).rules, rules_after(plan, plan.start)))
 
 
 class Feed:
@@ -109,7 +109,7 @@ class Feed:
 
     def windows(self) -> Iterator[Window]:
         """Each update, after one window of no batches that holds the events still due at the plan's start."""
-        updates, start = self.plan._clock.updates, self.plan.start.batches
+        updates, start = internals(self.plan).clock.updates, self.plan.start.batches
         closes = (chunk.tolist() for chunk in updates.chunks(updates.count(start), self.plan.end.batches))
         loads, timeline = self._loads(), self.plan.timeline()
         event = next(timeline, None)

@@ -9,14 +9,14 @@ import attrs
 from stepcalc._run.resume import resume
 from stepcalc.adapters._feed import layout_of
 from stepcalc.analysis.device_calls import DeviceCalls
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event, in_order
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 
 @attrs.frozen
@@ -38,7 +38,7 @@ class Program:
     @staticmethod
     def of(calls: DeviceCalls, process: int, processes: int) -> Program:
         if not isinstance(calls, DeviceCalls):
-            raise ConfigError(f"calls={brief(calls)}: that is not a DeviceCalls; pass sc.device_calls(plan).")
+            raise ConfigError(f"calls={short_repr(calls)}: that is not a DeviceCalls; pass sc.device_calls(plan).")
         if not 0 <= process < processes:
             raise ConfigError(f"process id {process}: there are {processes} processes; give an id below that, from 0.")
         run = calls.plan.run
@@ -63,14 +63,14 @@ class Program:
 
     def stops(self, rest: Plan, names: Collection[str]) -> Iterator[tuple[Position, list[Event]]]:
         """The start of the rest of the plan and then the end of each call, with the events of these names there."""
-        timeline = in_order([rule for rule in rest._rules if rule.name in names], rest.end.batches)
+        timeline = in_order([rule for rule in internals(rest).rules if rule.name in names], rest.end.batches)
         event = next(timeline, None)
         for tick in range(rest.start.batches, rest.end.batches + 1, self.updates * self.batch.accumulation):
             due = []
             while event and event.at <= tick:
                 due.append(event)
                 event = next(timeline, None)
-            yield rest._clock.position(tick), due
+            yield internals(rest).clock.position(tick), due
 
     def resume(self, run: object, updates: int, mark: Event | Position) -> Resume:
         """The rest of the plan, from a checkpoint that was made of `run` in calls of `updates`."""
@@ -78,7 +78,9 @@ class Program:
         if run != self.run:
             raise ConfigError(f"load_state_dict: the state is from another run; {fix}")
         if updates != self.updates or (self.plan.at(mark).updates - self.plan.start.updates) % updates:
-            raise ConfigError(f"load_state_dict: the state is from other calls, of {counted(updates, 'update')}; {fix}")
+            raise ConfigError(
+                f"load_state_dict: the state is from other calls, of {pluralize(updates, 'update')}; {fix}"
+            )
         return resume(self.plan, mark)
 
 
@@ -110,7 +112,7 @@ def _one_batch(calls: DeviceCalls, run: Run) -> Batch:
         )
     if made % calls.updates_per_call:
         raise ConfigError(
-            f"the last call has {counted(made % calls.updates_per_call, 'update')} of {calls.updates_per_call:,}, "
+            f"the last call has {pluralize(made % calls.updates_per_call, 'update')} of {calls.updates_per_call:,}, "
             "and a compiled program has one length; use sc.device_calls(plan, short_last=False)."
         )
     return batch

@@ -15,12 +15,12 @@ from stepcalc.adapters._program import Program
 from stepcalc.adapters.torch import PlanLR, PlanSampler
 from stepcalc.adapters.torch.guards import check_source, kept_order, modes_kept
 from stepcalc.analysis.device_calls import DeviceCalls, host_events
-from stepcalc.errors import ConfigError, NotModelled, brief, choices
+from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.files.store import dumps, loads
 from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 
 __all__ = ["Loop", "batch_of", "options_for"]
@@ -86,7 +86,9 @@ class Loop:
         self, calls: DeviceCalls, model: Any, optimizer: torch.optim.Optimizer, *, averaged: AveragedModel | None = None
     ) -> None:
         if not hasattr(model, "setOptimizer"):
-            raise ConfigError(f"Loop(model={brief(model)}): pass poptorch.trainingModel(model, options, optimizer).")
+            raise ConfigError(
+                f"Loop(model={short_repr(model)}): pass poptorch.trainingModel(model, options, optimizer)."
+            )
         program, options = _program(calls, model.options), model.options
         wanted = program.updates, len(program.ranks), program.batch.accumulation
         found = options.device_iterations, options.replication_factor, options.Training.gradient_accumulation
@@ -128,7 +130,7 @@ class Loop:
                 "make it with loop.loader(dataset), after any load_state_dict and for each run."
             )
         self._order = kept_order(self._order, order.replicas[0] if isinstance(order, _Order) else None)
-        scheduler, source = PlanLR(self._optimizer, plan) if plan._rates else None, iter(loader)
+        scheduler, source = PlanLR(self._optimizer, plan) if internals(plan).lr_schedules else None, iter(loader)
         for position, events in self._program.stops(plan, _between_calls(plan)):
             if position != self.position:
                 self._call(next(source, None), scheduler)
@@ -159,7 +161,7 @@ class Loop:
     def load_state_dict(self, state: Mapping[str, Any]) -> Resume:
         """Go on from a state that was saved under the same device calls. `loop.plan` becomes the rest."""
         if not isinstance(state, Mapping) or state.keys() != {"run", "updates_per_call", "done", "order", "random"}:
-            raise ConfigError(f"load_state_dict(state={brief(state)}): pass what Loop.state_dict returned.")
+            raise ConfigError(f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned.")
         mark: Any = loads(state["done"])
         outcome = self._program.resume(loads(state["run"]), state["updates_per_call"], mark)
         self._start(outcome.plan, mark, state["order"], state["random"])
@@ -223,7 +225,7 @@ def _between_calls(plan: Plan) -> list[str]:
 def _checked_handlers(handlers: Mapping[str, Any], plan: Plan) -> Mapping[str, Any]:
     for name in handlers:
         if name not in plan.events:
-            raise ConfigError(f"run(on=...): the plan has no event {brief(name)}; {choices(name, plan.events)}")
+            raise ConfigError(f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}")
         if name not in _between_calls(plan):
             raise ConfigError(
                 f"run(on=...): {name!r} happens inside calls, where the host cannot act; "

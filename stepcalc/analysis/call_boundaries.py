@@ -15,7 +15,7 @@ from stepcalc.amounts import Amount
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
-from stepcalc.planning.plan import Plan, rules_named
+from stepcalc.planning.plan import Plan, internals, rules_named
 from stepcalc.points import NOTHING, Array, Number, Pick, Points, Stride, ceil_div, only, pick, ranked, splice, total
 
 
@@ -87,9 +87,9 @@ def updates_due(plan: Plan, name: str) -> Points:
 
 
 def _updates_due(plan: Plan, rule: Rule) -> Points:
-    start, end, updates = plan.start.batches, plan.end.batches, plan._clock.updates
+    start, end, updates = plan.start.batches, plan.end.batches, internals(plan).clock.updates
     # A resume that went back to a window's start has done some events after the plan's own start.
-    later = rule.ticks.within(max(start, rule.ticks.reach(rule.done)), end)
+    later = rule.ticks.within(max(start, rule.ticks.first_tick_at(rule.done)), end)
     if not (isinstance(later, Pick) and later.base is updates):
         inside = select(later, lambda ticks: ~updates.has(ticks), [updates], end)
         if inside.size:
@@ -109,7 +109,7 @@ def moved_rule(plan: Plan, rule: Rule, boundaries: Boundaries) -> Rule:
     moved = boundaries.nearest(_updates_due(plan, rule))
     past = min(rule.done, rule.ticks.count(start - 1))
     at_start = only(start, rule.done - past + moved.count(first))
-    later = pick(plan._clock.updates, moved.within(first))
+    later = pick(internals(plan).clock.updates, moved.within(first))
     return attrs.evolve(rule, ticks=splice([(-1, rule.ticks), (start - 1, at_start), (start, later)]))
 
 
@@ -131,7 +131,7 @@ def spacing(updates: Points, first: int, last: int) -> tuple[int, int]:
 
 def updates_within(tolerance: Amount, plan: Plan) -> int:
     """How many updates fit in an amount wherever they fall: each counts as much as the plan's largest."""
-    clock, start, end = plan._clock, plan.start, plan.end
+    clock, start, end = internals(plan).clock, plan.start, plan.end
     unit, value = clock.absolute(tolerance)
     if unit == "updates" or not value:
         return math.floor(value)
@@ -154,4 +154,4 @@ def _parts_of_epochs(clock: Clock, start: int, end: int) -> Iterator[Number]:
         yield from (Fraction(gap) / pace for gap in gaps(clock.updates, low - 1, high))
         for tick in (low + 1, high) if low < high else ():  # these windows may span a change of pace
             opened, closed = clock.updates.latest(tick - 1), clock.next_update(tick)
-            yield clock.reading("epochs", closed) - clock.reading("epochs", opened)
+            yield clock.value_at("epochs", closed) - clock.value_at("epochs", opened)

@@ -6,21 +6,23 @@ import attrs
 
 from stepcalc._math.periodic import common, distinct
 from stepcalc._run.planner import RunOrigin
-from stepcalc._run.resolved import course_of
+from stepcalc._run.resolved import resolve_run
 from stepcalc.amounts import AmountLike
-from stepcalc.errors import ConfigError, NotModelled, brief, choices
+from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.model.cadences import Cadence, cadence
-from stepcalc.model.fields import Where, whole
+from stepcalc.model.fields import Where, check_int
 from stepcalc.model.run import is_built_in
-from stepcalc.planning.events import Events, When, tick_of
-from stepcalc.planning.plan import Plan, all_events, as_plan, rules_named, ticks_of
+from stepcalc.planning.events import Events, When, resolve_tick
+from stepcalc.planning.plan import Plan, all_events, as_plan, event_ticks, internals, rules_named
 from stepcalc.planning.results import LostWork
 from stepcalc.points import ALL, NOTHING, Pick, Points, delayed, only, ranked, splice, total
 
 
 def _check(plan: Plan, event: str, caller: str) -> None:
     if event not in list(as_plan(plan, caller).events):
-        raise ConfigError(f"event={brief(event)}: the plan has no event of that name; {choices(event, plan.events)}")
+        raise ConfigError(
+            f"event={short_repr(event)}: the plan has no event of that name; {choices(event, plan.events)}"
+        )
 
 
 def on_disk(
@@ -41,13 +43,13 @@ def on_disk(
     [30, 60, 80, 90]
     """
     _check(plan, event, "on_disk")
-    rules, saves, clock = rules_named(plan, event), ticks_of(plan, event), plan._clock
-    tick = clock.end if when is None else tick_of(when, clock)
+    rules, saves, clock = rules_named(plan, event), event_ticks(plan, event), internals(plan).clock
+    tick = clock.end if when is None else resolve_tick(when, clock)
     if len(rules) > 1:
         saves = distinct(saves, tick)
         rules = [attrs.evolve(rules[-1], ticks=saves)]
     count = saves.count(tick)
-    last = plan._origin.keep_last if last is None else whole(last, Where("on_disk", "last", last), 0)
+    last = internals(plan).origin.keep_last if last is None else check_int(last, Where("on_disk", "last", last), 0)
     removed = 0 if last is None else max(0, count - last)
     permanent = NOTHING if forever is None else _permanent(plan, event, cadence(forever, "on_disk(forever=...)"), tick)
     kept = splice([(0, permanent), (removed, ALL)])
@@ -56,12 +58,12 @@ def on_disk(
 
 def _permanent(plan: Plan, event: str, forever: Cadence, high: int) -> Points:
     """The ranks of the saves at which the cadence fires."""
-    if plan.run is None or is_built_in(event) or type(plan._origin) is not RunOrigin:
+    if plan.run is None or is_built_in(event) or type(internals(plan).origin) is not RunOrigin:
         raise NotModelled("on_disk(forever=...) needs one of the events of a Run, as planned; leave forever out.")
     name = "+" + max(plan.events, key=len)  # one that no event has
-    course = course_of(attrs.evolve(plan.run, events={**plan.run.events, name: forever}))
-    saves, kept = course.events[event], course.events[name]
-    updates = course.clock.updates
+    resolved = resolve_run(attrs.evolve(plan.run, events={**plan.run.events, name: forever}))
+    saves, kept = resolved.events[event], resolved.events[name]
+    updates = resolved.clock.updates
     # Among the updates, strides meet in closed form.
     if all(isinstance(each, Pick) and each.base is updates for each in (saves, kept)):
         saves, kept, high = ranked(saves, updates), ranked(kept, updates), updates.count(high)
@@ -90,6 +92,8 @@ def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:
     count = saves.count_up_to(died)
     checkpoint = saves[count - 1] if count else None
     # A checkpoint inside a window has no gradients, so the work since the window opened is lost too.
-    kept = plan._clock.position(max(plan._clock.first, plan._clock.updates.latest(checkpoint.at) if checkpoint else 0))
+    kept = internals(plan).clock.position(
+        max(internals(plan).clock.first, internals(plan).clock.updates.latest(checkpoint.at) if checkpoint else 0)
+    )
     units = ("batches", "updates", "samples", "tokens")
     return LostWork(checkpoint, *(getattr(died, unit) - getattr(kept, unit) for unit in units))

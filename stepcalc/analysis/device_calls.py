@@ -12,14 +12,14 @@ from stepcalc._math.divisors import largest_divisor
 from stepcalc._run.planner import RunOrigin
 from stepcalc.amounts import Amount, AmountLike, amount, updates
 from stepcalc.analysis.call_boundaries import Boundaries, moved_rule, spacing, updates_due, updates_within
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.cadences import Every
-from stepcalc.model.fields import FrozenMap, Where, flag, whole
+from stepcalc.model.fields import FrozenMap, Where, check_bool, check_int
 from stepcalc.model.run import is_built_in
 from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, as_plan, assemble
+from stepcalc.planning.plan import Plan, as_plan, assemble, internals
 from stepcalc.points import Array
-from stepcalc.tables import Table, Tabular, counted
+from stepcalc.tables import Table, Tabular, pluralize
 
 _EVENTS_SEEN = 16
 _CALLS_SEEN, _UPDATES_SEEN = 1024, 64  # how closely `staleness` looks
@@ -44,27 +44,27 @@ class OnCalls(Origin):
 
     @property
     def title(self) -> str:
-        origin = self.wanted._origin
+        origin = internals(self.wanted).origin
         while isinstance(origin, OnCalls):
-            origin = origin.wanted._origin
-        return f"{origin.title}, in calls of {counted(self.boundaries.size, 'update')}"
+            origin = internals(origin.wanted).origin
+        return f"{origin.title}, in calls of {pluralize(self.boundaries.size, 'update')}"
 
     @property
     def resume_with(self) -> str:
-        return f"{self.wanted._origin.resume_with} on the plan that the device calls were made from"
+        return f"{internals(self.wanted).origin.resume_with} on the plan that the device calls were made from"
 
     @property
     def keep_last(self) -> int | None:
-        return self.wanted._origin.keep_last
+        return internals(self.wanted).origin.keep_last
 
     def global_size(self, tick: int) -> int:
-        return self.wanted._origin.global_size(tick)
+        return internals(self.wanted).origin.global_size(tick)
 
     def facts(self, plan: Plan) -> Iterable[Row]:
-        return self.wanted._origin.facts(plan)
+        return internals(self.wanted).origin.facts(plan)
 
     def working(self, plan: Plan) -> Iterator[Row]:
-        yield from self.wanted._origin.working(self.wanted)
+        yield from internals(self.wanted).origin.working(self.wanted)
         yield "device calls", _sizes(self.boundaries)
         for name in host_events(plan):
             if self.boundaries.furthest_move(updates_due(self.wanted, name)):
@@ -72,7 +72,7 @@ class OnCalls(Origin):
 
     def findings(self, plan: Plan) -> Iterator[Finding]:
         """Those of the moved events; but a cadence is uneven only if it was so before the moves that were asked for."""
-        origin = self.wanted._origin
+        origin = internals(self.wanted).origin
         yield from (finding for finding in origin.findings(plan) if finding.code != "uneven-cadence")
         yield from (finding for finding in origin.findings(self.wanted) if finding.code == "uneven-cadence")
 
@@ -140,11 +140,11 @@ class DeviceCalls(Tabular):
         >>> [sc.device_calls(plan, most=n).staleness() for n in (1, 4)]
         [0.0, 0.375]
         """
-        rate, closes, boundaries = self.plan._rate(optimizer), self.plan._clock.updates, self._boundaries
+        rate, closes, boundaries = self.plan._rate(optimizer), internals(self.plan).clock.updates, self._boundaries
         first, last, size = boundaries.first, boundaries.last, boundaries.size
         if not self.count:
             return 0.0
-        bends = rate.bends()
+        bends = rate.breakpoints()
         bent = [(closes.count(min(tick, self.plan.end.batches)) - first) // size for tick in bends]
         near = [call + side for call in bent for side in (-1, 0, 1) if 0 <= call + side < self.count]
         opened = first + size * np.unique([*_spread(self.count, _CALLS_SEEN), *near])[:, None]
@@ -155,17 +155,17 @@ class DeviceCalls(Tabular):
     def _table(self) -> Table:
         reasons = [limit.reason for limit in self._limits] or ["the length of the run"]
         rows: list[Row] = [("calls", _sizes(self._boundaries)), ("limited by", "; ".join(reasons))]
-        for name in self.plan._rates:
+        for name in internals(self.plan).lr_schedules:
             if worst := self.staleness(name):
-                label = f"rate of {name}" if len(self.plan._rates) > 1 else "rate"
-                held = counted(self.updates_per_call - 1, "update")
+                label = f"rate of {name}" if len(internals(self.plan).lr_schedules) > 1 else "rate"
+                held = pluralize(self.updates_per_call - 1, "update")
                 rows.append((label, f"if held through a call, up to {held} old and seen to be off by {worst:.3g}"))
         moved, names = self.moved, host_events(self.plan)
         rows += [("", "wanted", "achieved", "moved")] * bool(names)
         for name in names:
-            distance = f"by up to {counted(moved[name], 'update')}" if name in moved else "no"
+            distance = f"by up to {pluralize(moved[name], 'update')}" if name in moved else "no"
             rows.append((name, str(self._wanted.events[name]), str(self.plan.events[name]), distance))
-        return Table(f"Device calls of {counted(self.updates_per_call, 'update')}", rows)
+        return Table(f"Device calls of {pluralize(self.updates_per_call, 'update')}", rows)
 
 
 def device_calls(
@@ -197,11 +197,12 @@ def device_calls(
     size = _largest(limits, last - first)
     boundaries = Boundaries(first, last, size)
     moving = {name for name, limit in own.items() if limit.multiple % size}
-    rules = [moved_rule(plan, rule, boundaries) if rule.name in moving else rule for rule in plan._rules]
+    rules = [moved_rule(plan, rule, boundaries) if rule.name in moving else rule for rule in internals(plan).rules]
     origin = OnCalls(plan, boundaries)
-    if isinstance(plan._origin, RunOrigin):
-        origin = RunOnCalls(course=plan._origin.course, wanted=plan, boundaries=boundaries)
-    moved = assemble(origin, plan._clock, rules, plan._rates, plan.start.batches, plan.run)
+    source = internals(plan).origin
+    if isinstance(source, RunOrigin):
+        origin = RunOnCalls(resolved=source.resolved, wanted=plan, boundaries=boundaries)
+    moved = assemble(origin, internals(plan).clock, rules, internals(plan).lr_schedules, plan.start.batches, plan.run)
     return DeviceCalls(size, boundaries.count, moved, plan, boundaries, _decisive(limits, last - first))
 
 
@@ -215,7 +216,7 @@ def _tolerances(given: object, names: Sequence[str]) -> dict[str, Amount]:
         return dict.fromkeys(names, amount(given, "device_calls(tolerance=...)"))
     found = dict.fromkeys(names, updates(0))
     for name, value in given.items():
-        where = f"device_calls(tolerance={{{brief(name)}: ...}})"
+        where = f"device_calls(tolerance={{{short_repr(name)}: ...}})"
         if name not in names:
             fix = choices(name, names) if names else "leave the tolerance out."
             raise ConfigError(f"{where}: the plan has no event of that name that can move; {fix}")
@@ -228,32 +229,36 @@ def _event_limit(plan: Plan, name: str, tolerance: Amount) -> Limit:
     first, last = plan.start.updates, plan.end.updates
     due, slack = updates_due(plan, name), updates_within(tolerance, plan)
     # The first few events often settle the limit, and one period of them all can be long.
-    multiple, gap = spacing(due.within(-1, due.reach(_EVENTS_SEEN)), first, last)
+    multiple, gap = spacing(due.within(-1, due.first_tick_at(_EVENTS_SEEN)), first, last)
     if due.size > _EVENTS_SEEN and (multiple != 1 or min(2 * slack + 1, gap) > _surely_apart(plan, name)):
         multiple, gap = spacing(due, first, last)
     free = min(2 * slack + 1, gap)
     if multiple >= free:
         return Limit(name, free, multiple, f"{name!r} falls on multiples of {multiple:,}")
-    reason = f"has events {counted(gap, 'update')} apart" if free == gap else f"may move {counted(slack, 'update')}"
+    reason = f"has events {pluralize(gap, 'update')} apart" if free == gap else f"may move {pluralize(slack, 'update')}"
     return Limit(name, free, multiple, f"{name!r} {reason}")
 
 
 def _surely_apart(plan: Plan, name: str) -> int:
     """No two of a name's events are fewer updates apart than this, as its cadence alone shows."""
     cadence = plan.run.events.get(name) if plan.run and not plan.run.changes else None
-    steady = isinstance(cadence, Every) and cadence == Every(cadence.amount) and type(plan._origin) is RunOrigin
+    steady = (
+        isinstance(cadence, Every) and cadence == Every(cadence.amount) and type(internals(plan).origin) is RunOrigin
+    )
     return max(1, updates_within(cadence.amount, plan)) if cadence and steady else 1
 
 
 def _other_limits(plan: Plan, most: object, short_last: object, cross_epochs: object) -> Iterator[Limit]:
     first, last = plan.start.updates, plan.end.updates
-    if not flag(cross_epochs, Where("device_calls", "cross_epochs", cross_epochs)):
+    if not check_bool(cross_epochs, Where("device_calls", "cross_epochs", cross_epochs)):
         multiple, _ = spacing(updates_due(plan, "epoch_end"), first, last)
         yield Limit("cross_epochs", 1, multiple, f"cross_epochs=False, and epochs end on multiples of {multiple:,}")
-    if not flag(short_last, Where("device_calls", "short_last", short_last)):
-        yield Limit("short_last", 1, last - first, f"short_last=False, and there are {counted(last - first, 'update')}")
+    if not check_bool(short_last, Where("device_calls", "short_last", short_last)):
+        yield Limit(
+            "short_last", 1, last - first, f"short_last=False, and there are {pluralize(last - first, 'update')}"
+        )
     if most is not None:
-        most = whole(most, Where("device_calls", "most", most), fix="leave it out for no limit")
+        most = check_int(most, Where("device_calls", "most", most), fix="leave it out for no limit")
         yield Limit("most", most, 1, f"most={most:,}")
 
 
@@ -277,7 +282,7 @@ def _decisive(limits: Sequence[Limit], length: int) -> tuple[Limit, ...]:
 
 def _sizes(boundaries: Boundaries) -> str:
     full, rest = divmod(boundaries.last - boundaries.first, boundaries.size)
-    return f"{full:,} of {counted(boundaries.size, 'update')}" + (f", then 1 of {rest:,}" if rest else "")
+    return f"{full:,} of {pluralize(boundaries.size, 'update')}" + (f", then 1 of {rest:,}" if rest else "")
 
 
 def _spread(n: int, most: int) -> Array:

@@ -10,7 +10,7 @@ import attrs
 
 import stepcalc as sc
 from stepcalc.cli.inputs import config_of, resume_of
-from stepcalc.errors import ConfigError, NotModelled, naming
+from stepcalc.errors import ConfigError, NotModelled, error_context
 from stepcalc.files.configs import Config, read_trainer_state
 from stepcalc.frameworks import transformers
 from stepcalc.frameworks._unsupported import TRANSFORMERS
@@ -55,7 +55,7 @@ def _compare(flags: argparse.Namespace) -> Answer:
     if config.format != TRANSFORMERS:
         raise ConfigError(f"{flags.config}: it is a {config.format} file; compare needs the run's TrainingArguments.")
     state = read_trainer_state(flags.state)
-    with naming(flags.state):
+    with error_context(flags.state):
         comparison = transformers.compare(config.plan, state)
     return _answer(config, [comparison], attrs.asdict(comparison), not comparison.matches)
 

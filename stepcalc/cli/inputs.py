@@ -11,16 +11,17 @@ import attrs
 
 import stepcalc as sc
 from stepcalc._config.launch import Launch, as_flag
-from stepcalc._config.load import tidy
+from stepcalc._config.load import normalize
 from stepcalc._run.planner import RunOrigin
 from stepcalc.cli.parser import count
-from stepcalc.errors import ConfigError, brief, choices, naming
+from stepcalc.errors import ConfigError, choices, error_context, short_repr
 from stepcalc.files.configs import Config, parse, read_config, read_trainer_state
 from stepcalc.frameworks import lightning, transformers
 from stepcalc.frameworks._unsupported import LIGHTNING, STEPCALC, TRANSFORMERS
 from stepcalc.frameworks.lightning import _config as lightning_cli
 from stepcalc.frameworks.transformers import _config as training_args
 from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH
+from stepcalc.planning.plan import internals
 
 _RUN_FLAGS = ("length", "accumulation", "sequence_length", "lr", "curve", "warmup", "every", "times")
 _CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new")
@@ -48,8 +49,8 @@ def _refuse(flags: argparse.Namespace, names: Iterable[str], reason: str) -> Non
 
 def _values(flag: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """A value means what it would in a file. Only a list or a mapping needs a parser."""
-    with naming(flag):
-        return {key: parse(text) if text.startswith(("[", "{")) else tidy(text or None) for key, text in pairs}
+    with error_context(flag):
+        return {key: parse(text) if text.startswith(("[", "{")) else normalize(text or None) for key, text in pairs}
 
 
 def _from_flags(flags: argparse.Namespace, launch: Launch) -> Config:
@@ -92,7 +93,7 @@ def resume_of(config: Config, flags: argparse.Namespace) -> sc.Resume | None:
     if flags.checkpoint is None:
         _refuse(flags, _CHANGE_FLAGS, "that changes a resume; say where from, with --from.")
         return None
-    with naming(f"--from {flags.checkpoint}"):
+    with error_context(f"--from {flags.checkpoint}"):
         checkpoint = _checkpoint(config, flags.checkpoint)
     plan, new = config.plan, _changes(config.format, flags.new)
     if config.format == TRANSFORMERS:
@@ -104,8 +105,9 @@ def resume_of(config: Config, flags: argparse.Namespace) -> sc.Resume | None:
         return lightning.resume(plan, checkpoint, trainer=new, dataloader=_given({"batch_size": flags.new_batch_size}))
     sizes = {"micro": flags.new_batch_size, "replicas": flags.new_devices, "accumulation": flags.new_accumulation}
     if any(sizes.values()):
-        assert isinstance(plan._origin, RunOrigin)
-        batch = plan._origin.course.layout.phase_at(plan.at(checkpoint).batches).batch
+        origin = internals(plan).origin
+        assert isinstance(origin, RunOrigin)
+        batch = origin.resolved.layout.phase_at(plan.at(checkpoint).batches).batch
         new["batch"] = attrs.evolve(batch, **_given(sizes))
     return sc.resume(plan, checkpoint, **new)
 
@@ -115,7 +117,7 @@ def _changes(kind: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     changes, known = _values("--new", pairs), _CHANGEABLE[kind]
     for key in changes:
         if key not in known:
-            raise ConfigError(f"--new {brief(key)}: a resume cannot change that key; {choices(key, known)}")
+            raise ConfigError(f"--new {short_repr(key)}: a resume cannot change that key; {choices(key, known)}")
     return {key.rpartition(".")[2]: value for key, value in changes.items()}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from stepcalc.amounts import Amount
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 
 CURVES = ("constant", "linear", "cosine", "inverse_sqrt")
 
@@ -50,14 +50,14 @@ def count(text: str, least: int = 1) -> int:
     except ConfigError:
         number = None
     if number is None or number.share or number.value.denominator > 1 or number.value < least:
-        raise argparse.ArgumentTypeError(f"{brief(text)} is not a whole number of {least} or more")
+        raise argparse.ArgumentTypeError(f"{short_repr(text)} is not a whole number of {least} or more")
     return int(number.value)
 
 
 def _pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key.strip() and equals):
-        raise argparse.ArgumentTypeError(f"{brief(text)} is not of the form NAME=VALUE")
+        raise argparse.ArgumentTypeError(f"{short_repr(text)} is not of the form NAME=VALUE")
     return key.strip(), value
 
 

@@ -14,7 +14,7 @@ from stepcalc._config.launch import Config, Launch
 from stepcalc._config.load import Path
 from stepcalc._config.tree import Tree
 from stepcalc._run.planner import plan
-from stepcalc.errors import ConfigError, brief, naming
+from stepcalc.errors import ConfigError, error_context, short_repr
 from stepcalc.files import store
 from stepcalc.frameworks._unsupported import LIGHTNING, STEPCALC, format_of
 from stepcalc.frameworks.lightning import _config as lightning_cli
@@ -58,15 +58,15 @@ def read_config(
         transformers=transformers,
     )
     if overrides is not None and not isinstance(overrides, Mapping):
-        raise ConfigError(f"overrides={brief(overrides)}: give a mapping, such as {{'trainer.max_epochs': 3}}.")
-    with naming(os.fspath(_checked(path))):
+        raise ConfigError(f"overrides={short_repr(overrides)}: give a mapping, such as {{'trainer.max_epochs': 3}}.")
+    with error_context(os.fspath(_checked(path))):
         text = reading.read_text(path, reading.CONFIG_MB)
         tree = _mapping(parse(text))
         kind = format_of(tree)
         if kind == STEPCALC:
             return Config(plan(_stored_run(text, launch, overrides)), kind)
         config_of = lightning_cli.config_of if kind == LIGHTNING else training_args.config_of
-        return config_of(tree, reading.tidy(dict(overrides or {})), launch)
+        return config_of(tree, reading.normalize(dict(overrides or {})), launch)
 
 
 def read_trainer_state(path: Path) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def read_trainer_state(path: Path) -> dict[str, Any]:
     """
     if os.path.isdir(_checked(path)):
         path = os.path.join(path, "trainer_state.json")
-    with naming(os.fspath(path)):
+    with error_context(os.fspath(path)):
         state = _mapping(reading.parse_json(reading.read_text(path, reading.LOG_MB)))
         if "global_step" not in state:
             raise ConfigError("it has no global_step; give the trainer_state.json that the Trainer wrote.")
@@ -101,13 +101,13 @@ def parse(text: str) -> Any:
 
 def _checked(path: Path) -> Path:
     if not isinstance(path, (str, os.PathLike)):
-        raise ConfigError(f"path={brief(path)}: that is not a path; give text or a pathlib.Path.")
+        raise ConfigError(f"path={short_repr(path)}: that is not a path; give text or a pathlib.Path.")
     return path
 
 
 def _mapping(contents: Any) -> Tree:
     if not isinstance(contents, dict):
-        raise ConfigError(f"it holds {brief(contents)}, not keys with values; is it the right file?")
+        raise ConfigError(f"it holds {short_repr(contents)}, not keys with values; is it the right file?")
     return contents
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from stepcalc.amounts import Amount
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model import fields
 from stepcalc.model.cadences import At, Doubling, Either, Every, Times
 from stepcalc.model.curves import Curve
@@ -45,7 +45,7 @@ def dumps(value: Run | Position | Event) -> str:
     }
     """
     if not isinstance(value, _WHOLE):
-        raise ConfigError(f"dumps({brief(value)}): only a Run, a Position or an Event is stored; try plan.run.")
+        raise ConfigError(f"dumps({short_repr(value)}): only a Run, a Position or an Event is stored; try plan.run.")
     return json.dumps({"format": FORMAT, "version": VERSION, "value": _encode(value)}, indent=2)
 
 
@@ -71,7 +71,7 @@ def loads(text: str | bytes) -> Any:
     """
     if not isinstance(text, (str, bytes)):
         raise ConfigError(
-            f"loads({brief(text)}): that is not text; pass the file's contents, such as path.read_text()."
+            f"loads({short_repr(text)}): that is not text; pass the file's contents, such as path.read_text()."
         )
     try:
         document = json.loads(text.lstrip("\ufeff") if isinstance(text, str) else text, object_pairs_hook=_object)
@@ -81,7 +81,7 @@ def loads(text: str | bytes) -> Any:
         if type(version) is not int or version != VERSION:
             fix = "upgrade stepcalc" if type(version) is int and version > VERSION else "pass what sc.dumps wrote"
             raise ConfigError(
-                f"loads: the format version is {brief(version)}, and this release reads {VERSION}; {fix}."
+                f"loads: the format version is {short_repr(version)}, and this release reads {VERSION}; {fix}."
             )
         value = _decode(document.get("value"))
     except ConfigError:
@@ -90,7 +90,7 @@ def loads(text: str | bytes) -> Any:
         raise ConfigError(f"loads: this is not whole JSON ({error}); was the file cut short?") from None
     if not isinstance(value, _WHOLE):
         raise ConfigError(
-            f"loads: the value is {brief(value)}, not a Run, a Position or an Event; pass what sc.dumps wrote."
+            f"loads: the value is {short_repr(value)}, not a Run, a Position or an Event; pass what sc.dumps wrote."
         )
     return value
 
@@ -99,7 +99,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ConfigError(f"loads: the key {brief(key)} appears twice in one object; remove one.")
+            raise ConfigError(f"loads: the key {short_repr(key)} appears twice in one object; remove one.")
         found[key] = value
     return found
 
@@ -116,13 +116,13 @@ def _decode(value: Any) -> Any:
     if name == "Fraction":
         top, bottom = (given.get(key) for key in ("numerator", "denominator"))
         if type(top) is not int or type(bottom) is not int or bottom < 1:
-            raise ConfigError(f"loads: {brief(value)} is not a fraction; give a whole numerator and denominator.")
+            raise ConfigError(f"loads: {short_repr(value)} is not a fraction; give a whole numerator and denominator.")
         return Fraction(top, bottom)
     if name not in _TYPES:
-        raise ConfigError(f"loads: the type {brief(name)} is unknown; {choices(name, _TYPES)}")
+        raise ConfigError(f"loads: the type {short_repr(name)} is unknown; {choices(name, _TYPES)}")
     known = list(attrs.fields_dict(_TYPES[name]))
     odd = [f"lacks {key!r}" for key in known if key not in given and key not in _OPTIONAL]
-    odd += [f"has an unknown {brief(key)}" for key in given if key not in known]
+    odd += [f"has an unknown {short_repr(key)}" for key in given if key not in known]
     if odd:
         raise ConfigError(f"loads: the {name} {' and '.join(odd)}; its fields are {', '.join(known)}.")
     if name in ("Position", "Event"):  # plans make these by the million, so they do not check themselves

@@ -13,30 +13,30 @@ from stepcalc.frameworks._hf import loading as hf_loading
 from stepcalc.frameworks._hf.loading import Loader, loader_of, repeated, windows
 from stepcalc.frameworks._hf.schedulers import Schedule, scheduler_kwargs, scheduler_type
 from stepcalc.frameworks.arguments import Arguments, Option, read, world_size_keyword
-from stepcalc.model.fields import FrozenMap, Where, at_least, flag, real, whole
+from stepcalc.model.fields import FrozenMap, Where, at_least, check_bool, check_float, check_int
 from stepcalc.planning import checks
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Epochs
 from stepcalc.planning.events import Rule
-from stepcalc.planning.formatting import quotient, totals
+from stepcalc.planning.formatting import format_division, format_totals
 from stepcalc.planning.origin import Finding, Origin, Row
 from stepcalc.planning.plan import Plan, assemble
-from stepcalc.planning.rates import Rate, Regime, warped
+from stepcalc.planning.rates import LRPhase, LRSchedule, rescaled
 from stepcalc.points import ALL, NOTHING, Stride, ceil_div, each_tick, pick
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 __all__ = ["plan"]
 
 _OPTIONS = {
     "batch_size": Option(1, at_least(1)),
-    "drop_last": Option(False, flag),
+    "drop_last": Option(False, check_bool),
     "num_epochs": Option(1, at_least(0)),
     "gradient_accumulation_steps": Option(1, at_least(1, "use 1 for no accumulation")),
-    "sync_with_dataloader": Option(True, flag),
-    "step_scheduler_with_optimizer": Option(True, flag),
-    "split_batches": Option(False, flag),
-    "even_batches": Option(True, flag),
-    "learning_rate": Option(None, real),
+    "sync_with_dataloader": Option(True, check_bool),
+    "step_scheduler_with_optimizer": Option(True, check_bool),
+    "split_batches": Option(False, check_bool),
+    "even_batches": Option(True, check_bool),
+    "learning_rate": Option(None, check_float),
     "lr_scheduler_type": Option("linear", scheduler_type),
     "lr_scheduler_kwargs": Option(FrozenMap(), scheduler_kwargs),
     "num_warmup_steps": Option(0, at_least(0)),
@@ -73,13 +73,13 @@ def plan(*, args: Mapping[str, Any] | None = None, dataset_size: int, world_size
     for key, reason in _NOT_MODELLED.items():
         if isinstance(args, Mapping) and args.get(key) is not None:
             raise NotModelled(f"{Where('args', key, args[key])}: {reason}.")
-    processes = whole(world_size, Where("plan", "world_size", world_size))
+    processes = check_int(world_size, Where("plan", "world_size", world_size))
     elsewhere = world_size_keyword(args, processes)
     loop = _Loop(
         read("args", args, _OPTIONS, renamed=_RENAMED, elsewhere=elsewhere, harmless=_HARMLESS),
-        whole(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
+        check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
         processes,
-        flag(sized, Where("plan", "sized", sized)),
+        check_bool(sized, Where("plan", "sized", sized)),
     )
     loop.refuse_crash()
     return loop.plan()
@@ -150,8 +150,8 @@ class _Loop(Origin):
         if (schedule := self.schedule) and args["learning_rate"] is not None:
             schedule.refuse_crash(0, stepped.count(end))
             legs = schedule.legs(schedule.rate)
-            in_step = Regime(0, warped(legs, 0, 0, Fraction(1, self.stride)), updates, in_step=1)
-            rates["0"] = Rate(updates, [in_step if args["step_scheduler_with_optimizer"] else Regime(0, legs)])
+            in_step = LRPhase(0, rescaled(legs, 0, 0, Fraction(1, self.stride)), updates, in_step=1)
+            rates["0"] = LRSchedule(updates, [in_step if args["step_scheduler_with_optimizer"] else LRPhase(0, legs)])
         return assemble(self, Clock(counters, ["0"], epochs, end), rules, rates)
 
     @property
@@ -167,28 +167,31 @@ class _Loop(Origin):
 
     def facts(self, plan: Plan) -> Iterator[Row]:
         loader = self.loader
-        yield "per epoch", counted(loader.batches, "batch")
-        factors = f"{loader.width // self.world_size:,} x {counted(self.world_size, 'process')}"
+        yield "per epoch", pluralize(loader.batches, "batch")
+        factors = f"{loader.width // self.world_size:,} x {pluralize(self.world_size, 'process')}"
         yield "global batch", f"{factors} x {self.accumulation:,} accumulated = {self.global_size(0):,} samples"
         yield "samples", f"{loader.padded:,} padded, {loader.dropped:,} dropped in each epoch"
 
     def working(self, plan: Plan) -> Iterator[Row]:
         args, loader = self.args, self.loader
-        yield "data", f"{'' if self.sized else 'a stream of '}{counted(self.dataset_size, 'sample')}"
+        yield "data", f"{'' if self.sized else 'a stream of '}{pluralize(self.dataset_size, 'sample')}"
         yield "world_size", f"{self.world_size:,}"
         yield from args.rows(*(name for name in _OPTIONS if name != "lr_scheduler_kwargs"))
         yield (
             "batches",
-            quotient(loader.size, loader.width, loader.batches, "an epoch", f"drop_last={args['drop_last']}"),
+            format_division(loader.size, loader.width, loader.batches, "an epoch", f"drop_last={args['drop_last']}"),
         )
         if args["sync_with_dataloader"]:
             each = ceil_div(loader.batches, self.accumulation)
-            yield "updates", quotient(loader.batches, self.accumulation, each, "an epoch", "the last batch updates")
+            yield (
+                "updates",
+                format_division(loader.batches, self.accumulation, each, "an epoch", "the last batch updates"),
+            )
         else:
             cause = "the last window stays open"
-            yield "updates", quotient(plan.end.batches, self.accumulation, plan.end.updates, "in all", cause)
-        yield "scheduler", f"{counted(len(plan.events['scheduler/0']), 'step')}, {self._pace()}"
-        yield "total", totals(plan.end)
+            yield "updates", format_division(plan.end.batches, self.accumulation, plan.end.updates, "in all", cause)
+        yield "scheduler", f"{pluralize(len(plan.events['scheduler/0']), 'step')}, {self._pace()}"
+        yield "total", format_totals(plan.end)
 
     def _pace(self) -> str:
         return f"{self.stride:,} at each {'update' if self.args['step_scheduler_with_optimizer'] else 'batch'}"
@@ -215,7 +218,7 @@ class _Loop(Origin):
         if args["sync_with_dataloader"]:
             yield from hf_loading.short_window(loader, self.accumulation)
         elif lost := plan.end.batches % self.accumulation:
-            message = f"The run ends {counted(lost, 'batch')} into a window, which gets no update."
+            message = f"The run ends {pluralize(lost, 'batch')} into a window, which gets no update."
             fix = f"use {hf_loading.dividing(plan.end.batches, self.accumulation, loader.width)}."
             yield Finding("short-window", checks.severity(20 * lost > plan.end.batches), message, fix)
         yield from hf_loading.dropped_samples(loader, loader.dropped, "drop_last", "drop_last=False")
@@ -236,7 +239,9 @@ class _Loop(Origin):
         if ends and made != schedule.total:
             scaled = schedule.warmup * made // max(1, schedule.total)
             fix = f"use num_training_steps={made}, {warmup}={scaled if scaled < made else made // 10}."
-            sized = f"is sized for {counted(schedule.total, 'step')} but makes {made:,} in {counted(updates, 'update')}"
+            sized = (
+                f"is sized for {pluralize(schedule.total, 'step')} but makes {made:,} in {pluralize(updates, 'update')}"
+            )
             # Nearer to the updates than to the steps made, by ratio: it was sized in updates.
             if made > updates and schedule.total**2 < made * updates:
                 yield Finding("scheduler-clock", "warning", f"The scheduler {sized}: {self._pace()}.", fix)
@@ -244,5 +249,5 @@ class _Loop(Origin):
                 serious = not 0.75 * schedule.total <= made <= schedule.total + self.stride
                 yield Finding("schedule-length", checks.severity(serious), f"The scheduler {sized}.", fix)
         if schedule.warmup >= made:
-            message = f"The warm-up lasts {counted(schedule.warmup, 'step')} but the scheduler makes {made:,}."
+            message = f"The warm-up lasts {pluralize(schedule.warmup, 'step')} but the scheduler makes {made:,}."
             yield Finding("warmup-exceeds-run", "warning", message, f"use {warmup}={made // 10}.")

@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 import attrs
 
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.fields import FrozenMap, Where
 from stepcalc.planning.origin import Row
 
@@ -78,7 +78,7 @@ class Arguments(Mapping[str, Any]):
                 )
                 yield f"{self.group}.{name}", f"{value!r} ({source})"
         if self.ignored:
-            yield f"ignored in {self.group}", few(self.ignored)
+            yield f"ignored in {self.group}", join_truncated(self.ignored)
 
 
 def read(
@@ -97,7 +97,9 @@ def read(
     another tool's name for one of these; `harmless` lists the framework's real arguments that look so.
     """
     if given is not None and not isinstance(given, Mapping):
-        raise ConfigError(f"{group}={brief(given)}: that is not a mapping; give the arguments as {{'name': value}}.")
+        raise ConfigError(
+            f"{group}={short_repr(given)}: that is not a mapping; give the arguments as {{'name': value}}."
+        )
     values = {name: option.default for name, option in options.items()}
     spellings: dict[str, str] = {}
     unknown = {}
@@ -134,6 +136,6 @@ def resizing(width: int, old: int, new: int) -> str:
     return f"which changes the global batch from {width * old:,} to {width * new:,}"
 
 
-def few(names: Sequence[str]) -> str:
+def join_truncated(names: Sequence[str]) -> str:
     """A user's keys, kept short whatever they are."""
     return ", ".join(name[:100] for name in names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -10,7 +10,7 @@ import attrs
 from stepcalc._math.divisors import divisors
 from stepcalc.amounts import Real, exact
 from stepcalc.errors import ConfigError
-from stepcalc.model.fields import Where, flag, whole
+from stepcalc.model.fields import Where, check_bool, check_int
 from stepcalc.points import LIMIT, Number
 
 __all__ = ["LoaderShape", "ProgramSteps", "loader_shape", "program_steps"]
@@ -71,12 +71,12 @@ def program_steps(
     def where(name: str, value: object) -> Where:
         return Where("program_steps", name, value)
 
-    micro = whole(micro_batch_size, where("micro_batch_size", micro_batch_size))
-    replicas = whole(num_replicas, where("num_replicas", num_replicas))
+    micro = check_int(micro_batch_size, where("micro_batch_size", micro_batch_size))
+    replicas = check_int(num_replicas, where("num_replicas", num_replicas))
     accumulation = _accumulation(gradient_accumulation_count, global_batch_size, micro * replicas)
-    samples = whole(dataset_size, where("dataset_size", dataset_size), 0)
+    samples = check_int(dataset_size, where("dataset_size", dataset_size), 0)
     epoch = _updates_per_epoch(weight_updates_per_epoch, samples, micro * replicas * accumulation)
-    epochs = whole(num_epochs, where("num_epochs", num_epochs))
+    epochs = check_int(num_epochs, where("num_epochs", num_epochs))
     if epoch * epochs > LIMIT:
         raise ConfigError(f"{where('num_epochs', epochs)}: the run's updates would pass 2**63 - 1; use fewer epochs.")
     logs = exact(logs_per_epoch, where("logs_per_epoch", logs_per_epoch))
@@ -109,9 +109,9 @@ def _accumulation(count: object, global_size: object, width: int) -> int:
             "each decides the other; give exactly one."
         )
     if count is not None:
-        return whole(count, Where("program_steps", "gradient_accumulation_count", count))
+        return check_int(count, Where("program_steps", "gradient_accumulation_count", count))
     where = Where("program_steps", "global_batch_size", global_size)
-    nearest = round(Fraction(whole(global_size, where), width))  # halves go to the even one, as in the original
+    nearest = round(Fraction(check_int(global_size, where), width))  # halves go to the even one, as in the original
     if not nearest:
         raise ConfigError(
             f"{where}: one micro-batch on each replica is already {width:,} samples; "
@@ -122,7 +122,7 @@ def _accumulation(count: object, global_size: object, width: int) -> int:
 
 def _updates_per_epoch(given: object, samples: int, global_size: int) -> int:
     if given != -1:
-        return whole(given, Where("program_steps", "weight_updates_per_epoch", given), fix="use -1 to derive it")
+        return check_int(given, Where("program_steps", "weight_updates_per_epoch", given), fix="use -1 to derive it")
     if samples < global_size:
         raise ConfigError(
             f"program_steps(dataset_size={samples}): that is less than one global batch of {global_size:,}; "
@@ -185,7 +185,7 @@ def loader_shape(
     """
 
     def count(name: str, value: object, least: int = 1) -> int:
-        return whole(value, Where("loader_shape", name, value), least)
+        return check_int(value, Where("loader_shape", name, value), least)
 
     samples, processes = count("dataset_size", dataset_size), count("num_processes", num_processes)
     combined = count("batch_size", batch_size) * count("device_iterations", device_iterations)
@@ -193,7 +193,7 @@ def loader_shape(
     process = count("process_id", process_id, 0)
     if process >= processes:
         raise ConfigError(f"loader_shape(process_id={process}): ids count from 0; give one below {processes}.")
-    if flag(drop_last, Where("loader_shape", "drop_last", drop_last)):
+    if check_bool(drop_last, Where("loader_shape", "drop_last", drop_last)):
         length, dropped = divmod(samples, combined * processes)
         if not length:
             raise ConfigError(

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from stepcalc.amounts import RUN, Amount, AmountLike, amount
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.fields import at_least, checked, instance, one_of, run_checks, sequence_of
 
 
@@ -42,7 +42,7 @@ def cadence(value: object, where: object) -> Cadence:
     if isinstance(value, Cadence):
         return value
     if not isinstance(value, (str, Amount)):
-        raise ConfigError(f"{where}: {brief(value)} is not a cadence; use sc.every('10 updates'), and | to join.")
+        raise ConfigError(f"{where}: {short_repr(value)} is not a cadence; use sc.every('10 updates'), and | to join.")
     return Every(interval(value, where))
 
 
@@ -113,7 +113,7 @@ class Either(Cadence):
         return " | ".join(map(repr, self.parts))
 
 
-def amounts_of(cadence: Cadence) -> Iterator[Amount]:
+def cadence_amounts(cadence: Cadence) -> Iterator[Amount]:
     """Every amount that a cadence depends on; `times` over the run depends on all of it."""
     for rule in cadence.rules:
         if isinstance(rule, Every):

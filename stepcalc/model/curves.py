@@ -7,10 +7,10 @@ from typing import Any
 
 import attrs
 
-from stepcalc.amounts import Amount, amount, exact, unit_of
-from stepcalc.errors import ConfigError, brief
+from stepcalc.amounts import Amount, amount, exact, parse_unit
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.cadences import interval
-from stepcalc.model.fields import FrozenMap, Where, at_least, checked, one_of, real, run_checks, sequence_of
+from stepcalc.model.fields import FrozenMap, Where, at_least, check_float, checked, one_of, run_checks, sequence_of
 
 
 def _fraction(value: object, where: object) -> Any:
@@ -22,7 +22,7 @@ def _fraction(value: object, where: object) -> Any:
 
 def _part(value: object, where: object) -> Curve:
     if not isinstance(value, Curve) or value.kind == "chain":
-        raise ConfigError(f"{where}: {brief(value)} is not a single curve; use one such as sc.lr.cosine(3e-4).")
+        raise ConfigError(f"{where}: {short_repr(value)} is not a single curve; use one such as sc.lr.cosine(3e-4).")
     return value
 
 
@@ -33,10 +33,10 @@ def _settings(value: object, where: object) -> object:
 
 
 _CHECKS: dict[str, Callable[[Any, Any], Any]] = {
-    **dict.fromkeys(["peak", "floor", "start", "power", "factor"], real),
+    **dict.fromkeys(["peak", "floor", "start", "power", "factor"], check_float),
     **dict.fromkeys(["warmup", "until", "decay"], amount),
     **dict.fromkeys(["every", "period", "timescale"], interval),
-    "on": unit_of,
+    "on": parse_unit,
     "cycles": at_least(1, "use 1 for no restarts"),
     "rise": _fraction,
     "shape": one_of("linear", "cosine", "sqrt"),
@@ -75,7 +75,7 @@ class Curve:
         required = _REQUIRED[self.kind]
         allowed = required if self.kind == "chain" else required + _OPTIONAL
         if not set(self.settings) <= set(allowed):
-            raise ConfigError(f"{self.kind}: its settings are {', '.join(allowed)}; got {brief(self.settings)}.")
+            raise ConfigError(f"{self.kind}: its settings are {', '.join(allowed)}; got {short_repr(self.settings)}.")
         given = {
             key: self.settings.get(key) for key in allowed if key in required or self.settings.get(key) is not None
         }

@@ -13,14 +13,14 @@ from stepcalc.model.fields import (
     FrozenMap,
     Where,
     at_least,
+    check_int,
     checked,
     instance,
     mapping_of,
     one_of,
     run_checks,
-    whole,
 )
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 MOST_PHASES = 10_000
 
@@ -59,7 +59,7 @@ class Batch:
         >>> fit.batch.accumulation, fit.difference
         (5, -8)
         """
-        size = whole(size, Where("Batch.from_global", "size", size))
+        size = check_int(size, Where("Batch.from_global", "size", size))
         one_of("nearest", "down", "up")(rounding, Where("Batch.from_global", "rounding", rounding))
         single = Batch(micro, replicas=replicas, sequence_length=sequence_length)
         width = single.global_size
@@ -67,7 +67,7 @@ class Batch:
         return BatchFit(attrs.evolve(single, accumulation=max(1, accumulation)), size)
 
     def __str__(self) -> str:
-        replicas, size = counted(self.replicas, "replica"), counted(self.global_size, "sample")
+        replicas, size = pluralize(self.replicas, "replica"), pluralize(self.global_size, "sample")
         return f"{self.micro:,} x {replicas} x {self.accumulation:,} accumulated = {size}"
 
 
@@ -158,7 +158,7 @@ def batching(value: object, where: object) -> Batching:
     return found
 
 
-def phases_of(batches: Batching) -> list[tuple[Amount, Batch]]:
+def batch_phases(batches: Batching) -> list[tuple[Amount, Batch]]:
     if isinstance(batches, Batch):
         return [(Amount(0, "batches"), batches)]
     return batches.phases() if isinstance(batches, Ramp) else list(batches.items())

@@ -8,7 +8,7 @@ from typing import Any, Mapping, TypeVar
 
 import attrs
 
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.points import LIMIT
 
 K = TypeVar("K")
@@ -69,16 +69,16 @@ class Where:
         self.owner, self.field, self.value = owner, field, value
 
     def __str__(self) -> str:
-        return f"{self.owner}({self.field}={brief(self.value)})"
+        return f"{self.owner}({self.field}={short_repr(self.value)})"
 
 
-def field_of(where: object) -> str:
+def field_name(where: object) -> str:
     return where.field if isinstance(where, Where) else "it"
 
 
-def whole(value: object, where: object, least: int = 1, fix: str = "") -> int:
+def check_int(value: object, where: object, least: int = 1, fix: str = "") -> int:
     """An int from any integer type, or from a float such as 1e6 that is exactly one."""
-    name = field_of(where)
+    name = field_name(where)
     is_whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not is_whole:
         raise ConfigError(f"{where}: {name} must be a whole number, with no unit; give an int of {least} or more.")
@@ -91,28 +91,28 @@ def whole(value: object, where: object, least: int = 1, fix: str = "") -> int:
 
 
 def at_least(least: int, fix: str = "") -> Callable[[object, object], int]:
-    return lambda value, where: whole(value, where, least, fix)
+    return lambda value, where: check_int(value, where, least, fix)
 
 
-def real(value: object, where: object) -> float:
+def check_float(value: object, where: object) -> float:
     """A finite float of 0 or more, such as a learning rate."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value <= LIMIT:  # type: ignore[operator]
         return float(value)
-    raise ConfigError(f"{where}: {field_of(where)} must be a finite number of 0 or more, such as 3e-4.")
+    raise ConfigError(f"{where}: {field_name(where)} must be a finite number of 0 or more, such as 3e-4.")
 
 
 def one_of(*options: str) -> Callable[[object, object], str]:
     def check(value: object, where: object) -> str:
         if not isinstance(value, str) or value not in options:
-            raise ConfigError(f"{where}: {field_of(where)} is not a known choice; {choices(value, options)}")
+            raise ConfigError(f"{where}: {field_name(where)} is not a known choice; {choices(value, options)}")
         return value
 
     return check
 
 
-def flag(value: object, where: object) -> bool:
+def check_bool(value: object, where: object) -> bool:
     if not isinstance(value, bool):
-        raise ConfigError(f"{where}: {field_of(where)} is a switch; use True or False.")
+        raise ConfigError(f"{where}: {field_name(where)} is a switch; use True or False.")
     return value
 
 
@@ -120,7 +120,7 @@ def instance(kind: type[V]) -> Callable[[object, object], V]:
     def check(value: object, where: object) -> V:
         if not isinstance(value, kind):
             raise ConfigError(
-                f"{where}: {brief(value)} is not a {kind.__name__}; build one with sc.{kind.__name__}(...)."
+                f"{where}: {short_repr(value)} is not a {kind.__name__}; build one with sc.{kind.__name__}(...)."
             )
         return value
 
@@ -130,7 +130,7 @@ def instance(kind: type[V]) -> Callable[[object, object], V]:
 def sequence_of(check: Callable[[Any, Any], V]) -> Callable[[object, object], tuple[V, ...]]:
     def each(value: object, where: object) -> tuple[V, ...]:
         if not isinstance(value, (list, tuple)):
-            raise ConfigError(f"{where}: {field_of(where)} must be a list; put it in [brackets].")
+            raise ConfigError(f"{where}: {field_name(where)} must be a list; put it in [brackets].")
         return tuple(check(item, where) for item in value)
 
     return each
@@ -139,7 +139,7 @@ def sequence_of(check: Callable[[Any, Any], V]) -> Callable[[object, object], tu
 def mapping_of(key: Callable[[Any, Any], K], item: Callable[[Any, Any], V]) -> Callable[[Any, Any], FrozenMap[K, V]]:
     def each(value: object, where: object) -> FrozenMap[K, V]:
         if not isinstance(value, Mapping):
-            raise ConfigError(f"{where}: {field_of(where)} must be a mapping; write it as {{key: value}}.")
+            raise ConfigError(f"{where}: {field_name(where)} must be a mapping; write it as {{key: value}}.")
         found = FrozenMap((key(k, where), item(v, where)) for k, v in value.items())
         if len(found) < len(value):
             raise ConfigError(f"{where}: two keys mean the same; remove one.")
@@ -150,5 +150,5 @@ def mapping_of(key: Callable[[Any, Any], K], item: Callable[[Any, Any], V]) -> C
 
 def name(value: object, where: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ConfigError(f"{where}: {brief(value)} is not a name; use text that is not empty.")
+        raise ConfigError(f"{where}: {short_repr(value)} is not a name; use text that is not empty.")
     return value

@@ -11,7 +11,7 @@ from stepcalc.errors import ConfigError
 from stepcalc.model import fields
 from stepcalc.model.cadences import Cadence, cadence, interval
 from stepcalc.model.curves import Curve
-from stepcalc.model.fields import at_least, checked, flag, instance, one_of, real, run_checks
+from stepcalc.model.fields import at_least, check_bool, check_float, checked, instance, one_of, run_checks
 
 
 def _curve(value: object, where: object) -> Curve:
@@ -38,7 +38,7 @@ def rate(value: object, where: object) -> float | Scheduler:
     """A fixed rate or a Scheduler; a bare curve steps with its optimizer."""
     if isinstance(value, Curve):
         return Scheduler(value)
-    return value if isinstance(value, Scheduler) else real(value, where)
+    return value if isinstance(value, Scheduler) else check_float(value, where)
 
 
 def _interval_or_cadence(value: object, where: object) -> object:
@@ -65,7 +65,7 @@ class SWA:
     anneal: Any = checked(amount, "10 epochs")
     shape: str = checked(one_of("cosine", "linear"), "cosine")
     every: Any = checked(_interval_or_cadence, "1 epoch")
-    batch_norm: bool = checked(flag, False)
+    batch_norm: bool = checked(check_bool, False)
 
     __attrs_post_init__ = run_checks
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan, rules_named, ticks_of
+from stepcalc.planning.plan import Plan, event_ticks, internals, rules_named
 from stepcalc.planning.results import Resume, findings_of
 from stepcalc.points import Array
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 _GLANCE = 64
 
@@ -23,8 +23,8 @@ def check(subject: Plan | Resume) -> tuple[Finding, ...]:
     ['no-final-checkpoint']
     """
     if not isinstance(subject, (Plan, Resume)):
-        raise ConfigError(f"check({brief(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
-    found = findings_of(subject) if isinstance(subject, Resume) else subject._origin.findings(subject)
+        raise ConfigError(f"check({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
+    found = findings_of(subject) if isinstance(subject, Resume) else internals(subject).origin.findings(subject)
     return tuple(sorted(found, key=lambda finding: finding.severity != "warning"))
 
 
@@ -32,15 +32,15 @@ def severity(serious: object) -> str:
     return "warning" if serious else "note"
 
 
-def glances(plan: Plan, name: str) -> Iterator[Array]:
+def sample_event_ticks(plan: Plan, name: str) -> Iterator[Array]:
     """The ticks of a few runs of neighbouring events: the first, those around the first epoch ends, and the last.
 
     Patterns show there, and looking costs the same for any length of run.
     """
-    ticks, clock = ticks_of(plan, name), plan._clock
+    ticks, clock = event_ticks(plan, name), internals(plan).clock
     done = sum(rule.done for rule in rules_named(plan, name))
     yield from itertools.islice(ticks.chunks(done, clock.end), 1)
-    ends = [clock.epochs.ends.reach(plan.start.epoch + n) for n in (1, 2)] if clock.epochs else []
+    ends = [clock.epochs.ends.first_tick_at(plan.start.epoch + n) for n in (1, 2)] if clock.epochs else []
     for tick in [*(end for end in ends if end < clock.end), clock.end]:
         try:
             skipped = ticks.count(tick) - _GLANCE // 2
@@ -52,14 +52,14 @@ def glances(plan: Plan, name: str) -> Iterator[Array]:
 
 def empty_run(plan: Plan, fix: str) -> Iterator[Finding]:
     if plan.end.updates == plan.start.updates:
-        batches = counted(plan.end.batches - plan.start.batches, "batch")
+        batches = pluralize(plan.end.batches - plan.start.batches, "batch")
         yield Finding("empty-run", "warning", f"The run makes no update, in {batches}.", fix)
 
 
 def short_window(batches: int, accumulation: int, fix: str) -> Iterator[Finding]:
     """For epochs of so many batches, whose last forces an update."""
     if rest := batches % accumulation:
-        epoch = counted(batches, "batch")
+        epoch = pluralize(batches, "batch")
         message = f"An epoch has {epoch}, so its last update has {rest:,} where {accumulation:,} are meant."
         yield Finding("short-window", severity(batches < accumulation), message, fix)
 
@@ -68,12 +68,12 @@ def never_fires(plan: Plan, name: str, fix: str) -> Iterator[Finding]:
     """Silent for an empty run, which has its own finding."""
     updates, fired = plan.end.updates - plan.start.updates, any(rule.done for rule in rules_named(plan, name))
     if updates and not fired and not plan.events[name]:
-        yield Finding("never-fires", "warning", f"{name!r} never happens in {counted(updates, 'update')}.", fix)
+        yield Finding("never-fires", "warning", f"{name!r} never happens in {pluralize(updates, 'update')}.", fix)
 
 
 def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iterator[Finding]:
-    updates = plan._clock.updates
-    for ticks in glances(plan, name):
+    updates = internals(plan).clock.updates
+    for ticks in sample_event_ticks(plan, name):
         inside = ticks[~updates.has(ticks) & (ticks > plan.start.batches)]
         if len(inside):
             tick = int(inside[0])
@@ -87,7 +87,7 @@ def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iter
 
 def uneven_cadence(plan: Plan, name: str, fix: str, *, unit: str = "updates") -> Iterator[Finding]:
     """For an event that is meant to be evenly spaced in `unit`. Rounding to whole ones does not count."""
-    readings = [plan._clock.readings(unit, ticks) for ticks in glances(plan, name)]
+    readings = [internals(plan).clock.values_at(unit, ticks) for ticks in sample_event_ticks(plan, name)]
     gaps = {gap for each in readings for gap in (each[1:] - each[:-1]).tolist() if gap}
     if gaps and max(gaps) - min(gaps) > 1:
         message = (
@@ -98,7 +98,7 @@ def uneven_cadence(plan: Plan, name: str, fix: str, *, unit: str = "updates") ->
 
 def no_final_checkpoint(plan: Plan, fix: str) -> Iterator[Finding]:
     """Silent if nothing is saved at all, which `never_fires` reports."""
-    saves, clock = ticks_of(plan, "checkpoint"), plan._clock
+    saves, clock = event_ticks(plan, "checkpoint"), internals(plan).clock
     last = saves.latest(clock.end)
     lost = plan.end.updates - clock.updates.count(last)
     if lost and plan.end.updates > plan.start.updates and (last or saves.count(0)):
@@ -109,8 +109,8 @@ def no_final_checkpoint(plan: Plan, fix: str) -> Iterator[Finding]:
 
 def save_without_validation(plan: Plan, fix: str, *, serious: bool) -> Iterator[Finding]:
     """`serious` if something chooses among the checkpoints by their metric."""
-    validations, updates = ticks_of(plan, "validation"), plan._clock.updates
-    for ticks in glances(plan, "checkpoint"):
+    validations, updates = event_ticks(plan, "validation"), internals(plan).clock.updates
+    for ticks in sample_event_ticks(plan, "checkpoint"):
         saved = updates.count(ticks)
         stale = saved[updates.count(validations.latest(ticks)) < saved]
         if len(stale):

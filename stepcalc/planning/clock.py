@@ -80,37 +80,37 @@ class Clock:
         """The counter of any unit but epochs."""
         return ALL if unit == "batches" else self.counters[unit]
 
-    def reading(self, unit: str, tick: int) -> Number:
-        return self.epochs.reading(tick) if unit == "epochs" and self.epochs else self.counter(unit).count(tick)
+    def value_at(self, unit: str, tick: int) -> Number:
+        return self.epochs.value_at(tick) if unit == "epochs" and self.epochs else self.counter(unit).count(tick)
 
-    def readings(self, unit: str, ticks: Array) -> Array:
-        return self.epochs.readings(ticks) if unit == "epochs" and self.epochs else self.counter(unit).count(ticks)
+    def values_at(self, unit: str, ticks: Array) -> Array:
+        return self.epochs.values_at(ticks) if unit == "epochs" and self.epochs else self.counter(unit).count(ticks)
 
     def absolute(self, amount: Amount, low: int = 0, high: int | None = None) -> tuple[str, Number]:
         """An amount's unit and size. A share is one of the stretch from `low` to `high`, by default the run."""
         unit = self.unit(amount.unit)
         if not amount.share:
             return unit, amount.value
-        opening = self.reading(unit, low) if low else 0
-        return unit, amount.value * (self.reading(unit, self.end if high is None else high) - opening)
+        opening = self.value_at(unit, low) if low else 0
+        return unit, amount.value * (self.value_at(unit, self.end if high is None else high) - opening)
 
-    def reach(self, unit: str, value: Number) -> int:
+    def first_tick_at(self, unit: str, value: Number) -> int:
         """The first tick at which the counter reads `value` or more."""
         if unit == "epochs" and self.epochs:
-            return self.epochs.reach(value)
-        return self.counter(unit).reach(math.ceil(value))
+            return self.epochs.first_tick_at(value)
+        return self.counter(unit).first_tick_at(math.ceil(value))
 
     def next_update(self, tick: int) -> int:
         """The first update at or after the tick; or the end, if the run has none left by then."""
         if tick <= self.first:
             return tick
         updates = self.counters["updates"]
-        found = updates.reach(updates.count(tick - 1) + 1)
+        found = updates.first_tick_at(updates.count(tick - 1) + 1)
         return min(found, self.end) if tick <= self.end else found
 
     def tick(self, unit: str, value: Number) -> int:
         """Where an amount falls: between two updates it is the later one, unless it is in batches."""
-        found = self.reach(unit, value)
+        found = self.first_tick_at(unit, value)
         return found if unit in ("batches", "updates") else self.next_update(found)
 
     def position(self, tick: int) -> Position:
@@ -125,7 +125,7 @@ class Clock:
         steps = {name: read(counters[name + " steps"]) for name in self.optimizers}
         return Position(tick, updated, read(counters["steps"]), samples, tokens, epoch, tick - opened, steps)
 
-    def refuse_overflow(self) -> None:
+    def validate_range(self) -> None:
         for unit in ("batches", *self.counters):
-            if self.reading(unit, self.end) > LIMIT:
+            if self.value_at(unit, self.end) > LIMIT:
                 raise ConfigError(f"length: the run's {unit} would pass 2**63 - 1; plan a shorter run.")

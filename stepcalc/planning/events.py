@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from stepcalc._math.periodic import Uncounted
-from stepcalc.amounts import AmountLike, amount, unit_of
+from stepcalc.amounts import AmountLike, amount, parse_unit
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.points import ALL, LIMIT, Array, Points, total
@@ -57,7 +57,7 @@ class Rule:
         return self.label.count(tick) + rank * self.counts_itself
 
 
-def tick_of(when: When, clock: Clock) -> int:
+def resolve_tick(when: When, clock: Clock) -> int:
     """The tick that a position, an event or an amount names, which must lie on the clock."""
     if isinstance(when, (Position, Event)):
         tick, text = (when.batches if isinstance(when, Position) else when.at), when
@@ -65,18 +65,18 @@ def tick_of(when: When, clock: Clock) -> int:
         text = amount(when, "when")  # type: ignore[assignment]
         unit, value = clock.absolute(text)  # type: ignore[arg-type]
         tick = clock.tick(unit, value)
-        if tick < clock.first and clock.reading(unit, clock.first) == value:
+        if tick < clock.first and clock.value_at(unit, clock.first) == value:
             tick = clock.first
     if not clock.first <= tick <= clock.end:
         side, edge = ("before its start", clock.first) if tick < clock.first else ("after its end", clock.end)
         fix = "ask from plan.start on" if tick < clock.first else "the end is '100%', which a length may round short of"
         raise ConfigError(f"{text}: that is outside the plan, {side} at {clock.position(edge)}; {fix}.")
     if isinstance(when, Position):
-        refuse_foreign(when, clock.position(tick))
+        validate_on_plan(when, clock.position(tick))
     return tick
 
 
-def refuse_foreign(given: Position | Event, own: Position | Event) -> None:
+def validate_on_plan(given: Position | Event, own: Position | Event) -> None:
     if given != own:
         pairs = [
             (field.name, getattr(given, field.name), getattr(own, field.name)) for field in attrs.fields(type(own))
@@ -89,7 +89,7 @@ def refuse_foreign(given: Position | Event, own: Position | Event) -> None:
         )
 
 
-def refuse_huge(size: int, ask: str) -> None:
+def validate_array_size(size: int, ask: str) -> None:
     if size > MOST_ELEMENTS:
         raise ConfigError(
             f"that is an array of {size:,} elements, above {MOST_ELEMENTS:,}; ask for a slice, such as {ask}."
@@ -189,7 +189,7 @@ class Events(Sequence[Event]):
         return rank in self._range and self[self._range.index(rank)] == event
 
     def _indexes(self) -> Array:
-        refuse_huge(len(self), f"events[:{MOST_ELEMENTS // 100}] or events[::{len(self) // 10**6 + 1}]")
+        validate_array_size(len(self), f"events[:{MOST_ELEMENTS // 100}] or events[::{len(self) // 10**6 + 1}]")
         return self._among.nth(as_array(self._range) + 1) - 1
 
     def _arrays(self) -> tuple[Array, Array, Array]:
@@ -207,7 +207,7 @@ class Events(Sequence[Event]):
     def _passed(self, when: When) -> range:
         """The chosen ranks at or before a moment, in the order of time."""
         ranks = self._range if self._range.step > 0 else self._range[::-1]
-        stop = self._among.count(self._ticks.count(tick_of(when, self._clock)))
+        stop = self._among.count(self._ticks.count(resolve_tick(when, self._clock)))
         return range(ranks.start, min(ranks.stop, stop), ranks.step)
 
     def count_up_to(self, when: When) -> int:
@@ -236,8 +236,8 @@ class Events(Sequence[Event]):
         >>> sc.plan(run).events["log"].to_numpy("epochs").tolist()
         [0.5, 1.0]
         """
-        unit, indexes = self._clock.unit(unit_of(unit, "to_numpy(unit=...)")), self._indexes()
-        return self._clock.readings(unit, self._ticks.nth(indexes + 1) if len(indexes) else indexes)
+        unit, indexes = self._clock.unit(parse_unit(unit, "to_numpy(unit=...)")), self._indexes()
+        return self._clock.values_at(unit, self._ticks.nth(indexes + 1) if len(indexes) else indexes)
 
     def columns(self) -> dict[str, Array]:
         """The events' fields and the counters at each, as `pandas.DataFrame` takes them.
@@ -250,7 +250,7 @@ class Events(Sequence[Event]):
         ticks, steps, indexes = self._arrays()
         units = ["updates", "steps", "samples", "tokens"]
         units = [unit for unit in units if unit in self._clock.counters] + ["epochs"] * bool(self._clock.epochs)
-        counters = {"global_step" if unit == "steps" else unit: self._clock.readings(unit, ticks) for unit in units}
+        counters = {"global_step" if unit == "steps" else unit: self._clock.values_at(unit, ticks) for unit in units}
         names = np.full(len(ticks), self._rules[0].name, dtype=object)
         return {"name": names, "at": ticks, "step": steps, "index": indexes, **counters}
 

@@ -7,13 +7,23 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, brief, choices
+from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.clock import Clock, Position
-from stepcalc.planning.events import Event, Events, Rule, When, in_order, locate, refuse_foreign, refuse_huge, tick_of
-from stepcalc.planning.formatting import summary
+from stepcalc.planning.events import (
+    Event,
+    Events,
+    Rule,
+    When,
+    in_order,
+    locate,
+    resolve_tick,
+    validate_array_size,
+    validate_on_plan,
+)
+from stepcalc.planning.formatting import format_epochs, format_totals
 from stepcalc.planning.origin import Origin
-from stepcalc.planning.rates import Rate
+from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import Array, Points, total
 from stepcalc.tables import Table, Tabular
 
@@ -26,7 +36,7 @@ class _EventsByName(FrozenMap[str, Events]):
 
     def __getitem__(self, name: str) -> Events:
         if name not in self._items:
-            raise KeyError(f"the plan has no event {brief(name)}; {choices(name, self)}")
+            raise KeyError(f"the plan has no event {short_repr(name)}; {choices(name, self)}")
         return self._items[name]
 
 
@@ -48,7 +58,7 @@ class Plan(Tabular):
     _origin: Origin
     _clock: Clock = attrs.field(eq=False)
     _rules: Sequence[Rule] = attrs.field(eq=lambda rules: tuple((rule.name, rule.done) for rule in rules))
-    _rates: Mapping[str, Rate] = attrs.field(eq=False)
+    _rates: Mapping[str, LRSchedule] = attrs.field(eq=False)
 
     def at(self, when: When) -> Position:
         """Every counter at an amount or an event.
@@ -57,7 +67,7 @@ class Plan(Tabular):
         >>> plan.at("5 batches").batches, plan.at("5 samples").batches
         (5, 8)
         """
-        return self._clock.position(tick_of(when, self._clock))
+        return self._clock.position(resolve_tick(when, self._clock))
 
     def lr(self, when: When, optimizer: str | None = None) -> float:
         """The rate in force at that moment, which the next step uses.
@@ -66,7 +76,7 @@ class Plan(Tabular):
         >>> sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(1), length="4 updates", optimizers=[model])).lr("1 update")
         0.75
         """
-        return self._rate(optimizer).in_force(tick_of(when, self._clock))
+        return self._rate(optimizer).lr_at(resolve_tick(when, self._clock))
 
     def lrs(self, optimizer: str | None = None, *, steps: slice = slice(None)) -> Array:
         """A fresh array of the rate that each of the optimizer's steps uses, or a slice of that.
@@ -78,9 +88,9 @@ class Plan(Tabular):
         """
         rate = self._rate(optimizer)
         if not isinstance(steps, slice):
-            raise ConfigError(f"lrs(steps={brief(steps)}): steps is a slice, such as slice(0, 1000).")
+            raise ConfigError(f"lrs(steps={short_repr(steps)}): steps is a slice, such as slice(0, 1000).")
         earlier = range(rate.steps.count(self.start.batches), rate.steps.count(self.end.batches))[steps]
-        refuse_huge(
+        validate_array_size(
             len(earlier), f"lrs(steps=slice(0, 10**6)) or lrs(steps=slice(None, None, {len(earlier) // 10**6 + 1}))"
         )
         return rate.used(earlier)
@@ -107,11 +117,11 @@ class Plan(Tabular):
         """
         return Table(self._origin.title, list(self._origin.working(self))).text()
 
-    def _rate(self, optimizer: str | None) -> Rate:
+    def _rate(self, optimizer: str | None) -> LRSchedule:
         names = self._clock.optimizers
         if optimizer is not None and optimizer not in names:
             raise ConfigError(
-                f"optimizer={brief(optimizer)}: the plan has no such optimizer; {choices(optimizer, names)}"
+                f"optimizer={short_repr(optimizer)}: the plan has no such optimizer; {choices(optimizer, names)}"
             )
         rates = [rate for name, rate in self._rates.items() if optimizer in (None, name)]
         if len(rates) > 1:
@@ -130,16 +140,28 @@ class Plan(Tabular):
         return summary(self)
 
 
+def internals(plan: Plan) -> Internals:
+    return Internals(plan._origin, plan._clock, plan._rules, plan._rates)
+
+
+@attrs.frozen
+class Internals:
+    origin: Origin
+    clock: Clock
+    rules: Sequence[Rule]
+    lr_schedules: Mapping[str, LRSchedule]
+
+
 def assemble(
     origin: Origin,
     clock: Clock,
     rules: Sequence[Rule],
-    rates: Mapping[str, Rate],
+    rates: Mapping[str, LRSchedule],
     start: int = 0,
     run: Run | None = None,
 ) -> Plan:
     """The plan that goes from tick `start` to the clock's end. Rules may reach past the end."""
-    clock.refuse_overflow()
+    clock.validate_range()
     named: dict[str, list[Rule]] = {}
     for rule in rules:
         named.setdefault(rule.name, []).append(rule)
@@ -149,7 +171,9 @@ def assemble(
 
 def as_plan(given: object, caller: str, source: str = "sc.plan(run)") -> Plan:
     if not isinstance(given, Plan):
-        raise ConfigError(f"{caller}(plan={brief(given)}): that is not a Plan; pass {source}, or a Resume's .plan.")
+        raise ConfigError(
+            f"{caller}(plan={short_repr(given)}): that is not a Plan; pass {source}, or a Resume's .plan."
+        )
     return given
 
 
@@ -157,7 +181,7 @@ def rules_named(plan: Plan, name: str) -> list[Rule]:
     return [rule for rule in plan._rules if rule.name == name]
 
 
-def ticks_of(plan: Plan, name: str) -> Points:
+def event_ticks(plan: Plan, name: str) -> Points:
     """Where a name's events happen over the whole run, those before a resume included."""
     return total(rule.ticks for rule in rules_named(plan, name))
 
@@ -169,18 +193,32 @@ def all_events(plan: Plan, name: str) -> Events:
 
 def rules_after(plan: Plan, when: When) -> list[Rule]:
     """The plan's rules with all that happens up to an event, or through a whole tick, marked as done."""
-    tick = tick_of(when, plan._clock)
+    tick = resolve_tick(when, plan._clock)
     if not isinstance(when, Event):
         return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in plan._rules]
     own = rules_named(plan, when.name)
     if not own:
         raise ConfigError(f"{when}: the plan has no event of that name; {choices(when.name, plan.events)}")
-    before, through = map(ticks_of(plan, when.name).count, (tick - 1, tick))
+    before, through = map(event_ticks(plan, when.name).count, (tick - 1, tick))
     if not before <= when.index < through:
         found = f"its index is {before}" if before < through else "none happens"
         raise ConfigError(f"{when} is not on the plan: at batch {tick} {found}; use the plan of the run that saved it.")
     source, rank = locate(own, tick, when.index)
-    refuse_foreign(when, Event(when.name, tick, source.step(tick, rank), when.index))
+    validate_on_plan(when, Event(when.name, tick, source.step(tick, rank), when.index))
     place = plan._rules.index(source)
     done = [rank if i == place else rule.ticks.count(tick - (i > place)) for i, rule in enumerate(plan._rules)]
     return [attrs.evolve(rule, done=n) for rule, n in zip(plan._rules, done)]
+
+
+def summary(plan: Plan) -> Table:
+    end, clock = plan.end, internals(plan).clock
+    rows = [("total", format_totals(end) + (f", {format_epochs(clock)}" if clock.epochs else ""))]
+    if plan.start.batches:
+        rows.append(("starts after", format_totals(plan.start)))
+    if end.global_step != end.updates:
+        rows.append(("global_step", f"{end.global_step:,}"))
+    rows += [(label, text) for label, text in internals(plan).origin.facts(plan)]
+    rows.append(("", "at steps (how many)"))
+    rows += [(name, str(events)) for name, events in plan.events.items()]
+    warnings = [str(finding) for finding in internals(plan).origin.findings(plan) if finding.severity == "warning"]
+    return Table(internals(plan).origin.title, rows, warnings)

@@ -31,7 +31,7 @@ _SHAPES: dict[str, Callable[[Array, float], Array]] = {
 
 
 @attrs.frozen
-class Leg:
+class Segment:
     """From `begin` on, the rate at x is low + (high - low) * shape((x - origin) / width).
 
     With no shape it is `high`. `part` may keep just the "whole" or the "fraction" part of the
@@ -65,28 +65,28 @@ class Leg:
         return self.low + (self.high - self.low) * _SHAPES[self.shape](self.progress(x), self.parameter)
 
 
-def warped(legs: Sequence[Leg], old: Number, new: Number, factor: Number) -> list[Leg]:
+def rescaled(legs: Sequence[Segment], old: Number, new: Number, factor: Number) -> list[Segment]:
     """The legs from `old` on, moved to start at `new` and stretched by `factor`."""
     first = max(0, bisect_right([leg.begin for leg in legs], old) - 1)
     return [
         attrs.evolve(
             leg,
-            begin=_tamed(new + max(0, leg.begin - old) * factor),
-            origin=_tamed(new + (leg.origin - old) * factor),
-            width=_tamed(leg.width * factor),
+            begin=_limit_precision(new + max(0, leg.begin - old) * factor),
+            origin=_limit_precision(new + (leg.origin - old) * factor),
+            width=_limit_precision(leg.width * factor),
         )
         for leg in legs[first:]
     ]
 
 
-def _tamed(number: Number) -> Number:
+def _limit_precision(number: Number) -> Number:
     """Each stretch adds digits to a fraction, so after many it is rounded, far below what a float can show."""
     return number if number.denominator < 2**512 else Fraction(round(number * 2**256), 2**256)
 
 
-def joined(legs: Sequence[Leg]) -> list[Leg]:
+def joined(legs: Sequence[Segment]) -> list[Segment]:
     """The legs in order, where each overrides those before it that begin no earlier."""
-    kept: list[Leg] = []
+    kept: list[Segment] = []
     for leg in legs:
         while kept and kept[-1].begin >= leg.begin:
             kept.pop()
@@ -103,7 +103,7 @@ def _runs(begins: Sequence[int], x: Array) -> Iterator[tuple[int, slice]]:
             yield i, slice(low, high)
 
 
-class Regime:
+class LRPhase:
     """From tick `begin`, `legs` at the reading that `axis` had at the last of the scheduler's `ticks`.
 
     `in_step` promises that the axis is the optimizer's own steps and that the scheduler follows
@@ -111,12 +111,12 @@ class Regime:
     """
 
     def __init__(
-        self, begin: int, legs: Sequence[Leg], axis: Points = ALL, ticks: Points = ALL, in_step: int = 0
+        self, begin: int, legs: Sequence[Segment], axis: Points = ALL, ticks: Points = ALL, in_step: int = 0
     ) -> None:
         self.begin, self.legs, self.axis, self.ticks, self.in_step = begin, joined(legs), axis, ticks, in_step
         self._begins = [math.ceil(leg.begin) for leg in self.legs]
 
-    def reading(self, ticks: Array) -> Array:
+    def value_at(self, ticks: Array) -> Array:
         return self.axis.count(clamp(self.ticks.latest(ticks), self.begin))
 
     def write(self, x: Array, out: Array) -> None:
@@ -124,11 +124,11 @@ class Regime:
             out[part] = self.legs[i].values(x[part])
 
 
-class Rate:
+class LRSchedule:
     """One optimizer's rate through a run. `steps` is its counter, and `regimes` are in order."""
 
-    def __init__(self, steps: Points, regimes: Sequence[Regime]) -> None:
-        self.steps, self.regimes = steps, tuple(regimes)
+    def __init__(self, steps: Points, regimes: Sequence[LRPhase]) -> None:
+        self.steps, self.phases = steps, tuple(regimes)
         self._begins = [regime.begin for regime in regimes]
         self._steps_before = [steps.count(begin) if begin < NEVER else NEVER for begin in self._begins]
 
@@ -136,16 +136,16 @@ class Rate:
         """The rate in force at each of some sorted ticks."""
         out = np.empty(len(ticks))
         for i, part in _runs(self._begins, ticks):
-            self.regimes[i].write(self.regimes[i].reading(ticks[part]), out[part])
+            self.phases[i].write(self.phases[i].value_at(ticks[part]), out[part])
         return out
 
-    def bends(self) -> list[int]:
+    def breakpoints(self) -> list[int]:
         """The ticks at which the curve changes its shape, which a sample of it must not miss."""
-        return [max(each.begin, each.axis.reach(begin)) for each in self.regimes for begin in each._begins]
+        return [max(each.begin, each.axis.first_tick_at(begin)) for each in self.phases for begin in each._begins]
 
-    def in_force(self, tick: int) -> float:
-        regime, out = self.regimes[max(0, bisect_right(self._begins, tick) - 1)], np.empty(1)
-        regime.write(np.array([regime.reading(tick)], dtype=np.int64), out)
+    def lr_at(self, tick: int) -> float:
+        regime, out = self.phases[max(0, bisect_right(self._begins, tick) - 1)], np.empty(1)
+        regime.write(np.array([regime.value_at(tick)], dtype=np.int64), out)
         return float(out[0])
 
     def used(self, earlier: range) -> Array:
@@ -156,8 +156,8 @@ class Rate:
         for first in range(0, len(earlier), _CHUNK):
             before, chunk = as_array(earlier[first : first + _CHUNK]), out[first : first + _CHUNK]
             for i, part in _runs(self._steps_before, before):
-                regime, x = self.regimes[i], before[part]
+                regime, x = self.phases[i], before[part]
                 if regime.in_step != 1:
-                    x = x - x % regime.in_step if regime.in_step else regime.reading(self.steps.nth(x + 1) - 1)
+                    x = x - x % regime.in_step if regime.in_step else regime.value_at(self.steps.nth(x + 1) - 1)
                 regime.write(x, chunk[part])
         return out

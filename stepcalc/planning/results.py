@@ -10,8 +10,8 @@ from stepcalc.model.fields import FrozenMap
 from stepcalc.model.run import is_built_in
 from stepcalc.planning.events import Event
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan
-from stepcalc.tables import Table, Tabular, counted
+from stepcalc.planning.plan import Plan, internals
+from stepcalc.tables import Table, Tabular, pluralize
 
 
 @attrs.frozen
@@ -65,9 +65,9 @@ class Resume(Tabular):
         skip = (
             "not a whole number of batches"
             if self.skip_batches is None
-            else f"skip {counted(self.skip_batches, 'batch')}"
+            else f"skip {pluralize(self.skip_batches, 'batch')}"
         )
-        epochs = f"after {counted(self.epoch, 'epoch')}, " if self.epoch else ""
+        epochs = f"after {pluralize(self.epoch, 'epoch')}, " if self.epoch else ""
         totals = _totals(self.plan)
         rows: list[Sequence[str]] = [("", "before", "after")]
         rows += [row for row in self._comparison() if row[1] != row[2] or row[0] in totals]
@@ -80,7 +80,7 @@ class Resume(Tabular):
 
 
 def findings_of(resume: Resume) -> tuple[Finding, ...]:
-    return (*resume.defects, *resume.plan._origin.findings(resume.plan))
+    return (*resume.defects, *internals(resume.plan).origin.findings(resume.plan))
 
 
 def _totals(plan: Plan) -> dict[str, str]:
@@ -88,11 +88,11 @@ def _totals(plan: Plan) -> dict[str, str]:
     counts = {"updates": end.updates, "global_step": end.global_step, "batches": end.batches}
     counts["samples, padded"] = end.samples
     counts.update({"tokens": end.tokens} if end.tokens else {})
-    counts["global batch"] = plan._origin.global_size(plan.start.batches)
+    counts["global batch"] = internals(plan).origin.global_size(plan.start.batches)
     rows = {label: f"{count:,}" for label, count in counts.items()}
-    for name, rate in plan._rates.items():
-        first, last = (rate.in_force(position.batches) for position in (plan.start, end))
-        rows[f"rate of {name}" if len(plan._rates) > 1 else "rate"] = f"{first:.4g} to {last:.4g}"
+    for name, rate in internals(plan).lr_schedules.items():
+        first, last = (rate.lr_at(position.batches) for position in (plan.start, end))
+        rows[f"rate of {name}" if len(internals(plan).lr_schedules) > 1 else "rate"] = f"{first:.4g} to {last:.4g}"
     return rows
 
 

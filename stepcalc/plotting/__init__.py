@@ -11,12 +11,12 @@ import attrs
 import numpy as np
 
 from stepcalc._math.periodic import Uncounted
-from stepcalc.amounts import unit_of
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.amounts import parse_unit
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.fields import Where, name, sequence_of
 from stepcalc.model.run import is_built_in
 from stepcalc.planning.events import When
-from stepcalc.planning.plan import Plan, ticks_of
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.planning.results import Resume
 from stepcalc.plotting.sampling import View, views_of
 
@@ -49,10 +49,10 @@ def plot(
     ('samples', ['log'])
     """
     if not isinstance(subject, (Plan, Resume)):
-        raise ConfigError(f"plot({brief(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
-    views = views_of(subject, unit_of(x, "plot(x=...)"), start, until)
+        raise ConfigError(f"plot({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
+    views = views_of(subject, parse_unit(x, "plot(x=...)"), start, until)
     plans = [view.plan for view in views]
-    optimizers = list(dict.fromkeys(each for plan in plans for each in plan._rates))
+    optimizers = list(dict.fromkeys(each for plan in plans for each in internals(plan).lr_schedules))
     rows = _rows(plans, events)
     panels = rate_axes, batch_axes, event_axes = _panels(axes, bool(optimizers), len(rows))
 
@@ -60,7 +60,7 @@ def plot(
     _draw_events(event_axes, views, rows)
     legend.update(_draw_guides(panels, views, subject))
     _label_x(panels, views)
-    title = plans[-1]._origin.title.partition(" (")[0]  # an aside would not fit
+    title = internals(plans[-1]).origin.title.partition(" (")[0]  # an aside would not fit
     _caption(rate_axes, title + ", resumed" * isinstance(subject, Resume), legend)
     return panels
 
@@ -72,7 +72,7 @@ def _rows(plans: Sequence[Plan], chosen: object) -> Sequence[str]:
     rows = sequence_of(name)(chosen, Where("plot", "events", chosen))
     for event in rows:
         if event not in known:
-            raise ConfigError(f"plot(events=...): the plan has no event {brief(event)}; {choices(event, known)}")
+            raise ConfigError(f"plot(events=...): the plan has no event {short_repr(event)}; {choices(event, known)}")
     return rows
 
 
@@ -80,7 +80,7 @@ def _stands_out(plan: Plan, event: str) -> bool:
     """Whether a built-in event needs a row: epochs have their lines, and one at every update shows nothing."""
     if event == "epoch_end" or event not in plan.events:
         return False
-    ticks = ticks_of(plan, event)
+    ticks = event_ticks(plan, event)
     return isinstance(ticks, Uncounted) or ticks.count(plan.end.batches) < plan.end.updates
 
 
@@ -100,7 +100,7 @@ def _panels(given: object, has_rates: bool, rows: int) -> tuple[Axes, Axes, Axes
         given = pyplot.subplots(3, sharex=True, figsize=size, gridspec_kw=layout, constrained_layout=True)[1]
     found = tuple(given) if isinstance(given, (list, tuple, np.ndarray)) else ()
     if len(found) != 3 or not all(isinstance(each, Axes) for each in found):
-        raise ConfigError(f"plot(axes={brief(given)}): give three axes, as from plt.subplots(3, sharex=True)[1].")
+        raise ConfigError(f"plot(axes={short_repr(given)}): give three axes, as from plt.subplots(3, sharex=True)[1].")
     return found[0], found[1], found[2]
 
 
@@ -114,14 +114,14 @@ def _draw_rates(axes: Axes, views: Sequence[View], optimizers: Sequence[str]) ->
         return {}
     legend = {}
     for view in views:
-        for optimizer, rate in view.plan._rates.items():
+        for optimizer, rate in internals(view.plan).lr_schedules.items():
             look = _look(view, optimizers.index(optimizer))
             (line,) = axes.step(*view.rate(rate), where="post", label=optimizer, **look)
             legend[f"rate of {optimizer}"] = line
     axes.set_ylabel("learning rate")
     axes.yaxis.set_major_formatter("{x:.4g}")
     _from_zero(axes)
-    return legend if len(views[-1].plan._clock.optimizers) > 1 else {}
+    return legend if len(internals(views[-1].plan).clock.optimizers) > 1 else {}
 
 
 def _draw_batches(axes: Axes, views: Sequence[View]) -> dict[str, Any]:

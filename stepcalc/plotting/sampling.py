@@ -10,10 +10,10 @@ import numpy as np
 
 from stepcalc._math.periodic import Uncounted, between
 from stepcalc._run.planner import RunOrigin
-from stepcalc.errors import ConfigError, brief
-from stepcalc.planning.events import When, tick_of
-from stepcalc.planning.plan import Plan, rules_named
-from stepcalc.planning.rates import Rate
+from stepcalc.errors import ConfigError, short_repr
+from stepcalc.planning.events import When, resolve_tick
+from stepcalc.planning.plan import Plan, internals, rules_named
+from stepcalc.planning.rates import LRSchedule
 from stepcalc.planning.results import Resume
 from stepcalc.points import Array
 
@@ -35,11 +35,11 @@ class View:
     original: bool = False
 
     def x(self, ticks: Array | Sequence[int]) -> Array:
-        return self.plan._clock.readings(self.unit, np.asarray(ticks, dtype=np.int64)).astype(float)
+        return internals(self.plan).clock.values_at(self.unit, np.asarray(ticks, dtype=np.int64)).astype(float)
 
     def ticks(self, corners: Sequence[int] = ()) -> Array:
         """Ticks spread along x, with both sides of each corner, and some in each stretch between corners."""
-        clock, low, high = self.plan._clock, self.low, self.high
+        clock, low, high = internals(self.plan).clock, self.low, self.high
         edges = sorted({low, high, *(tick for tick in corners if low < tick < high)})
         found = [_spread(low, high, _SAMPLES), *(np.array(edges) + side for side in (-1, 0))]
         found += [_spread(a, b, _SAMPLES // 4 // len(edges)) for a, b in zip(edges, edges[1:])]
@@ -48,15 +48,17 @@ class View:
             found.append(counter.nth(_spread(counter.count(low) + 1, counter.count(high), _SAMPLES)))
         return np.unique(np.clip(np.concatenate(found), low, high))
 
-    def rate(self, rate: Rate) -> tuple[Array, Array]:
-        bends = rate.bends()
-        ticks = self.ticks([*bends, *(self.plan._clock.next_update(tick) for tick in bends if tick < self.high)])
+    def rate(self, rate: LRSchedule) -> tuple[Array, Array]:
+        bends = rate.breakpoints()
+        ticks = self.ticks(
+            [*bends, *(internals(self.plan).clock.next_update(tick) for tick in bends if tick < self.high)]
+        )
         return self.x(ticks), rate.at(ticks)
 
     def batch(self) -> tuple[Array, Array]:
         """The size of a full update, at each tick where it changes."""
-        origin, last = self.plan._origin, max(self.low, self.high - 1)
-        phases = [phase.at for phase in origin.course.layout.phases] if isinstance(origin, RunOrigin) else []
+        origin, last = internals(self.plan).origin, max(self.low, self.high - 1)
+        phases = [phase.at for phase in origin.resolved.layout.phases] if isinstance(origin, RunOrigin) else []
         ticks = self.ticks([*phases, *self.epoch_ends(self.epoch_step()).tolist()])
         sizes = np.array([origin.global_size(min(tick, last)) for tick in ticks.tolist()], dtype=float)
         kept = np.concatenate([[True], sizes[1:] != sizes[:-1]]) | (ticks == self.high)
@@ -64,12 +66,12 @@ class View:
 
     def short_updates(self) -> tuple[Array, Array]:
         """The updates that have less than a full batch, at the end and at the epoch ends that are drawn."""
-        clock, found = self.plan._clock, {}
+        clock, found = internals(self.plan).clock, {}
         for tick in [*self.epoch_ends(self.epoch_step()).tolist(), clock.end]:
             if self.low < tick <= self.high and clock.updates.has(tick):
                 opened = max(clock.first, clock.updates.latest(tick - 1))
-                size = clock.reading("samples", tick) - clock.reading("samples", opened)
-                if size < self.plan._origin.global_size(opened):
+                size = clock.value_at("samples", tick) - clock.value_at("samples", opened)
+                if size < internals(self.plan).origin.global_size(opened):
                     found[tick] = size
         return self.x(list(found)), np.array(list(found.values()), dtype=float)
 
@@ -97,11 +99,11 @@ class View:
         return int(next(step for step in steps if len(done) <= _MOST_EPOCH_LINES * step))
 
     def epoch_ends(self, step: int) -> Array:
-        epochs = self.plan._clock.epochs
+        epochs = internals(self.plan).clock.epochs
         return np.array([epochs.ends.nth(n) for n in self._epochs(step)] if epochs else [], dtype=np.int64)
 
     def _epochs(self, step: int) -> range:
-        epochs = self.plan._clock.epochs
+        epochs = internals(self.plan).clock.epochs
         first, last = (epochs.ends.count(tick) if epochs else 0 for tick in (self.low, self.high))
         return range((first // step + 1) * step, last + 1, step)
 
@@ -117,10 +119,10 @@ def _spread(low: int, high: int, most: int) -> Array:
 def views_of(subject: Plan | Resume, unit: str, start: When | None, until: When | None) -> list[View]:
     """What to draw, the original first."""
     if isinstance(subject, Plan):
-        whole = [View(subject, subject._clock.unit(unit), subject.start.batches, subject.end.batches)]
+        whole = [View(subject, internals(subject).clock.unit(unit), subject.start.batches, subject.end.batches)]
     else:
-        before, after, unit = subject.before, subject.plan, subject.plan._clock.unit(unit)
-        whole = [View(before, unit, before._clock.first, before.end.batches, original=True)]
+        before, after, unit = subject.before, subject.plan, internals(subject.plan).clock.unit(unit)
+        whole = [View(before, unit, internals(before).clock.first, before.end.batches, original=True)]
         whole.append(View(after, unit, after.start.batches, after.end.batches))
     views = whole
     if start is not None:
@@ -128,7 +130,9 @@ def views_of(subject: Plan | Resume, unit: str, start: When | None, until: When 
     if until is not None:
         views = [attrs.evolve(view, high=min(view.high, tick)) for view, tick in zip(views, _place(whole, until))]
     if all(view.low > view.high for view in views):
-        raise ConfigError(f"plot(start={brief(start)}, until={brief(until)}): none of the plan lies between; widen it.")
+        raise ConfigError(
+            f"plot(start={short_repr(start)}, until={short_repr(until)}): none of the plan lies between; widen it."
+        )
     return [view for view in views if view.low <= view.high]
 
 
@@ -136,11 +140,11 @@ def _place(views: Sequence[View], when: When) -> list[int]:
     """The tick of a moment in each view: in the last that has it, and at the same x in the other."""
     *others, own = views
     try:
-        tick = tick_of(when, own.plan._clock)
+        tick = resolve_tick(when, internals(own.plan).clock)
     except ConfigError:
         if not others:
             raise
         own = others[0]
-        tick = tick_of(when, own.plan._clock)
-    reading = own.plan._clock.reading(own.unit, tick)
-    return [tick if view is own else view.plan._clock.reach(view.unit, reading) for view in views]
+        tick = resolve_tick(when, internals(own.plan).clock)
+    reading = internals(own.plan).clock.value_at(own.unit, tick)
+    return [tick if view is own else internals(view.plan).clock.first_tick_at(view.unit, reading) for view in views]

@@ -11,6 +11,7 @@ import stepcalc as sc
 from stepcalc import testing
 from stepcalc._math.permutation import Shuffle
 from stepcalc.adapters._feed import Feed, replica_counts
+from stepcalc.planning.plan import internals
 from tests.helpers.builders import plan_of
 
 
@@ -30,7 +31,7 @@ def plans(draw):
 
 def dealt(plan):
     """For each batch from the run's very start: its epoch, and each replica's (place in the order, is real)."""
-    data, layout = plan.run.data, plan._origin.course.layout
+    data, layout = plan.run.data, internals(plan).origin.resolved.layout
     epoch = read = 0
     hands, batch, queue = [], None, []
     for tick in range(plan.end.batches):

@@ -16,6 +16,7 @@ from stepcalc import testing
 from stepcalc.adapters._program import Program
 from stepcalc.analysis.call_boundaries import Boundaries, spacing, updates_within
 from stepcalc.frameworks import lightning
+from stepcalc.planning.plan import internals
 from stepcalc.points import Listed
 from tests.helpers.builders import drawn_plan, plan_of, steps
 
@@ -171,8 +172,8 @@ def test_a_tolerance_in_any_unit_holds_in_that_unit(plan, data):
         *["epochs"] * ("epoch_end" in plan.events),
     ]
     tolerance = data.draw(testing.amounts(units, part=2))
-    calls, clock = sc.device_calls(plan, tolerance=tolerance), plan._clock
-    read = functools.partial(clock.reading, tolerance.unit)
+    calls, clock = sc.device_calls(plan, tolerance=tolerance), internals(plan).clock
+    read = functools.partial(clock.value_at, tolerance.unit)
     for name in host_names(plan):
         for wanted, got in zip(plan.events[name], calls.plan.events[name]):
             assert abs(read(wanted.at) - read(got.at)) <= tolerance.value
@@ -376,7 +377,7 @@ def test_a_tolerance_in_epochs_counts_the_update_that_covers_most_of_one(early, 
     data = sc.Data(samples, leftover="carry" if carry else "flush")
     whole = plan_of(data, {"0 updates": early, "4 updates": late}, "9 updates")
     plan, tolerance = sc.resume(whole, sc.updates(done)).plan, sc.epochs(share / 8)
-    closes = [plan._clock.reading("epochs", plan.at(sc.updates(n)).batches) for n in range(done, 10)]
+    closes = [internals(plan).clock.value_at("epochs", plan.at(sc.updates(n)).batches) for n in range(done, 10)]
     largest = max((b - a for a, b in zip(closes, closes[1:])), default=None)
     assert updates_within(tolerance, plan) == (tolerance.value // largest if largest else 0)
 

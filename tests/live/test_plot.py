@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import accelerate, lightning, transformers
+from stepcalc.planning.plan import internals
 from tests.helpers.builders import drawn_plan, plan_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -70,7 +71,11 @@ def test_a_short_run_is_drawn_exactly(run):
     plan = drawn_plan(run)
     panels = drawn(plan, x="batches", events=list(plan.events))
     assert_drawn_exactly(plan, panels, 0)
-    sizes = np.diff(plan._clock.readings("samples", plan._clock.updates.nth(np.arange(1, plan.end.updates + 1))))
+    sizes = np.diff(
+        internals(plan).clock.values_at(
+            "samples", internals(plan).clock.updates.nth(np.arange(1, plan.end.updates + 1))
+        )
+    )
     assert all(sizes <= panels[1].lines[0].get_ydata().max())
 
 

@@ -18,7 +18,8 @@ import stepcalc as sc
 from stepcalc import testing
 from stepcalc.adapters.torch import Loop, PlanSampler
 from stepcalc.frameworks import accelerate
-from stepcalc.model.data import phases_of
+from stepcalc.model.data import batch_phases
+from stepcalc.planning.plan import internals
 from tests.live.test_torch_parts import fewer, through_a_file
 
 
@@ -33,7 +34,7 @@ class Waves:
 def runs(draw):
     """Runs of every kind, on one replica."""
     run = draw(testing.runs())
-    return attrs.evolve(run, batch={start: attrs.evolve(each, replicas=1) for start, each in phases_of(run.batch)})
+    return attrs.evolve(run, batch={start: attrs.evolve(each, replicas=1) for start, each in batch_phases(run.batch)})
 
 
 class Training:
@@ -122,7 +123,7 @@ def test_what_happens_is_the_timeline_at_the_planned_rates(run, shared, data):
     assert training.loop.position == plan.end
     for name, used in training.rates.items():
         steps = plan.end.steps[name] - plan.start.steps[name]
-        assert used == (plan.lrs(name).tolist() if name in plan._rates else [0.1] * steps)
+        assert used == (plan.lrs(name).tolist() if name in internals(plan).lr_schedules else [0.1] * steps)
 
 
 @fewer

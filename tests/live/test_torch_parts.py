@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 import stepcalc as sc
 from stepcalc.adapters.torch import PlanLR, PlanSampler
+from stepcalc.planning.plan import internals
 from tests.adapters.test_feed import plans
 
 fewer = settings(max_examples=settings().max_examples * 2 // 5)  # each example trains
@@ -43,7 +44,7 @@ def simple(lr=None, length="12 updates", replicas=1):
 @fewer
 @given(plans(), st.data())
 def test_groups_follow_the_plan_in_proportion_through_a_restart(plan, data):
-    for name in plan._rates:
+    for name in internals(plan).lr_schedules:
         rates = plan.lrs(name).tolist()
         cut = data.draw(st.integers(0, len(rates)))
         first, second = (PlanLR(sgd(0.5, 0.125, 0.0), plan, name=name) for _ in range(2))

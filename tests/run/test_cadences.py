@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc._run import per_epoch as restarts
+from stepcalc.planning.plan import internals
 from tests.helpers import simulator
 from tests.helpers.builders import plan_of, run_of, ticks
 
@@ -78,14 +79,18 @@ def test_many_cadences_agree_with_the_simulator(run):
 
 @given(awkward_runs())
 def test_the_bounds_that_spare_a_search_hold_for_every_update(run):
-    course = sc.plan(run)._origin.course
-    clock, grid = course.clock, course.stepping.firing._updates
+    resolved = internals(sc.plan(run)).origin.resolved
+    clock, grid = resolved.clock, resolved.stepping.firing._updates
     closes = [0, *clock.updates.nth(1 + np.arange(clock.updates.count(clock.end))).tolist()]
     for unit in GRAINS:
         least, most = grid.rise(unit)
-        assert all(least <= clock.reading(unit, b) - clock.reading(unit, a) <= most for a, b in zip(closes, closes[1:]))
+        assert all(
+            least <= clock.value_at(unit, b) - clock.value_at(unit, a) <= most for a, b in zip(closes, closes[1:])
+        )
     for low, high in zip(closes, closes[1:-1]):  # the last may be a flush
-        assert course.layout.phase_at(low).lightest <= clock.reading("samples", high) - clock.reading("samples", low)
+        assert resolved.layout.phase_at(low).lightest <= clock.value_at("samples", high) - clock.value_at(
+            "samples", low
+        )
 
 
 HUGE = 10**14 + 31

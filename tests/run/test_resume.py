@@ -7,6 +7,7 @@ import attrs
 import pytest
 
 import stepcalc as sc
+from stepcalc.planning.plan import internals
 from tests.helpers.builders import plan_of, steps, ticks
 
 ONE = sc.Batch(1)
@@ -282,7 +283,7 @@ def test_a_resumed_plan_can_go_back_before_its_start():
 
 def test_a_resumed_plan_does_not_keep_the_courses_before_it():
     plan = stream(events={"log": sc.times(4)})
-    marking = weakref.ref(plan._origin.course.stepping.firing.markings["log"])
+    marking = weakref.ref(internals(plan).origin.resolved.stepping.firing.markings["log"])
     plan = sc.resume(plan, "50 updates", length="120 updates").plan
     gc.collect()
     assert marking() is None and steps(plan.events["log"]) == [85, 120]
@@ -354,7 +355,7 @@ def test_swa_that_starts_at_the_end_sets_the_rate_of_an_extension():
 def test_a_curve_that_was_once_left_alone_is_not_stretched_later():
     plan = stream(4, lr=sc.lr.linear(1.0, until="4 updates"))
     rest = sc.resume(plan, "1 update", length="6 updates").plan
-    assert not rest._origin.course.schedules["model"].terms[-1].ends_with_run
+    assert not internals(rest).origin.resolved.schedules["model"].terms[-1].ends_with_run
     assert sc.resume(rest, "2 updates", length="4 updates").plan.lrs().tolist() == [0.5, 0.25]
 
 

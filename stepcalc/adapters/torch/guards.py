@@ -11,7 +11,7 @@ from torch.utils.data import BatchSampler
 
 from stepcalc.adapters._feed import Feed, layout_of
 from stepcalc.adapters.torch.sampler import PlanSampler
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.data import Data
 
 _PLANNED_OPTIONS = {
@@ -27,7 +27,9 @@ def check_source(data: Data, dataset: object, options: Mapping[str, Any]) -> Non
         raise ConfigError(f"Data({data.samples}): the dataset has {len(dataset):,} samples; plan with that.")
     for name, fix in _PLANNED_OPTIONS.items():
         if name in options:
-            raise ConfigError(f"loader({name}={brief(options[name])}): the plan decides that; leave it out, and {fix}.")
+            raise ConfigError(
+                f"loader({name}={short_repr(options[name])}): the plan decides that; leave it out, and {fix}."
+            )
 
 
 def check_loader(loader: Iterable[Any], feed: Feed) -> None:

@@ -19,11 +19,11 @@ from stepcalc.adapters.torch.sampler import PlanSampler, own_rank, world
 from stepcalc.adapters.torch.scheduler import PlanLR
 from stepcalc.adapters.torch.state import for_this_rank, from_each_rank, plan_to_resume, random_state, set_random_state
 from stepcalc.amounts import batches
-from stepcalc.errors import ConfigError, brief, choices
+from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.files.store import dumps, loads
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, as_plan
+from stepcalc.planning.plan import Plan, as_plan, internals
 from stepcalc.planning.results import Resume
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ class Loop:
         check_loader(loader, feed)
         self._handlers = _checked_handlers(on or {}, plan)
         self._order = kept_order(self._order, getattr(loader, "batch_sampler", None))
-        self._schedulers = {name: PlanLR(self._optimizers[name], plan, name) for name in plan._rates}
+        self._schedulers = {name: PlanLR(self._optimizers[name], plan, name) for name in internals(plan).lr_schedules}
         self._replicated = list(_replicated(self._model))
         if self._random:
             set_random_state(self._random)
@@ -137,7 +137,7 @@ class Loop:
     def load_state_dict(self, state: Mapping[str, Any], **changes: Any) -> Resume:
         """Go on from a saved state, with any of the changes that `sc.resume` takes. `loop.plan` becomes the rest."""
         if not isinstance(state, Mapping) or state.keys() != {"run", "done", "order", "ranks"}:
-            raise ConfigError(f"load_state_dict(state={brief(state)}): pass what Loop.state_dict returned.")
+            raise ConfigError(f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned.")
         run: Any = loads(state["run"])
         mark: Any = loads(state["done"])
         tick = mark.at if isinstance(mark, Event) else mark.batches
@@ -243,7 +243,7 @@ class Loop:
 
 def _weighted(loss: torch.Tensor, part: Part) -> torch.Tensor:
     if not isinstance(loss, torch.Tensor) or loss.shape not in ((), (part.size,), (part.size, 1)):
-        found = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else brief(loss)
+        found = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else short_repr(loss)
         raise ConfigError(
             f"Loop(loss=...): it returned {found} for batch {part.at:,}, which the plan gives {part.size:,} samples; "
             "return a tensor with one loss for each, or their mean."
@@ -277,7 +277,7 @@ def _replicated(module: torch.nn.Module) -> Iterator[Any]:
 def _checked_handlers(handlers: Mapping[str, T], plan: Plan) -> dict[str, T]:
     for name in handlers:
         if name not in plan.events:
-            raise ConfigError(f"run(on=...): the plan has no event {brief(name)}; {choices(name, plan.events)}")
+            raise ConfigError(f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}")
     if "swa_batch_norm" in plan.events and "swa_batch_norm" not in handlers:
         raise ConfigError(
             "run(on=...): only you know the model's inputs for 'swa_batch_norm'; "

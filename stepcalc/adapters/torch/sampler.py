@@ -11,7 +11,7 @@ from torch.utils.data import Sampler
 
 from stepcalc.adapters._feed import Feed, replica_counts
 from stepcalc.errors import ConfigError
-from stepcalc.model.fields import Where, flag, whole
+from stepcalc.model.fields import Where, check_bool, check_int
 from stepcalc.planning.plan import Plan, as_plan
 
 
@@ -53,9 +53,11 @@ class PlanSampler(Sampler[List[int]]):
     def __init__(self, plan: Plan, rank: int | None = None, seed: int = 0, *, shuffle: bool = True) -> None:
         if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
             raise ConfigError(f"{Where('PlanSampler', 'seed', seed)}: seed must be an int, the same on all replicas.")
-        self._seed = int(seed) if flag(shuffle, Where("PlanSampler", "shuffle", shuffle)) else None
+        self._seed = int(seed) if check_bool(shuffle, Where("PlanSampler", "shuffle", shuffle)) else None
         plan = as_plan(plan, "PlanSampler")
-        self._feed = Feed(plan, own_rank(plan) if rank is None else whole(rank, Where("PlanSampler", "rank", rank), 0))
+        self._feed = Feed(
+            plan, own_rank(plan) if rank is None else check_int(rank, Where("PlanSampler", "rank", rank), 0)
+        )
 
     def __iter__(self) -> Iterator[list[int]]:
         return self._feed.indices(self._seed)

@@ -11,11 +11,11 @@ from typing import Any, List, Mapping
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, choices
-from stepcalc.model.fields import FrozenMap, Where, at_least, name, one_of, real
-from stepcalc.planning.rates import Leg, joined
+from stepcalc.model.fields import FrozenMap, Where, at_least, check_float, name, one_of
+from stepcalc.planning.rates import Segment, joined
 from stepcalc.points import Array
 
-Legs = List[Leg]
+Legs = List[Segment]
 
 
 @attrs.frozen
@@ -55,7 +55,7 @@ class Schedule:
                 fix = choices(key, known) if known else "leave lr_scheduler_kwargs out."
                 raise ConfigError(f"lr_scheduler_kwargs: the {self.kind!r} scheduler takes no {key!r}; {fix}")
         return {
-            key: _CHECKS.get(key, real)(value, Where("lr_scheduler_kwargs", key, value))
+            key: _CHECKS.get(key, check_float)(value, Where("lr_scheduler_kwargs", key, value))
             for key, value in self.kwargs.items()
             if value is not None
         }
@@ -77,31 +77,33 @@ def scheduler_kwargs(value: object, where: object) -> FrozenMap[str, Any]:
     return FrozenMap(value)
 
 
-def _warm(schedule: Schedule) -> Leg:
-    return Leg(0, 1.0, shape="linear up", width=max(1, schedule.warmup))
+def _warm(schedule: Schedule) -> Segment:
+    return Segment(0, 1.0, shape="linear up", width=max(1, schedule.warmup))
 
 
-def _cosine_fall(begin: int, origin: int, length: int, cycles: float, floor: float) -> Leg:
-    return Leg(begin, 1.0, floor, "cosine", origin, length / Fraction(2 * cycles)) if cycles else Leg(begin, 1.0)
+def _cosine_fall(begin: int, origin: int, length: int, cycles: float, floor: float) -> Segment:
+    return (
+        Segment(begin, 1.0, floor, "cosine", origin, length / Fraction(2 * cycles)) if cycles else Segment(begin, 1.0)
+    )
 
 
 def _constant(_: Schedule) -> Legs:
-    return [Leg(0, 1.0)]
+    return [Segment(0, 1.0)]
 
 
 def _constant_with_warmup(s: Schedule) -> Legs:
-    return [_warm(s), Leg(s.warmup, 1.0)]
+    return [_warm(s), Segment(s.warmup, 1.0)]
 
 
 def _linear(s: Schedule) -> Legs:
-    return [_warm(s), Leg(s.warmup, 1.0, 0.0, "linear", s.warmup, s.decay), Leg(max(s.warmup, s.total), 0.0)]
+    return [_warm(s), Segment(s.warmup, 1.0, 0.0, "linear", s.warmup, s.decay), Segment(max(s.warmup, s.total), 0.0)]
 
 
 def _cosine(s: Schedule, num_cycles: float = 0.5) -> Legs:
     return [_warm(s), _cosine_fall(s.warmup, s.warmup, s.decay, num_cycles, 0.0)]
 
 
-class _Restarting(Leg):
+class _Restarting(Segment):
     """`parameter` cycles, split in doubles: a restart comes a step late where the product rounds down."""
 
     __slots__ = ()
@@ -112,19 +114,19 @@ class _Restarting(Leg):
 
 def _cosine_with_restarts(s: Schedule, num_cycles: float = 1) -> Legs:
     cycles = _Restarting(s.warmup, 1.0, 0.0, "cosine", s.warmup, s.decay, num_cycles)
-    return [_warm(s), cycles, Leg(s.warmup + s.decay, 0.0)]
+    return [_warm(s), cycles, Segment(s.warmup + s.decay, 0.0)]
 
 
 def _polynomial(s: Schedule, power: float = 1.0, lr_end: float = 1e-7) -> Legs:
     if s.rate <= lr_end:
         raise ConfigError(f"learning_rate={s.rate}: 'polynomial' falls to lr_end={lr_end}; use a rate above that.")
     floor = lr_end / s.rate
-    fall = Leg(s.warmup, 1.0, floor, "power", s.warmup, s.decay, power)
-    return [_warm(s), fall, Leg(max(s.warmup, s.total + 1), floor)]
+    fall = Segment(s.warmup, 1.0, floor, "power", s.warmup, s.decay, power)
+    return [_warm(s), fall, Segment(max(s.warmup, s.total + 1), floor)]
 
 
 def _inverse_sqrt(s: Schedule, timescale: int | None = None) -> Legs:
-    return [_warm(s), Leg(s.warmup, 1.0, 0.0, "inverse sqrt", s.warmup, timescale or s.warmup or 10_000)]
+    return [_warm(s), Segment(s.warmup, 1.0, 0.0, "inverse sqrt", s.warmup, timescale or s.warmup or 10_000)]
 
 
 def _floor(s: Schedule, min_lr: float | None, min_lr_rate: float | None) -> float:
@@ -154,7 +156,7 @@ def _cosine_warmup_with_min_lr(
     """It runs one step ahead of the others, so that its first rate is not 0."""
     rise = attrs.evolve(_warm(s), origin=-1)
     if warmup_lr_rate is not None:
-        rise = Leg(0, 1.0, warmup_lr_rate, "linear up", 0, max(1, s.warmup - 1))
+        rise = Segment(0, 1.0, warmup_lr_rate, "linear up", 0, max(1, s.warmup - 1))
     return [rise, _cosine_fall(s.warmup, s.warmup - 1, s.decay, num_cycles, _floor(s, min_lr, min_lr_rate))]
 
 
@@ -174,12 +176,12 @@ def _warmup_stable_decay(
         )
     origin = s.total - num_decay_steps if num_stable_steps is None else s.warmup + num_stable_steps
     begin, length = max(s.warmup, origin), max(1, num_decay_steps)  # the decay may have begun under the warm-up
-    fall = Leg(begin, 1.0, min_lr_ratio, _SHAPES[decay_type], origin, length)
+    fall = Segment(begin, 1.0, min_lr_ratio, _SHAPES[decay_type], origin, length)
     return [
         attrs.evolve(_warm(s), low=min_lr_ratio, shape=f"{_SHAPES[warmup_type]} up"),
-        Leg(s.warmup, 1.0),
+        Segment(s.warmup, 1.0),
         _cosine_fall(begin, origin, length, num_cycles, min_lr_ratio) if decay_type == "cosine" else fall,
-        Leg(max(begin, origin + num_decay_steps), min_lr_ratio),
+        Segment(max(begin, origin + num_decay_steps), min_lr_ratio),
     ]
 
 

@@ -14,7 +14,7 @@ from stepcalc.frameworks.lightning._explain import LightningOrigin, plan_of
 from stepcalc.frameworks.lightning._loop import clock_of, fresh
 from stepcalc.frameworks.lightning._settings import settle
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, as_plan, assemble
+from stepcalc.planning.plan import Plan, as_plan, assemble, internals
 from stepcalc.planning.results import Resume
 
 
@@ -61,12 +61,14 @@ def resume(
     >>> again.first_sample, again.repeated_samples, again.unseen_samples
     (0, 40, 40)
     """
-    origin = as_plan(plan, "resume", "lightning.plan(...)")._origin
+    origin = internals(as_plan(plan, "resume", "lightning.plan(...)")).origin
     if not isinstance(origin, LightningOrigin):
         raise ConfigError(f"resume(plan=...): that is not a plan for Lightning; use {origin.resume_with}.")
     saved = checkpoints.locate(plan, origin, checkpoint)
     settings = settle(arguments.overridden(origin.fit.settings.given, trainer, dataloader))
     fit = restart.resumed(origin.fit, saved, settings)
     past = checkpoints.rules_at(plan, origin, saved.tick, saved.hook)
-    before = assemble(origin, plan._clock, past, {}, saved.tick)
-    return defects.outcome(origin.fit, saved, fit, before, plan_of(fit, clock_of(fit, plan._clock, saved.epoch), past))
+    before = assemble(origin, internals(plan).clock, past, {}, saved.tick)
+    return defects.outcome(
+        origin.fit, saved, fit, before, plan_of(fit, clock_of(fit, internals(plan).clock, saved.epoch), past)
+    )

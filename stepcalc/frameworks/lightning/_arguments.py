@@ -11,11 +11,11 @@ from typing import Any
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.frameworks.arguments import Arguments, Option, read
 from stepcalc.frameworks.lightning import _live as objects
 from stepcalc.model.data import MOST_PHASES
-from stepcalc.model.fields import FrozenMap, Where, at_least, flag, mapping_of, name, one_of, whole
+from stepcalc.model.fields import FrozenMap, Where, at_least, check_bool, check_int, mapping_of, name, one_of
 from stepcalc.points import LIMIT
 
 # `read` takes None for "not given", but check_val_every_n_epoch=None is a setting of its own.
@@ -58,19 +58,19 @@ def _devices(value: Any, where: Where) -> int | str:
         value = len(value)
     if isinstance(value, (str, int)) and value in ("auto", -1, "-1"):
         return "auto"
-    return max(1, whole(value, where, least=0 if where.field == "gpus" else 1))  # gpus=0 meant one CPU
+    return max(1, check_int(value, where, least=0 if where.field == "gpus" else 1))  # gpus=0 meant one CPU
 
 
 def _fast_dev_run(value: object, where: object) -> int:
-    return int(value) if isinstance(value, bool) else whole(value, where, 0)
+    return int(value) if isinstance(value, bool) else check_int(value, where, 0)
 
 
 def _val_epochs(value: object, where: object) -> int | None:
-    return None if value is _NO_EPOCHS else whole(value, where, 0)
+    return None if value is _NO_EPOCHS else check_int(value, where, 0)
 
 
 def _save_last(value: object, where: object) -> bool | str:
-    return "link" if value == "link" else flag(value, where)
+    return "link" if value == "link" else check_bool(value, where)
 
 
 def _swa_start(value: Any, where: object) -> int | float:
@@ -83,7 +83,7 @@ def _swa_start(value: Any, where: object) -> int | float:
 
 def _epoch(value: object, where: object) -> int:
     """An accumulation schedule's key, which JSON turns into text."""
-    return whole(int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,18}", value) else value, where, 0)
+    return check_int(int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,18}", value) else value, where, 0)
 
 
 _TRAINER = {
@@ -96,7 +96,7 @@ _TRAINER = {
     "num_nodes": Option(1, at_least(1)),
     "accelerator": Option("auto", objects.kind),
     "strategy": Option("auto", objects.kind),
-    "use_distributed_sampler": Option(True, flag),
+    "use_distributed_sampler": Option(True, check_bool),
     "accumulate_grad_batches": Option(1, at_least(1, "use 1 for no accumulation")),
     "limit_train_batches": Option(1.0, _batches),
     "limit_val_batches": Option(1.0, _batches),
@@ -105,9 +105,9 @@ _TRAINER = {
     "check_val_every_n_epoch": Option(1, _val_epochs),
     "log_every_n_steps": Option(50, at_least(0)),
     "logger": Option(True, lambda value, _: bool(value)),
-    "enable_checkpointing": Option(True, flag),
+    "enable_checkpointing": Option(True, check_bool),
     "fast_dev_run": Option(0, _fast_dev_run),
-    "barebones": Option(False, flag),
+    "barebones": Option(False, check_bool),
     "reload_dataloaders_every_n_epochs": Option(0, at_least(0)),
     "auto_scale_batch_size": Option(False, _tuner),
 }
@@ -121,31 +121,31 @@ _OLD_TRAINER = {
 _LOADER = {
     "dataset_size": Option(None, at_least(0)),
     "batch_size": Option(1, at_least(1)),
-    "drop_last": Option(False, flag),
+    "drop_last": Option(False, check_bool),
     "num_replicas": Option(None, at_least(1)),
-    "sized": Option(True, flag),
-    "stateful": Option(False, flag),
+    "sized": Option(True, check_bool),
+    "stateful": Option(False, check_bool),
 }
 _CHECKPOINT = {
     "every_n_train_steps": Option(None, at_least(0)),
     "every_n_epochs": Option(None, at_least(0)),
     "train_time_interval": _timed("every_n_train_steps"),
-    "save_on_train_epoch_end": Option(None, flag),
+    "save_on_train_epoch_end": Option(None, check_bool),
     "monitor": Option(None, name),
     "save_top_k": Option(1, at_least(-1, "use -1 to keep them all")),
     "save_last": Option(False, _save_last),
-    "save_weights_only": Option(False, flag),
+    "save_weights_only": Option(False, check_bool),
 }
 _OLD_CHECKPOINT = dict.fromkeys(["period", "every_n_val_epochs"], "every_n_epochs")
 _MODULE = {
-    "automatic_optimization": Option(True, flag),
-    "batch_norm": Option(False, flag),
-    "reads_estimate": Option(False, flag),
+    "automatic_optimization": Option(True, check_bool),
+    "batch_norm": Option(False, check_bool),
+    "reads_estimate": Option(False, check_bool),
 }
 _SCHEDULER = {
     "interval": Option("epoch", one_of("epoch", "step")),
     "frequency": Option(1, at_least(1)),
-    "reduce_on_plateau": Option(False, flag),
+    "reduce_on_plateau": Option(False, check_bool),
 }
 _OPTIMIZER = {
     "every": Option(1, at_least(1)),
@@ -266,7 +266,9 @@ def _read_loader(group: str, loader: Mapping[str, Any]) -> Arguments:
 def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
     optimizers = [{}] if optimizers is None else optimizers
     if not isinstance(optimizers, (list, tuple)) or not optimizers:
-        raise ConfigError(f"optimizers={brief(optimizers)}: give a list with a mapping for each, such as [{{}}, {{}}].")
+        raise ConfigError(
+            f"optimizers={short_repr(optimizers)}: give a list with a mapping for each, such as [{{}}, {{}}]."
+        )
     renamed = {"lr_scheduler": "scheduler"}
     return tuple(
         read(f"optimizers[{i}]", each, _OPTIMIZER, renamed=renamed, elsewhere=_BESIDE_OPTIMIZER)

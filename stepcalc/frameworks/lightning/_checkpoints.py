@@ -8,14 +8,14 @@ from typing import Any
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.frameworks.lightning._explain import LightningOrigin
 from stepcalc.frameworks.lightning._loop import ORDER
 from stepcalc.frameworks.lightning._resume import Saved, saved_at
 from stepcalc.frameworks.lightning._settings import BATCH_END, EPOCH_END, TRAIN_END, VALIDATION_END
-from stepcalc.model.fields import Where, whole
+from stepcalc.model.fields import Where, check_int
 from stepcalc.planning.events import Event, Rule
-from stepcalc.planning.plan import Plan, rules_after, ticks_of
+from stepcalc.planning.plan import Plan, event_ticks, internals, rules_after
 
 _USE_ITS_PLAN = "use the plan of the fit that saved it, which after a resume is that Resume's plan."
 
@@ -26,7 +26,7 @@ def locate(plan: Plan, origin: LightningOrigin, checkpoint: object) -> Saved:
     if not isinstance(checkpoint, Mapping):
         load = "stepcalc never unpickles a file, so load it yourself" * isinstance(checkpoint, (str, os.PathLike))
         raise ConfigError(
-            f"checkpoint={brief(checkpoint)}: {load or 'that is no checkpoint'}; "
+            f"checkpoint={short_repr(checkpoint)}: {load or 'that is no checkpoint'}; "
             "give one of plan.events['checkpoint'], or the dict that torch.load returns."
         )
     if "state_dict" in checkpoint and "optimizer_states" not in checkpoint:
@@ -34,7 +34,7 @@ def locate(plan: Plan, origin: LightningOrigin, checkpoint: object) -> Saved:
     if "loops" in checkpoint:
         return _from_counters(plan, origin, checkpoint)
     step, saves = _number(checkpoint, "global_step"), plan.events["checkpoint"]
-    earlier = ticks_of(plan, "checkpoint").count(plan._clock.counters["steps"].reach(step) - 1)
+    earlier = event_ticks(plan, "checkpoint").count(internals(plan).clock.counters["steps"].first_tick_at(step) - 1)
     for event in saves[max(0, earlier - saves[0].index) :][:1] if saves else ():
         if event.step == step:
             return _from_event(plan, origin, event)
@@ -45,20 +45,20 @@ def rules_at(plan: Plan, origin: LightningOrigin, tick: int, hook: str) -> list[
     """The plan's rules, with all that happens up to that hook's checkpoint marked as done."""
     return [
         attrs.evolve(rule, done=max(rule.done, rule.ticks.count(tick - (ORDER.index(place) > ORDER.index(hook)))))
-        for place, rule in zip(origin.places, plan._rules)
+        for place, rule in zip(origin.places, internals(plan).rules)
     ]
 
 
 def _saved(plan: Plan, origin: LightningOrigin, tick: int, hook: str) -> Saved | None:
-    validated = ticks_of(plan, "validation").count(tick - (hook == BATCH_END)) > 0
-    return saved_at(origin.fit, tick, hook, plan._clock.counters["steps"].count(tick), validated)
+    validated = event_ticks(plan, "validation").count(tick - (hook == BATCH_END)) > 0
+    return saved_at(origin.fit, tick, hook, internals(plan).clock.counters["steps"].count(tick), validated)
 
 
 def _from_event(plan: Plan, origin: LightningOrigin, event: Event) -> Saved:
     if event.name != "checkpoint":
         raise ConfigError(f"checkpoint={event}: that event saves nothing; give one of plan.events['checkpoint'].")
     rules_after(plan, event)  # says what is wrong with an event of another plan
-    hook = next(place for place, rule in zip(origin.places, plan._rules) if rule.name == "checkpoint")
+    hook = next(place for place, rule in zip(origin.places, internals(plan).rules) if rule.name == "checkpoint")
     saved = _saved(plan, origin, event.at, hook)
     if saved is None or event not in plan.events["checkpoint"]:
         raise ConfigError(f"checkpoint={event}: an earlier fit trained up to it; {_USE_ITS_PLAN}")
@@ -114,4 +114,4 @@ def _number(value: object, *keys: str) -> int:
         if not isinstance(value, Mapping) or key not in value:
             raise ConfigError(f"checkpoint: it has no {'.'.join(keys)}; give the whole dict that torch.load returns.")
         value = value[key]
-    return whole(value, Where("checkpoint", ".".join(keys), value), 0)
+    return check_int(value, Where("checkpoint", ".".join(keys), value), 0)

@@ -12,11 +12,11 @@ from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._settings import BATCH_END, ENDLESS, VALIDATION_END, Settings
 from stepcalc.planning import checks
 from stepcalc.planning.checks import severity
-from stepcalc.planning.formatting import epochs_done
+from stepcalc.planning.formatting import format_epochs
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan, ticks_of
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 
 def findings(fit: Fit, plan: Plan) -> Iterator[Finding]:
@@ -39,7 +39,7 @@ def call(name: str, **arguments: object) -> str:
 
 
 def batches(n: int) -> str:
-    return counted(n, "batch")
+    return pluralize(n, "batch")
 
 
 def epoch_saves(settings: Settings) -> str:
@@ -50,7 +50,11 @@ def epoch_saves(settings: Settings) -> str:
 
 def in_epochs(plan: Plan) -> str:
     """The Trainer that runs about as long without max_steps."""
-    return call("Trainer", max_steps=-1, max_epochs=max(1, math.ceil(plan._clock.reading("epochs", plan.end.batches))))
+    return call(
+        "Trainer",
+        max_steps=-1,
+        max_epochs=max(1, math.ceil(internals(plan).clock.value_at("epochs", plan.end.batches))),
+    )
 
 
 def _to_train(fit: Fit, plan: Plan) -> str:
@@ -79,7 +83,7 @@ def _limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
             loser = "max_steps" if settings.given.swa else "max_epochs"  # SWA goes by max_epochs
             yield Finding("limit-overridden", "warning", message, f"use Trainer({loser}=-1).")
         elif last.cut or epochs < settings.max_epochs:
-            message = f"{limits[0]} ends the run after {epochs_done(plan._clock)}, before {limits[1]}."
+            message = f"{limits[0]} ends the run after {format_epochs(internals(plan).clock)}, before {limits[1]}."
             yield Finding("limit-overridden", "warning", message, "use Trainer(max_steps=-1).")
     if trainer["max_epochs"] is None and settings.max_steps == NEVER:
         message = f"No limit is given, so Lightning stops after 1,000 epochs, at step {step:,}."
@@ -120,7 +124,7 @@ def _dropped(settings: Settings, plan: Plan) -> Iterator[Finding]:
     loader = settings.loader
     size, read = loader.dataset_size, loader.read(settings.epoch_batches)
     if size and read < size and plan.end.epoch > plan.start.epoch:
-        message = f"Each epoch leaves {size - read:,} of {counted(size, 'sample')} ({1 - read / size:.1%}) unread."
+        message = f"Each epoch leaves {size - read:,} of {pluralize(size, 'sample')} ({1 - read / size:.1%}) unread."
         if settings.length >= loader.batches:
             fix = "use DataLoader(drop_last=False)."
             yield Finding("dropped-samples", severity(20 * (size - read) > size), message, fix)
@@ -137,14 +141,14 @@ def _stride(settings: Settings, plan: Plan) -> Iterator[Finding]:
         users["every_n_train_steps"] = settings.save_period
     if users and steps > updates and not settings.given.means_global_steps:
         message = (
-            f"global_step counts every step of every optimizer, {steps:,} in {counted(updates, 'update')}, so "
+            f"global_step counts every step of every optimizer, {steps:,} in {pluralize(updates, 'update')}, so "
             + " and ".join(
-                f"{name}={n} is about {counted(n * updates // steps, 'update')}" for name, n in users.items()
+                f"{name}={n} is about {pluralize(n * updates // steps, 'update')}" for name, n in users.items()
             )
             + "."
         )
         fix = "if you meant updates, write " + " and ".join(f"{key}={n * steps // updates}" for key, n in users.items())
-        if plan._clock.epochs:
+        if internals(plan).clock.epochs:
             plain = [in_epochs(plan) if name == "max_steps" else epoch_saves(settings) for name in users]
             fix += f"; to count in epochs instead, use {' and '.join(plain)}"
         yield Finding("global-step-stride", "warning", message, fix + ".")
@@ -169,7 +173,7 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
     if not settings.automatic:
         if settings.given.swa or any(each["scheduler"] for each in settings.optimizers):
             message = (
-                f"Under manual optimization Lightning steps no scheduler in {counted(plan.end.updates, 'update')}."
+                f"Under manual optimization Lightning steps no scheduler in {pluralize(plan.end.updates, 'update')}."
             )
             fix = "call the scheduler's step() in training_step, and leave it out of optimizers."
             yield Finding("scheduler-clock", severity(not settings.given.swa), message, fix)
@@ -179,10 +183,10 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
     frequency, by_step = scheduler["frequency"], scheduler["interval"] == "step"
     every_step = "use lr_scheduler(interval='step', frequency=1)."
     swa = next((each for each in fit.stretches if each.scheduler == SWALR), None)
-    ticks, factor = ticks_of(plan, "scheduler/0"), settings.given.trainer["accumulate_grad_batches"]
+    ticks, factor = event_ticks(plan, "scheduler/0"), settings.given.trainer["accumulate_grad_batches"]
     if swa and (swa.low == fit.low or by_step):
         message = f"From epoch {swa.epoch:,}, SWA replaces the scheduler with SWALR, which steps once an epoch."
-        yield Finding("scheduler-clock", "note", message, f"size the schedule for {counted(swa.step, 'step')}.")
+        yield Finding("scheduler-clock", "note", message, f"size the schedule for {pluralize(swa.step, 'step')}.")
     if swa and swa.low == fit.low:
         return
     yield from checks.never_fires(plan, "scheduler/0", every_step)
@@ -192,9 +196,9 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
         )
         yield Finding("scheduler-clock", "warning", message, f"use lr_scheduler(frequency={frequency * factor}).")
     sized_in_steps = settings.given.module["reads_estimate"] and ticks.size < plan.end.updates
-    too_late = ticks.reach(1) == plan.end.batches and plan.end.updates > 1
+    too_late = ticks.first_tick_at(1) == plan.end.batches and plan.end.updates > 1
     if not by_step and not scheduler["reduce_on_plateau"] and ticks.size and (sized_in_steps or too_late):
-        message = f"The scheduler steps by epoch: {counted(ticks.size, 'time')} in {plan.end.updates:,} updates."
+        message = f"The scheduler steps by epoch: {pluralize(ticks.size, 'time')} in {plan.end.updates:,} updates."
         yield Finding("scheduler-clock", severity(sized_in_steps), message, every_step)
 
 
@@ -256,7 +260,7 @@ def _stale_metrics(settings: Settings, plan: Plan) -> Iterator[Finding]:
     fix = f"use {call('ModelCheckpoint', **changes, save_on_train_epoch_end=False)}, which saves after each validation."
     if chooses and by_step and len(plan.events["checkpoint"]) > 1:
         message = (
-            f"A save every {counted(settings.save_period, 'step')} comes before that batch's validation, so if "
+            f"A save every {pluralize(settings.save_period, 'step')} comes before that batch's validation, so if "
             f"{monitor!r} is a validation metric, it is that of older weights."
         )
         yield Finding("save-without-validation", "warning", message, fix)

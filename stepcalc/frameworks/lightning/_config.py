@@ -10,10 +10,10 @@ from typing import Any
 from stepcalc._config.launch import Config, Launch, ask_for
 from stepcalc._config.load import bears_on_schedule
 from stepcalc._config.tree import Tree, is_reference, leaves, overridden, refuse_references, undotted
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.frameworks import lightning
 from stepcalc.frameworks._unsupported import LIGHTNING, fit_section
-from stepcalc.frameworks.arguments import few
+from stepcalc.frameworks.arguments import join_truncated
 
 _DEVICES = ("devices", "gpus", "tpu_cores", "ipus", "num_processes")
 # The arguments of Lightning's Trainer, from 1.0 on: those that bear on a plan, and the rest.
@@ -90,7 +90,7 @@ def _trainer(tree: Tree, assumed: list[str]) -> Tree:
     """The trainer section, unless its keys show that it is not Lightning's. A subclass may add a few."""
     section = tree.get("trainer")
     if not isinstance(section, dict):
-        raise ConfigError(f"its trainer section is {brief(section)}; give the whole config, from --print_config.")
+        raise ConfigError(f"its trainer section is {short_repr(section)}; give the whole config, from --print_config.")
     trainer = dict(section)
     if "callbacks+" in trainer:
         trainer["callbacks"] = _listed(trainer.get("callbacks")) + _listed(trainer.pop("callbacks+"))
@@ -103,9 +103,9 @@ def _trainer(tree: Tree, assumed: list[str]) -> Tree:
         if near or bears_on_schedule(key) or 2 * len(unknown) > len(trainer) or len(unknown) > 10:
             foreign = f"this may be another tool's config. If it is not, give --set trainer.{key[:100]}=null."
             fix = f"did you mean {near[0]!r}?" if near else foreign
-            raise ConfigError(f"its trainer section has {brief(key)}, which Lightning's Trainer does not; {fix}")
+            raise ConfigError(f"its trainer section has {short_repr(key)}, which Lightning's Trainer does not; {fix}")
     if unknown:
-        assumed.append(f"no count depends on {few(unknown)}, which Lightning's Trainer does not have")
+        assumed.append(f"no count depends on {join_truncated(unknown)}, which Lightning's Trainer does not have")
     return trainer
 
 
@@ -152,7 +152,7 @@ def _callbacks(tree: Tree, trainer: Tree, assumed: list[str]) -> list[Tree]:
             each["class_path"] = _SAVER
     own = [each["class_path"] for each in callbacks if re.match(r"(?!(pytorch_)?lightning\.).*\.", each["class_path"])]
     if own:
-        assumed.append(f"no save, stop or change of batch comes from {few(own)}")
+        assumed.append(f"no save, stop or change of batch comes from {join_truncated(own)}")
     for key, section in tree.items():  # a CLI can give a callback a section of its own
         if key not in ("model", "data") and isinstance(section, dict) and _CHECKPOINT_ONLY & set(section):
             assumed.append(f"the {key} section configures a ModelCheckpoint")
@@ -176,7 +176,9 @@ def _callback(given: Any) -> Tree:
     path = entry.pop("class_path", None)
     groups = [entry.pop(key, None) or {} for key in ("init_args", "dict_kwargs")]
     if not isinstance(path, str) or is_reference(path) or not all(isinstance(each, dict) for each in groups):
-        raise ConfigError(f"trainer.callbacks has {brief(given)}; give each callback as a class_path and init_args.")
+        raise ConfigError(
+            f"trainer.callbacks has {short_repr(given)}; give each callback as a class_path and init_args."
+        )
     return {"class_path": path, "init_args": {**entry, **groups[0], **groups[1]}}
 
 

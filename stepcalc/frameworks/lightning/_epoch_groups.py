@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from stepcalc._math.exact_multiples import landings
+from stepcalc._math.exact_multiples import exact_multiples
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks.lightning._settings import ENDLESS, Settings
 from stepcalc.points import (
@@ -131,7 +131,7 @@ class Stretch:
         low, rounds = self.low + wait * self.batches, ceil_div(self.epochs - wait, epochs)
         if epochs == 1 or rounds == 1:
             return Stride(period).within(low, self.high if epochs == 1 else low + self.batches)
-        chosen = landings(ALL, period, low, rounds, period=epochs * self.batches, length=self.batches, beat=1)
+        chosen = exact_multiples(ALL, period, low, rounds, period=epochs * self.batches, length=self.batches, beat=1)
         return chosen.within(low, self.high)
 
     def samples(self, settings: Settings) -> Points:

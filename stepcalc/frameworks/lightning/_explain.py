@@ -12,11 +12,11 @@ from stepcalc.frameworks.lightning._loop import Fit, rules_of
 from stepcalc.frameworks.lightning._settings import BATCH_END, ENDLESS, EPOCH_END, Settings
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
-from stepcalc.planning.formatting import totals
+from stepcalc.planning.formatting import format_totals
 from stepcalc.planning.origin import Finding, Origin, Row
 from stepcalc.planning.plan import Plan, assemble
 from stepcalc.points import NEVER
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 _TRAINER_DEFAULTS = (
     "max_epochs", "max_steps", "devices", "accumulate_grad_batches", "val_check_interval", "check_val_every_n_epoch",
@@ -61,7 +61,7 @@ class LightningOrigin(Origin):
         given = settings.given
         yield "epoch", _epoch(settings)
         assumed = "" if "devices" in given.trainer.given else " (devices is not given, so 1 a node is assumed)"
-        yield "batch", f"{settings.loader.batch_size:,} x {counted(settings.replicas, 'device')}{assumed}"
+        yield "batch", f"{settings.loader.batch_size:,} x {pluralize(settings.replicas, 'device')}{assumed}"
         if given.assumes_optimizer and not settings.automatic:
             yield "optimizers", "1, stepping once on every batch (optimizers is not given, so that is assumed)"
         for arguments in (given.trainer, given.checkpoint):
@@ -96,7 +96,7 @@ class LightningOrigin(Origin):
         yield "validation", _validation(settings)
         yield "checkpoint", _saving(settings)
         stop = "max_steps" if plan.end.global_step >= settings.max_steps else "max_epochs"
-        yield "total", totals(plan.end) + (f", stopped by {stop}" if settings.length else "")
+        yield "total", format_totals(plan.end) + (f", stopped by {stop}" if settings.length else "")
         yield "global_step", f"{plan.end.global_step:,}: one for each step of each optimizer"
         yield "estimated_stepping_batches", f"{settings.estimate:,}"
 
@@ -113,7 +113,7 @@ def _loader(settings: Settings) -> str:
     loader = settings.loader
     if loader.dataset_size is None:
         return "an endless stream"
-    text = counted(loader.dataset_size, "sample")
+    text = pluralize(loader.dataset_size, "sample")
     if loader.shards > 1:
         text += f" / {loader.shards:,} devices, rounded up,"
     elif settings.replicas > 1:
@@ -140,7 +140,7 @@ def _stretches(fit: Fit) -> Iterator[Row]:
             "for SWA's BatchNorm": each.updates_batch_norm,
             "cut short by max_steps": each.cut,
         }
-        text = ", ".join([batches(each.batches), counted(updates, "update"), *filter(remarks.get, remarks)])
+        text = ", ".join([batches(each.batches), pluralize(updates, "update"), *filter(remarks.get, remarks)])
         last = each.epoch + each.epochs - 1
         yield (f"epochs {each.epoch:,} to {last:,}", f"each {text}") if each.epochs > 1 else (f"epoch {last:,}", text)
 

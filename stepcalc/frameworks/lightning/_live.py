@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sized
 from typing import Any
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 
 _CALLBACKS = ("ModelCheckpoint", "GradientAccumulationScheduler", "StochasticWeightAveraging", "EarlyStopping")
 _UNKNOWABLE = {
@@ -30,7 +30,7 @@ def _is_live(value: object, group: str, class_name: str) -> bool:
     if value is None or isinstance(value, Mapping):
         return False
     if class_name not in _classes(value):
-        raise ConfigError(f"{group}={brief(value)}: give a {class_name}, or its arguments as {{'name': value}}.")
+        raise ConfigError(f"{group}={short_repr(value)}: give a {class_name}, or its arguments as {{'name': value}}.")
     return True
 
 

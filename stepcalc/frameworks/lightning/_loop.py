@@ -19,7 +19,7 @@ from stepcalc.frameworks.lightning._settings import (
     refuse_at_train_start,
 )
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.epochs import Epochs, Knot
+from stepcalc.planning.epochs import Breakpoint, Epochs
 from stepcalc.planning.events import Rule
 from stepcalc.points import ALL, NEVER, NOTHING, Points, Stride, delayed, lcm, only, pick, splice, total
 
@@ -92,9 +92,9 @@ def _epochs(fit: Fit, past: Epochs | None, epoch: int) -> Epochs | None:
         return None
     if past and not fit.stretches:
         return past
-    knots: list[Knot] = [(0, 0)]
+    knots: list[Breakpoint] = [(0, 0)]
     if past and epoch:
-        knots = [*(knot for knot in past.knots if knot[1] < epoch), (past.reach(epoch), epoch)]
+        knots = [*(knot for knot in past.breakpoints if knot[1] < epoch), (past.first_tick_at(epoch), epoch)]
     for stretch in fit.stretches:
         if stretch.epoch > knots[-1][1]:
             knots += [(stretch.low, knots[-1][1] + 1), (stretch.low, stretch.epoch)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stepcalc._math.exact_multiples import landings
+from stepcalc._math.exact_multiples import exact_multiples
 from stepcalc._math.periodic import MOST_POINTS, between
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks.lightning._epoch_groups import Stretch
@@ -50,7 +50,7 @@ def _by_step(settings: Settings, stretches: Sequence[Stretch], clock: Clock) -> 
 def _landings(settings: Settings, stretch: Stretch, steps: Points) -> Points:
     """Several steps in one batch can jump over a multiple."""
     n, batches = settings.save_period, stretch.batches
-    return landings(steps, n, stretch.low, stretch.epochs, period=batches, length=batches, beat=settings.beat)
+    return exact_multiples(steps, n, stretch.low, stretch.epochs, period=batches, length=batches, beat=settings.beat)
 
 
 def _chances(settings: Settings, stretch: Stretch) -> Points:

@@ -12,10 +12,10 @@ from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._resume import Saved, ignores_loader_state
 from stepcalc.frameworks.lightning._settings import ENDLESS, EPOCH_END, Settings
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan, ticks_of
+from stepcalc.planning.plan import Plan, event_ticks
 from stepcalc.planning.results import Resume
 from stepcalc.points import NEVER
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 
 def outcome(old: Fit, saved: Saved, new: Fit, before: Plan, plan: Plan) -> Resume:
@@ -83,7 +83,7 @@ class _Join:
 
     def missed(self, name: str) -> int:
         """How many fewer of these events follow the save at its own tick than in an unbroken run."""
-        before, after = (ticks_of(plan, name) for plan in (self.resume.before, self.resume.plan))
+        before, after = (event_ticks(plan, name) for plan in (self.resume.before, self.resume.plan))
         return int(before.count(self.saved.tick) - after.count(self.saved.tick))
 
 
@@ -92,7 +92,7 @@ def _data(join: _Join) -> Iterator[Finding]:
     if resume.repeated_samples or resume.unseen_samples:
         message = (
             f"After {batches(saved.batch)} of epoch {saved.epoch:,}, training goes on at sample "
-            f"{resume.first_sample:,} of epoch {resume.epoch:,}: {counted(resume.repeated_samples, 'sample')} "
+            f"{resume.first_sample:,} of epoch {resume.epoch:,}: {pluralize(resume.repeated_samples, 'sample')} "
             f"repeated, {resume.unseen_samples:,} unseen."
         )
         fix, module = join.clean, join.old.given.module
@@ -116,7 +116,7 @@ def _progress(join: _Join) -> Iterator[Finding]:
     if lag > 0 and plan.end.global_step < new.settings.max_steps:
         yield finding(
             f"With max_steps set, a resume enters a finished epoch again and counts it twice against max_epochs, "
-            f"so the run ends {counted(lag, 'epoch')} short."
+            f"so the run ends {pluralize(lag, 'epoch')} short."
         )
     if join.surplus:
         yield finding(
@@ -148,7 +148,7 @@ def _rates(join: _Join) -> Iterator[Finding]:
         else:
             missed -= by_epoch and join.surplus
         if missed:
-            how = f"{counted(abs(missed), 'step')} {'fewer' if missed > 0 else 'more'}"
+            how = f"{pluralize(abs(missed), 'step')} {'fewer' if missed > 0 else 'more'}"
             message = f"After step {join.saved.step:,}, the scheduler makes {how} than in an unbroken run."
             fix = join.clean
             if scheduler["reduce_on_plateau"] and scheduler["interval"] == "epoch":  # no checkpoint has that step

@@ -13,8 +13,8 @@ from stepcalc.frameworks.lightning import _arguments as arguments
 from stepcalc.frameworks.lightning._explain import LightningOrigin, plan_of
 from stepcalc.frameworks.lightning._loop import clock_of, fresh
 from stepcalc.frameworks.lightning._settings import settle
-from stepcalc.model.fields import Where, whole
-from stepcalc.planning.plan import Plan, ticks_of
+from stepcalc.model.fields import Where, check_int
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER, Points
 
 _MOST_COMPARED = 10**6
@@ -72,12 +72,14 @@ def step_arguments(
         fit = fresh(settle(attrs.evolve(given, means_global_steps=True)))
         return plan_of(fit, clock_of(fit))
 
-    steps = whole(steps, Where("step_arguments", "steps", steps))
-    every = save_every if save_every is None else whole(save_every, Where("step_arguments", "save_every", save_every))
-    origin = planned(0)._origin
+    steps = check_int(steps, Where("step_arguments", "steps", steps))
+    every = (
+        save_every if save_every is None else check_int(save_every, Where("step_arguments", "save_every", save_every))
+    )
+    origin = internals(planned(0)).origin
     assert isinstance(origin, LightningOrigin)
     settings, where = origin.fit.settings, Where("step_arguments", "counting", counting)
-    if whole(counting, where, -len(optimizers)) >= len(optimizers):
+    if check_int(counting, where, -len(optimizers)) >= len(optimizers):
         raise ConfigError(f"{where}: there is no such optimizer; give its place in the list, from 0.")
     if dataloader is None and settings.beat > 1:
         raise ConfigError("step_arguments: 'every' restarts each epoch; give dataloader={'dataset_size': ...} too.")
@@ -88,7 +90,7 @@ def step_arguments(
     if not (gain := gains[counting]) or not length:
         raise ConfigError(f"{where}: that optimizer never steps in an epoch of {length:,} batches; step it more often.")
 
-    longer = planned((max(steps, every or 0) // gain + 1) * sum(gains))._clock.counters
+    longer = internals(planned((max(steps, every or 0) // gain + 1) * sum(gains))).clock.counters
     own, global_step = longer[f"{counting} steps"], longer["steps"]
 
     def in_global_steps(n: int) -> int:
@@ -111,10 +113,10 @@ def step_arguments(
 
 def _saves_on_time(result: Plan, own: Points, every: int, enough: int) -> bool:
     """Whether the k-th save has k * every of the optimizer's steps. The first `enough` speak for the rest."""
-    saves, reading = ticks_of(result, "checkpoint"), 0
+    saves, reading = event_ticks(result, "checkpoint"), 0
     if saves.size != own.count(result.end.batches) // every:
         return False
-    for ticks in saves.chunks(0, saves.reach(min(saves.size, enough))):
+    for ticks in saves.chunks(0, saves.first_tick_at(min(saves.size, enough))):
         for each in own.count(ticks).tolist():
             reading += every
             if each != reading:

@@ -10,10 +10,20 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Mapping
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.frameworks._hf.schedulers import scheduler_kwargs, scheduler_type
 from stepcalc.frameworks.arguments import Arguments, Option, read, world_size_keyword
-from stepcalc.model.fields import FrozenMap, Where, at_least, field_of, flag, name, one_of, real, whole
+from stepcalc.model.fields import (
+    FrozenMap,
+    Where,
+    at_least,
+    check_bool,
+    check_float,
+    check_int,
+    field_name,
+    name,
+    one_of,
+)
 from stepcalc.points import LIMIT
 
 BATCH, ACCUMULATION = "per_device_train_batch_size", "gradient_accumulation_steps"
@@ -33,17 +43,17 @@ def _plain(value: object) -> Any:
 def _number(value: object, where: object) -> float:
     """A count or a ratio. Whole ones become ints; a negative one is a way to say never."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) <= LIMIT:  # type: ignore[operator]
-        raise ConfigError(f"{where}: {field_of(where)} must be a number; give a count of steps, or a ratio below 1.")
+        raise ConfigError(f"{where}: {field_name(where)} must be a number; give a count of steps, or a ratio below 1.")
     return int(value) if value == math.floor(value) else float(value)  # type: ignore[call-overload]
 
 
 def _size(value: object, where: object) -> float:
-    real(value, where)
+    check_float(value, where)
     return _number(value, where)
 
 
 def _limit(value: object, where: object) -> int:
-    return whole(value, where, -LIMIT)
+    return check_int(value, where, -LIMIT)
 
 
 def _strategy(*more: str) -> Callable[[object, object], str]:
@@ -70,31 +80,31 @@ OPTIONS = {
     ACCUMULATION: _option(1, at_least(1, "use 1 for no accumulation")),
     "num_train_epochs": _option(3, _size),
     "max_steps": _option(-1, _limit),
-    "dataloader_drop_last": _option(False, flag),
+    "dataloader_drop_last": _option(False, check_bool),
     "dataloader_num_workers": _option(0, at_least(0)),
-    "learning_rate": _option(5e-5, real),
+    "learning_rate": _option(5e-5, check_float),
     "lr_scheduler_type": _option("linear", scheduler_type),
     "lr_scheduler_kwargs": _option(FrozenMap(), _kwargs),
     "warmup_steps": _option(0, _size),
-    "warmup_ratio": _option(None, real),
+    "warmup_ratio": _option(None, check_float),
     "logging_strategy": _option("steps", _strategy()),
     "logging_steps": _option(500, _number),
-    "logging_first_step": _option(False, flag),
+    "logging_first_step": _option(False, check_bool),
     "eval_strategy": _option("no", _strategy()),
     "eval_steps": _option(None, _number),
     "eval_delay": _option(0, _number),
-    "eval_on_start": _option(False, flag),
+    "eval_on_start": _option(False, check_bool),
     "save_strategy": _option("steps", _strategy("best")),
     "save_steps": _option(500, _number),
     "save_total_limit": _option(None, _limit),
-    "save_only_model": _option(False, flag),
-    "load_best_model_at_end": _option(False, flag),
+    "save_only_model": _option(False, check_bool),
+    "load_best_model_at_end": _option(False, check_bool),
     "metric_for_best_model": Option(None, name),
-    "ignore_data_skip": _option(False, flag),
-    "fp16": _option(False, flag),
+    "ignore_data_skip": _option(False, check_bool),
+    "fp16": _option(False, check_bool),
     "deepspeed": _option(False, _deepspeed),
-    "streaming": _option(False, flag),  # LLaMA-Factory's
-    "dataset_streaming": _option(False, flag),  # TRL's
+    "streaming": _option(False, check_bool),  # LLaMA-Factory's
+    "dataset_streaming": _option(False, check_bool),  # TRL's
 }
 RENAMED = {"evaluation_strategy": "eval_strategy", "per_gpu_train_batch_size": BATCH}
 
@@ -162,7 +172,7 @@ def mapping_of(args: object) -> Mapping[str, Any]:
     if args is None or isinstance(args, Mapping):
         return args or {}
     if not is_live(args):
-        raise ConfigError(f"args={brief(args)}: give a TrainingArguments, or its arguments as {{'name': value}}.")
+        raise ConfigError(f"args={short_repr(args)}: give a TrainingArguments, or its arguments as {{'name': value}}.")
     found = {key: getattr(args, key, None) for key in (*OPTIONS, *RENAMED, *_NOT_MODELLED, *_GROUPS)}
     return {key: value for key, value in found.items() if key not in OPTIONS or _plain(value) != OPTIONS[key].default}
 

@@ -14,7 +14,7 @@ from stepcalc.planning.checks import severity
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan
 from stepcalc.points import ceil_div
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 
 def use(call: Call, **changes: object) -> str:
@@ -85,13 +85,11 @@ def _warmup(call: Call) -> Iterator[Finding]:
     schedule, name = call.schedule, call.job.warmup_name
     steps = call.saved.scheduler_steps + call.last_step - call.saved.step
     if schedule.warmup and schedule.kind == "constant":
-        message = (
-            f"The 'constant' scheduler has no warm-up, so the {counted(schedule.warmup, 'step')} of {name} are ignored."
-        )
+        message = f"The 'constant' scheduler has no warm-up, so the {pluralize(schedule.warmup, 'step')} of {name} are ignored."
         yield Finding("schedule-length", "warning", message, use(call, lr_scheduler_type="constant_with_warmup"))
     elif schedule.warmup >= steps:
         message = (
-            f"The warm-up lasts {counted(schedule.warmup, 'step')} but the scheduler makes {steps:,}, "
+            f"The warm-up lasts {pluralize(schedule.warmup, 'step')} but the scheduler makes {steps:,}, "
             f"so the rate stops at about {(steps - 1) / schedule.warmup:.0%} of its peak."
         )
         yield Finding("warmup-exceeds-run", "warning", message, use(call, **{name: _shorter_warmup(call, steps)}))
@@ -151,7 +149,7 @@ def _saves(call: Call, plan: Plan) -> Iterator[Finding]:
     job, saving = call.job, call.job.strategy("save")
     by_epoch = {"eval_strategy": "epoch"} if job.args["load_best_model_at_end"] else {}
     if saving == "no":
-        message = f"No checkpoint is written in {counted(call.last_step, 'update')}, so a crash loses them all."
+        message = f"No checkpoint is written in {pluralize(call.last_step, 'update')}, so a crash loses them all."
         yield Finding("no-final-checkpoint", "note", message, use(call, save_strategy="epoch", **by_epoch))
     elif saving == "steps":
         yield from checks.no_final_checkpoint(plan, use(call, save_strategy="epoch", **by_epoch))

@@ -9,14 +9,14 @@ from typing import Any, Mapping, NamedTuple
 import attrs
 import numpy as np
 
-from stepcalc.errors import ConfigError, brief
+from stepcalc.errors import ConfigError, short_repr
 from stepcalc.frameworks.transformers._loop import Call
 from stepcalc.frameworks.transformers._plan import origin_of
 from stepcalc.frameworks.transformers._versions import Trait
-from stepcalc.model.fields import Where, real, whole
-from stepcalc.planning.plan import Plan, all_events
+from stepcalc.model.fields import Where, check_float, check_int
+from stepcalc.planning.plan import Plan, all_events, internals
 from stepcalc.points import Array
-from stepcalc.tables import Table, Tabular, counted
+from stepcalc.tables import Table, Tabular, pluralize
 
 _CHUNK = 4096
 _ROUNDED_EPOCH = 0.00501  # old releases log the epoch to two decimals
@@ -42,13 +42,13 @@ class Comparison(Tabular):
 
     def _table(self) -> Table:
         total = f"{self.planned_total:,} planned, {self.recorded_total:,} recorded"
-        log = f"{counted(self.entries, 'entry')} up to step {self.recorded_step:,}, as planned"
+        log = f"{pluralize(self.entries, 'entry')} up to step {self.recorded_step:,}, as planned"
         rows = [
             ("total", total),
             ("log", f"first differs at step {self.difference_step:,}: {self.difference}" if self.difference else log),
         ]
         if self.skipped_updates:
-            rows.append(("rate", f"trails by {counted(self.skipped_updates, 'step')}, as after skipped fp16 updates"))
+            rows.append(("rate", f"trails by {pluralize(self.skipped_updates, 'step')}, as after skipped fp16 updates"))
         rows += [("note", note) for note in self.notes]
         return Table(f"The run {'matches' if self.matches else 'differs from'} the plan", rows)
 
@@ -83,9 +83,10 @@ def compare(plan: Plan, state: Mapping[str, Any]) -> Comparison:
     """
     call = origin_of(plan, "compare").call
     if not isinstance(state, Mapping):
-        raise ConfigError(f"compare(state={brief(state)}): give the contents of trainer_state.json, as a mapping.")
+        raise ConfigError(f"compare(state={short_repr(state)}): give the contents of trainer_state.json, as a mapping.")
     total, reached = (
-        whole(state.get(key), Where("trainer_state", key, state.get(key)), 0) for key in ("max_steps", "global_step")
+        check_int(state.get(key), Where("trainer_state", key, state.get(key)), 0)
+        for key in ("max_steps", "global_step")
     )
     entries = list(_entries(state.get("log_history", ())))
     trail, notes = _best_trail(plan, call, [each for each in entries if each.step <= call.last_step])
@@ -118,12 +119,12 @@ def _entries(history: object) -> Iterator[_Entry]:
         raise ConfigError(f"{Where('trainer_state', 'log_history', history)}: it must be a list of mappings.")
     closed_at = None
     for entry in history:
-        step = whole(entry.get("step"), Where("log_history", "step", entry.get("step")), 0)
+        step = check_int(entry.get("step"), Where("log_history", "step", entry.get("step")), 0)
         if "total_flos" in entry:
             closed_at = step
         elif step != closed_at and ("loss" in entry or any(str(key).startswith("eval_") for key in entry)):
             epoch, rate = (
-                None if entry.get(key) is None else real(entry[key], Where("log_history", key, entry[key]))
+                None if entry.get(key) is None else check_float(entry[key], Where("log_history", key, entry[key]))
                 for key in ("epoch", "learning_rate")
             )
             yield _Entry("log" if "loss" in entry else "validation", step, epoch, rate)
@@ -176,7 +177,7 @@ def _best_trail(plan: Plan, call: Call, entries: Sequence[_Entry]) -> tuple[_Tra
 
 def _trail(plan: Plan, steps: Array, rates: Array, behind: int) -> _Trail:
     """A skipped update counts as a step but leaves the scheduler where it was, so the lag can only grow."""
-    rate, lag, done = plan._rates["0"], 0, 0
+    rate, lag, done = internals(plan).lr_schedules["0"], 0, 0
 
     def planned(counts: Array) -> Array:
         ticks, some = np.zeros_like(counts), counts > behind

@@ -11,7 +11,7 @@ from stepcalc._config.tree import Tree, overridden, refuse_references, undotted
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks import transformers
 from stepcalc.frameworks._unsupported import TRANSFORMERS, underscored
-from stepcalc.frameworks.arguments import few
+from stepcalc.frameworks.arguments import join_truncated
 from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH, OPTIONS, RENAMED
 from stepcalc.frameworks.transformers._versions import NEWEST
 
@@ -85,6 +85,6 @@ def _keys_assumed(args: Tree) -> Iterator[str]:
         yield f"the Trainer's defaults {defaults}{remark} (--set)"
     strange = sorted(key for key in given - {*OPTIONS} if bears_on_schedule(key) and not _HARMLESS.search(key))
     if strange:
-        yield f"no count depends on {few(strange)}, which the Trainer does not read"
+        yield f"no count depends on {join_truncated(strange)}, which the Trainer does not read"
     if args.get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"

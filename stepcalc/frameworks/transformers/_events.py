@@ -75,7 +75,7 @@ def _at_epoch_ends(call: Call) -> Iterator[tuple[str, Points]]:
 def _with_news(call: Call, ends: Points) -> Points:
     """The epoch ends with an update that no log has covered. Only the first can be without one."""
     logged = max(call.saved.step, int(call.job.args["logging_first_step"]))
-    found = ends.within(min(call.updates.reach(logged + 1) - 1, call.end))
+    found = ends.within(min(call.updates.first_tick_at(logged + 1) - 1, call.end))
     if Trait.LOGS_ONCE not in call.job.release and found.size < ends.size + call.empty_epochs:
         raise NotModelled(f"logging_strategy='epoch': {call.job.release} would log a step twice, and divide by zero.")
     return found
@@ -87,9 +87,9 @@ def _after_delay(call: Call, ends: Points) -> Points:
     It holds the checkpoint's value until the first update. Then it rises, and is at most n as the n-th epoch ends.
     """
     delay, start = call.job.args["eval_delay"], call.saved.at
-    first_update = min(call.updates.reach(call.saved.step + 1), call.end + 1)
+    first_update = min(call.updates.first_tick_at(call.saved.step + 1), call.end + 1)
     due = call.end_of_epoch(math.ceil(delay) - 1)
     if due < first_update or call.state_epoch(due) < delay:
-        due = min(call.updates.reach(call.updates.count(due) + 1), call.end + 1)
+        due = min(call.updates.first_tick_at(call.updates.count(due) + 1), call.end + 1)
     early = ends if delay <= call.saved.epoch else NOTHING
     return splice([(start, early), (first_update - 1, NOTHING), (due - 1, ends)])

@@ -8,10 +8,10 @@ from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH, REN
 from stepcalc.frameworks.transformers._loop import Call
 from stepcalc.frameworks.transformers._settings import KINDS, Job
 from stepcalc.frameworks.transformers._versions import NEWEST, Trait
-from stepcalc.planning.formatting import quotient, totals
+from stepcalc.planning.formatting import format_division, format_totals
 from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import Plan
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 _ALWAYS_SHOWN = (
     *(BATCH, ACCUMULATION, "num_train_epochs", "max_steps", "dataloader_drop_last"),
@@ -30,13 +30,13 @@ def title(job: Job) -> str:
 def facts(call: Call) -> Iterator[Row]:
     job, loader = call.job, call.loader
     if job.sized:
-        yield "per epoch", f"{counted(call.per_epoch, 'update')}, {counted(call.batches, 'batch')}"
-    factors = f"{call.batch_size:,} x {counted(job.world_size, 'process')} x {job.accumulation:,}"
-    yield "global batch", f"{factors} accumulated = {counted(call.global_size, 'sample')}"
+        yield "per epoch", f"{pluralize(call.per_epoch, 'update')}, {pluralize(call.batches, 'batch')}"
+    factors = f"{call.batch_size:,} x {pluralize(job.world_size, 'process')} x {job.accumulation:,}"
+    yield "global batch", f"{factors} accumulated = {pluralize(call.global_size, 'sample')}"
     if job.sized:
         yield "samples", f"{loader.padded:,} padded, {loader.size - loader.read(call.batches):,} dropped in each epoch"
     if call.schedule.warmup and call.schedule.kind != "constant":
-        yield "warm-up", counted(call.schedule.warmup, "update")
+        yield "warm-up", pluralize(call.schedule.warmup, "update")
     yield from (("note", note) for note in _notes(job))
 
 
@@ -60,7 +60,7 @@ def _notes(job: Job) -> Iterator[str]:
 
 def working(call: Call, plan: Plan) -> Iterator[Row]:
     job, saved = call.job, call.saved
-    size = "that outlasts the run" if job.dataset_size is None else f"of {counted(job.dataset_size, 'sample')}"
+    size = "that outlasts the run" if job.dataset_size is None else f"of {pluralize(job.dataset_size, 'sample')}"
     yield "data", f"a {'dataset' if job.sized else 'stream'} {size}"
     yield "world_size", f"{job.world_size:,} ({'default' if 'world_size' in job.assumed else 'given'})"
     yield from job.args.rows(
@@ -70,13 +70,13 @@ def working(call: Call, plan: Plan) -> Iterator[Row]:
     yield from _epoch(call)
     yield "length", _length(call)
     if saved.intervals:
-        place = f"enters epoch {call.first_epoch:,} and skips {counted(call.skipped, 'batch')}"
+        place = f"enters epoch {call.first_epoch:,} and skips {pluralize(call.skipped, 'batch')}"
         yield "resumed", f"at step {saved.step:,}, with {call.per_epoch:,} updates an epoch, it {place}"
     if call.schedule.warmup:
         yield "warm-up", _resolved(job.warmup_name, job.args[job.warmup_name], call.total, call.schedule.warmup)
     for name, kind in KINDS.items():
         yield name, f"{_cadence(call, kind)}: {plan.events[name]}"
-    yield "total", totals(plan.end)
+    yield "total", format_totals(plan.end)
 
 
 def _epoch(call: Call) -> Iterator[Row]:
@@ -84,13 +84,16 @@ def _epoch(call: Call) -> Iterator[Row]:
     if job.dataset_size is None:
         return
     fate = "dropped" if loader.dropped else "padded" if loader.padded else "kept"
-    yield "batches", quotient(loader.size, loader.width, loader.batches, "an epoch", f"the short last batch is {fate}")
+    yield (
+        "batches",
+        format_division(loader.size, loader.width, loader.batches, "an epoch", f"the short last batch is {fate}"),
+    )
     if call.batches < loader.batches:
         yield "", f"only {call.batches:,} run: in {job.release} {Trait.TAIL_FROM_SAMPLES.text}"
     if job.sized and loader.batches:
         counts = call.per_epoch * job.accumulation > loader.batches
         cause = "a short last window counts" if counts else f"{job.release} does not count a short last window"
-        yield "updates", quotient(loader.batches, job.accumulation, call.per_epoch, "an epoch", cause)
+        yield "updates", format_division(loader.batches, job.accumulation, call.per_epoch, "an epoch", cause)
 
 
 def _length(call: Call) -> str:
@@ -99,7 +102,7 @@ def _length(call: Call) -> str:
     if args["max_steps"] > 0 or (epochs and not call.total):
         return f"max_steps={call.total}, which overrides num_train_epochs"
     rounding = "=" if epochs * call.per_epoch == call.total else f"= {epochs * call.per_epoch!r}, rounded up to"
-    return f"{epochs:,} epochs x {call.per_epoch:,} {rounding} {counted(call.total, 'update')}"
+    return f"{epochs:,} epochs x {call.per_epoch:,} {rounding} {pluralize(call.total, 'update')}"
 
 
 def _resolved(name: str, given: float, total: int, steps: float) -> str:

@@ -15,7 +15,7 @@ from stepcalc.frameworks.transformers._settings import Job
 from stepcalc.frameworks.transformers._versions import Trait
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.epochs import Epochs
-from stepcalc.planning.rates import Leg, warped
+from stepcalc.planning.rates import Segment, rescaled
 from stepcalc.points import LIMIT, NOTHING, Points, Stride, Tile, ceil_div, lcm, only, splice
 
 
@@ -89,9 +89,9 @@ class Call:
         return self.saved.rates[0] if self.saved.rates else float(self.job.args["learning_rate"])
 
     @property
-    def curve(self) -> list[Leg]:
+    def curve(self) -> list[Segment]:
         """The scheduler's rates over the global step, which it trails if it was not restored."""
-        return warped(self.schedule.legs(self.peak), 0, self.saved.step - self.saved.scheduler_steps, 1)
+        return rescaled(self.schedule.legs(self.peak), 0, self.saved.step - self.saved.scheduler_steps, 1)
 
     @property
     def first_end(self) -> int:
@@ -226,7 +226,7 @@ def _ended(call: Call) -> Call:
     empty = int(not call.first_batches)
     if empty and not (call.skipped and Trait.RESUMES_IN_PLACE in call.job.release):
         return attrs.evolve(call, end=start, empty_epochs=1)
-    stop = call.updates.reach(max(call.total, call.saved.step + 1))
+    stop = call.updates.first_tick_at(max(call.total, call.saved.step + 1))
     end = min(stop, call.first_end + later * call.batches)
     return attrs.evolve(call, end=end, empty_epochs=empty + (not call.batches))
 

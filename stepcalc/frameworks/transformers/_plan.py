@@ -15,8 +15,8 @@ from stepcalc.frameworks.transformers._settings import Job, job_of
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, as_plan, assemble
-from stepcalc.planning.rates import Leg, Rate, Regime, warped
+from stepcalc.planning.plan import Plan, as_plan, assemble, internals
+from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import NOTHING, splice
 
 
@@ -94,14 +94,14 @@ def plan_of(origin: TrainerOrigin, before: Plan | None = None, past: Sequence[Ru
     """`before` is the plan that saved the checkpoint, and `past` what had happened by then."""
     call, saved = origin.call, origin.call.saved
     counters = dict.fromkeys(["updates", "steps", "0 steps"], call.updates)
-    samples_before = before._clock.counters["samples"] if before else NOTHING
+    samples_before = internals(before).clock.counters["samples"] if before else NOTHING
     counters["samples"] = splice([(-1, samples_before), (saved.at, call.samples())])
     clock = Clock(counters, ["0"], call.epochs(), call.end, saved.at)
     legs = call.curve
     if saved.rates:  # the optimizer comes back with the rate that the old schedule left in it
-        legs = [Leg(saved.step, saved.rates[1]), *warped(legs, saved.step + 1, saved.step + 1, 1)]
-    regimes = [each for each in before._rates["0"].regimes if each.begin < saved.at] if before else []
-    rate = Rate(call.updates, [*regimes, Regime(saved.at, legs, call.updates, in_step=1)])
+        legs = [Segment(saved.step, saved.rates[1]), *rescaled(legs, saved.step + 1, saved.step + 1, 1)]
+    regimes = [each for each in internals(before).lr_schedules["0"].phases if each.begin < saved.at] if before else []
+    rate = LRSchedule(call.updates, [*regimes, LRPhase(saved.at, legs, call.updates, in_step=1)])
     return assemble(origin, clock, [*past, *_needed(list(rules_of(call)))], {"0": rate}, saved.at)
 
 
@@ -113,7 +113,7 @@ def _needed(rules: list[Rule]) -> list[Rule]:
 
 
 def origin_of(plan: object, caller: str) -> TrainerOrigin:
-    origin = as_plan(plan, caller, "transformers.plan(...)")._origin
+    origin = internals(as_plan(plan, caller, "transformers.plan(...)")).origin
     if not isinstance(origin, TrainerOrigin):
         raise ConfigError(f"{caller}: {origin.title!r} is not the Trainer's; pass transformers.plan(...).")
     return origin

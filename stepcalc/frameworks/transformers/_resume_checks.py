@@ -12,10 +12,10 @@ from stepcalc.frameworks.transformers._settings import KINDS
 from stepcalc.frameworks.transformers._versions import Trait
 from stepcalc.planning.checks import severity
 from stepcalc.planning.origin import Finding
-from stepcalc.planning.rates import Rate, Regime
+from stepcalc.planning.rates import LRPhase, LRSchedule
 from stepcalc.planning.results import Resume
 from stepcalc.points import ALL
-from stepcalc.tables import counted
+from stepcalc.tables import pluralize
 
 _CURVE = ("lr_scheduler_type", "lr_scheduler_kwargs", "learning_rate")
 _UNNOTICED = 0.01  # a smaller relative change of rate is no jump
@@ -83,7 +83,7 @@ def _fix_for_data(old: Call, new: Call) -> str:
 
 def _rate(old: Call, new: Call) -> Iterator[Finding]:
     step = new.saved.step
-    was, now = (Rate(ALL, [Regime(0, call.curve)]).used(range(step, step + 2)) for call in (old, new))
+    was, now = (LRSchedule(ALL, [LRPhase(0, call.curve)]).used(range(step, step + 2)) for call in (old, new))
     if not new.saved.rates:
         if new.saved.step and new.schedule.kind != "constant":
             message = (
@@ -94,7 +94,7 @@ def _rate(old: Call, new: Call) -> Iterator[Finding]:
     elif old.curve != new.curve:
         jumps = bool((abs(now - was) > _UNNOTICED * was).any())
         message = (
-            f"The schedule is built again, for {counted(new.total, 'step')} where it had {old.total:,}: one update "
+            f"The schedule is built again, for {pluralize(new.total, 'step')} where it had {old.total:,}: one update "
             f"keeps the saved rate {new.saved.rates[1]:.4g}, and the next uses {now[1]:.4g} in place of {was[1]:.4g}."
         )
         yield Finding("resume-lr", severity(jumps), message, _fix_for_rate(old, new))

@@ -13,7 +13,7 @@ from stepcalc.frameworks._hf.schedulers import Schedule
 from stepcalc.frameworks.arguments import Arguments
 from stepcalc.frameworks.transformers._arguments import ACCUMULATION, arguments_of, is_live
 from stepcalc.frameworks.transformers._versions import NEWEST, SCHEDULERS_SINCE, Release, Trait, release_of
-from stepcalc.model.fields import FrozenMap, Where, flag, whole
+from stepcalc.model.fields import FrozenMap, Where, check_bool, check_int
 
 # The prefix of each event's arguments, in the order in which the events happen.
 KINDS = {"log": "logging", "validation": "eval", "checkpoint": "save"}
@@ -165,9 +165,9 @@ def job_of(args: object, dataset_size: object, world_size: object, sized: object
             version = sys.modules["transformers"].__version__
     return Job(
         arguments_of(args, 1 if world_size is None else None),
-        None if dataset_size is None else whole(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
-        1 if world_size is None else whole(world_size, Where("plan", "world_size", world_size)),
-        flag(sized, Where("plan", "sized", sized)),
+        None if dataset_size is None else check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
+        1 if world_size is None else check_int(world_size, Where("plan", "world_size", world_size)),
+        check_bool(sized, Where("plan", "sized", sized)),
         release_of(NEWEST if version is None else version),
         frozenset(name for name, value in (("world_size", world_size), ("version", version)) if value is None),
     )

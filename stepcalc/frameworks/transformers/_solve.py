@@ -15,12 +15,12 @@ from stepcalc.frameworks.transformers._loop import Call
 from stepcalc.frameworks.transformers._plan import origin_of
 from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.frameworks.transformers._versions import Trait
-from stepcalc.model.fields import FrozenMap, Where, whole
+from stepcalc.model.fields import FrozenMap, Where, check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 from stepcalc.points import ceil_div
-from stepcalc.tables import Table, Tabular, counted
+from stepcalc.tables import Table, Tabular, pluralize
 
 
 @attrs.frozen
@@ -59,7 +59,7 @@ class ResumeOptions(Tabular):
                     ", ".join(f"{name}={value}" for name, value in option.args.items()),
                 )
             )
-        processes = counted(self.world_size, "process")
+        processes = pluralize(self.world_size, "process")
         columns = "keeps", "global batch", "samples", "last step", "arguments"
         return Table(f"Ways to resume a global batch of {self.global_size:,} on {processes}", rows, columns=columns)
 
@@ -81,9 +81,9 @@ def resume_options(
     ({'per_device_train_batch_size': 3, 'gradient_accumulation_steps': 7, 'max_steps': 1221}, ('rate',), 126)
     """
     old = origin_of(plan, "resume_options").call
-    processes = whole(world_size, Where("resume_options", "world_size", world_size))
+    processes = check_int(world_size, Where("resume_options", "world_size", world_size))
     largest = old.batch_size if largest_batch is None else largest_batch
-    largest = whole(largest, Where("resume_options", "largest_batch", largest))
+    largest = check_int(largest, Where("resume_options", "largest_batch", largest))
     resume(plan, checkpoint)  # a bad checkpoint is an error, where a bad candidate is just no option
     options: list[ResumeOption] = []
     for size, accumulation in _batches(old, processes, largest):

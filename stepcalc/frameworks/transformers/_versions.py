@@ -8,7 +8,7 @@ import re
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, brief
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 
 OLDEST, OLDEST_RESUMED, NEWEST = "4.23", "4.36", "5.27.1"
 
@@ -94,7 +94,7 @@ def _release(version: str) -> Release:
 
 def release_of(version: object) -> Release:
     if not isinstance(version, str) or not _numbers(version):
-        raise ConfigError(f"version={brief(version)}: that is not a version; give text such as {NEWEST!r}.")
+        raise ConfigError(f"version={short_repr(version)}: that is not a version; give text such as {NEWEST!r}.")
     release = _release(version)
     if not release.reaches(OLDEST):
         raise NotModelled(f"version={version!r}: the rules of releases before {OLDEST} are not modelled.")
