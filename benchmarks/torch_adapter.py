@@ -61,8 +61,15 @@ def training(batches=100, epochs=2, rounds=25):
                 optimizers=[sc.Optimizer("model", lr=sc.lr.cosine(0.01))],
                 events={"log": "10 updates"},
             )
-            loop = Loop(sc.plan(run), model, optimizer, lambda x: nn.functional.cross_entropy(model(x[0]), x[1]))
-            loop.run(loop.loader(dataset), {"log": lambda _: log.append(loop.losses["model"].item())})
+            loop = Loop(
+                sc.plan(run),
+                model,
+                optimizer,
+                lambda x: nn.functional.cross_entropy(model(x[0]), x[1]),
+            )
+            loop.run(
+                loop.loader(dataset), {"log": lambda _: log.append(loop.losses["model"].item())}
+            )
 
         return train
 
@@ -75,10 +82,18 @@ def resuming(samples=10**7, skipped=10**6, rounds=3):
 
     def by_plan():
         plan = sc.plan(sc.Run(data=sc.Data(samples), batch=sc.Batch(8), length="1 epoch"))
-        return next(iter(DataLoader(dataset, batch_sampler=PlanSampler(sc.resume(plan, sc.batches(skipped)).plan))))
+        return next(
+            iter(
+                DataLoader(
+                    dataset, batch_sampler=PlanSampler(sc.resume(plan, sc.batches(skipped)).plan)
+                )
+            )
+        )
 
     def by_skipping():
-        return next(iter(skip_first_batches(DataLoader(dataset, batch_size=8, shuffle=True), skipped)))
+        return next(
+            iter(skip_first_batches(DataLoader(dataset, batch_size=8, shuffle=True), skipped))
+        )
 
     return ratio(lambda: by_plan, lambda: by_skipping, rounds)
 
@@ -88,7 +103,12 @@ def rows():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # idle threads spin, and that would count as CPU time
     try:
-        yield "The adapter's loop on a 784-256-10 MLP, batch 64", "The same loop written by hand", training(), 1.1
+        yield (
+            "The adapter's loop on a 784-256-10 MLP, batch 64",
+            "The same loop written by hand",
+            training(),
+            1.1,
+        )
         work = "First batch after a resume 1,000,000 batches into an epoch of 10^7 shuffled samples, batch 8"
         yield work, "Accelerate's `skip_first_batches`", resuming(), 0.1
     finally:

@@ -48,10 +48,16 @@ def exact(value: object, where: object) -> Number:
     """
     if type(value) is int and 0 <= value <= LIMIT:
         return value
-    if type(value) is Fraction and 0 < value.numerator <= LIMIT and 1 < value.denominator <= _FINEST:
+    if (
+        type(value) is Fraction
+        and 0 < value.numerator <= LIMIT
+        and 1 < value.denominator <= _FINEST
+    ):
         return value
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, Decimal)):
-        raise ConfigError(f"{where}: {short_repr(value)} is not a number; give an int, a float or a Fraction.")
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is not a number; give an int, a float or a Fraction."
+        )
     if isinstance(value, numbers.Rational):
         number = Fraction(int(value.numerator), int(value.denominator))
     elif not math.isfinite(value):
@@ -59,11 +65,17 @@ def exact(value: object, where: object) -> Number:
     else:
         written = float(str(value))  # a float32 means what it prints as
         near = Fraction(written).limit_denominator(10**6)
-        number = near if float(near) == written and abs(written) < 2**53 else Fraction(repr(written))
+        number = (
+            near if float(near) == written and abs(written) < 2**53 else Fraction(repr(written))
+        )
     if not 0 <= number <= LIMIT:
-        raise ConfigError(f"{where}: {short_repr(value)} is out of range; give a number from 0 to 2**63 - 1.")
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is out of range; give a number from 0 to 2**63 - 1."
+        )
     if number.denominator > _FINEST:
-        raise ConfigError(f"{where}: the number is too fine; give one with at most 40 decimal places.")
+        raise ConfigError(
+            f"{where}: the number is too fine; give one with at most 40 decimal places."
+        )
     return int(number) if number.denominator == 1 else number
 
 
@@ -71,20 +83,26 @@ def show(number: Number) -> str:
     """A number as a decimal if that is exact and short, else as a fraction."""
     if number.denominator == 1:
         return str(number)
-    return repr(float(number)) if (number * 10**6).denominator == 1 and number < 10**9 else str(number)
+    return (
+        repr(float(number)) if (number * 10**6).denominator == 1 and number < 10**9 else str(number)
+    )
 
 
 def parse_unit(text: object, where: object) -> str:
     """The standard spelling of a unit: one of UNITS, or '<optimizer> steps'."""
     unit = _unit(" ".join(text.split())) if isinstance(text, str) else None
     if unit is None:
-        raise ConfigError(f"{where}: {short_repr(text)} is not a unit; {choices(text, [*UNITS, '<optimizer> steps'])}")
+        raise ConfigError(
+            f"{where}: {short_repr(text)} is not a unit; {choices(text, [*UNITS, '<optimizer> steps'])}"
+        )
     return unit
 
 
 def _unit(text: str) -> str | None:
     name, _, last = text.rpartition(" ")
-    return _SPELLINGS.get(text.lower()) or (f"{name} steps" if name and last.lower() in ("step", "steps") else None)
+    return _SPELLINGS.get(text.lower()) or (
+        f"{name} steps" if name and last.lower() in ("step", "steps") else None
+    )
 
 
 def _value(value: object) -> Number:
@@ -130,9 +148,15 @@ class Amount:
         if self.share:
             return f"{show(self.value * 100)}%" + ("" if self.unit == RUN else f" of {self.unit}")
         singular = "batch" if self.unit == "batches" else self.unit[:-1]
-        round_numbers = [(factor, letter) for letter, factor in _SUFFIXES.items() if not self.value % factor]
+        round_numbers = [
+            (factor, letter) for letter, factor in _SUFFIXES.items() if not self.value % factor
+        ]
         factor, letter = max(round_numbers) if round_numbers and self.value >= 10**4 else (1, "")
-        number = show(self.value) if factor == 1 else f"{self.value // factor}{letter.upper().replace('K', 'k')}"
+        number = (
+            show(self.value)
+            if factor == 1
+            else f"{self.value // factor}{letter.upper().replace('K', 'k')}"
+        )
         return f"{number} {singular if self.value == 1 else self.unit}"
 
     def __repr__(self) -> str:
@@ -175,7 +199,8 @@ def _parse(given: str) -> Amount:
         raise ConfigError(f"it has no unit; {_EXAMPLES}")
     top *= factor
     return Amount(
-        Fraction(top, bottom) if top % bottom else top // bottom, _SPELLINGS.get(rest) or parse_unit(rest, "the unit")
+        Fraction(top, bottom) if top % bottom else top // bottom,
+        _SPELLINGS.get(rest) or parse_unit(rest, "the unit"),
     )
 
 

@@ -44,7 +44,9 @@ def _curve(kind: str, **settings: object) -> Curve:
     return Curve(kind, settings)  # type: ignore[arg-type]
 
 
-def constant(peak: float, *, warmup: _Maybe = None, until: _Maybe = None, on: str | None = None) -> Curve:
+def constant(
+    peak: float, *, warmup: _Maybe = None, until: _Maybe = None, on: str | None = None
+) -> Curve:
     """Hold `peak`.
 
     >>> rates(sc.lr.constant(1.0, warmup="2 updates"), 4)
@@ -54,7 +56,12 @@ def constant(peak: float, *, warmup: _Maybe = None, until: _Maybe = None, on: st
 
 
 def linear(
-    peak: float, *, warmup: _Maybe = None, floor: float = 0.0, until: _Maybe = None, on: str | None = None
+    peak: float,
+    *,
+    warmup: _Maybe = None,
+    floor: float = 0.0,
+    until: _Maybe = None,
+    on: str | None = None,
 ) -> Curve:
     """Fall in a straight line: floor + (peak - floor) * (1 - p).
 
@@ -82,7 +89,9 @@ def cosine(
     >>> rates(sc.lr.cosine(1.0, cycles=2), 6)
     [1.0, 0.75, 0.25, 1.0, 0.75, 0.25]
     """
-    return _curve("cosine", peak=peak, warmup=warmup, floor=floor, until=until, on=on, cycles=cycles)
+    return _curve(
+        "cosine", peak=peak, warmup=warmup, floor=floor, until=until, on=on, cycles=cycles
+    )
 
 
 def polynomial(
@@ -99,11 +108,18 @@ def polynomial(
     >>> rates(sc.lr.polynomial(1.0, power=2, warmup="1 update", until="3 updates"), 5)
     [0.0, 1.0, 0.25, 0.0, 0.0]
     """
-    return _curve("polynomial", peak=peak, power=power, warmup=warmup, floor=floor, until=until, on=on)
+    return _curve(
+        "polynomial", peak=peak, power=power, warmup=warmup, floor=floor, until=until, on=on
+    )
 
 
 def inverse_sqrt(
-    peak: float, *, warmup: _Maybe = None, timescale: _Maybe = None, until: _Maybe = None, on: str | None = None
+    peak: float,
+    *,
+    warmup: _Maybe = None,
+    timescale: _Maybe = None,
+    until: _Maybe = None,
+    on: str | None = None,
 ) -> Curve:
     """Fall for ever: peak / sqrt(1 + x / timescale), x after the warm-up. `timescale` defaults to the warm-up.
 
@@ -111,7 +127,9 @@ def inverse_sqrt(
     [0.0, 1.0, 0.707, 0.577, 0.5]
     """
     if warmup is None and timescale is None:
-        raise ConfigError("inverse_sqrt(timescale=None): the decay needs a scale; give warmup= or timescale=.")
+        raise ConfigError(
+            "inverse_sqrt(timescale=None): the decay needs a scale; give warmup= or timescale=."
+        )
     scale = warmup if timescale is None else timescale
     return _curve("inverse_sqrt", peak=peak, warmup=warmup, timescale=scale, until=until, on=on)
 
@@ -132,7 +150,14 @@ def warmup_stable_decay(
     [0.0, 1.0, 1.0, 1.0, 0.5, 0.0, 0.0]
     """
     return _curve(
-        "warmup_stable_decay", peak=peak, decay=decay, warmup=warmup, floor=floor, shape=shape, until=until, on=on
+        "warmup_stable_decay",
+        peak=peak,
+        decay=decay,
+        warmup=warmup,
+        floor=floor,
+        shape=shape,
+        until=until,
+        on=on,
     )
 
 
@@ -150,7 +175,9 @@ def step_decay(
     >>> rates(sc.lr.step_decay(1.0, every="2 updates"), 5)
     [1.0, 1.0, 0.1, 0.1, 0.01]
     """
-    return _curve("step_decay", peak=peak, every=every, factor=factor, warmup=warmup, until=until, on=on)
+    return _curve(
+        "step_decay", peak=peak, every=every, factor=factor, warmup=warmup, until=until, on=on
+    )
 
 
 def one_cycle(
@@ -173,7 +200,9 @@ def one_cycle(
     """
     start = check_float(peak, Where("one_cycle", "peak", peak)) / 25 if start is None else start
     floor = check_float(start, Where("one_cycle", "start", start)) / 1e4 if floor is None else floor
-    return _curve("one_cycle", peak=peak, rise=rise, start=start, floor=floor, shape=shape, until=until, on=on)
+    return _curve(
+        "one_cycle", peak=peak, rise=rise, start=start, floor=floor, shape=shape, until=until, on=on
+    )
 
 
 def cyclic(
@@ -195,7 +224,16 @@ def cyclic(
     >>> rates(sc.lr.cyclic(1.0, period="4 updates", rise=0), 6)
     [1.0, 0.75, 0.5, 0.25, 1.0, 0.75]
     """
-    return _curve("cyclic", peak=peak, period=period, floor=floor, rise=rise, warmup=warmup, until=until, on=on)
+    return _curve(
+        "cyclic",
+        peak=peak,
+        period=period,
+        floor=floor,
+        rise=rise,
+        warmup=warmup,
+        until=until,
+        on=on,
+    )
 
 
 def chain(*curves: Curve) -> Curve:
@@ -204,4 +242,6 @@ def chain(*curves: Curve) -> Curve:
     >>> rates(sc.lr.chain(sc.lr.constant(1.0, until="2 updates"), sc.lr.linear(0.4)), 6)
     [1.0, 1.0, 0.4, 0.3, 0.2, 0.1]
     """
-    return _curve("chain", curves=[part for curve in curves for part in getattr(curve, "parts", [curve])])
+    return _curve(
+        "chain", curves=[part for curve in curves for part in getattr(curve, "parts", [curve])]
+    )

@@ -69,7 +69,9 @@ class Points:
 
         For each entry, `count(x + period) - count(x)` is the same for all t <= x <= until - period.
         """
-        return {self.first_tick_at(self.count(t) + 1) - 1: 1}  # any set is flat up to its next point
+        return {
+            self.first_tick_at(self.count(t) + 1) - 1: 1
+        }  # any set is flat up to its next point
 
     @functools.cached_property
     def size(self) -> int:
@@ -126,10 +128,14 @@ class Stride(Points):
         self._zeroth = first.numerator * (self._over // first.denominator) - self._step
 
     def count(self, t: Ints) -> Any:
-        if type(t) is int:  # the same formula without two calls: every question ends here, several times
+        if (
+            type(t) is int
+        ):  # the same formula without two calls: every question ends here, several times
             found = (t * self._over - self._zeroth) // self._step
             return 0 if found < 0 else found if found < self._size else self._size
-        t = clamp(t, -1, max(-1, self.nth(self._size)))  # past its last point the formula could overflow
+        t = clamp(
+            t, -1, max(-1, self.nth(self._size))
+        )  # past its last point the formula could overflow
         return clamp(scale(t, self._over, -self._zeroth, self._step), 0, self._size)
 
     def nth(self, k: Ints) -> Any:
@@ -249,7 +255,10 @@ def splice(parts: Iterable[tuple[int, Points]]) -> Points:
             flat.pop()
         if isinstance(points, Pieces):  # stay flat, however many times a set is spliced
             i = bisect_left(points.lows, low + 1)
-            flat += [(low, points.parts[i - 1] if i else NOTHING), *zip(points.lows[i:], points.parts[i:])]
+            flat += [
+                (low, points.parts[i - 1] if i else NOTHING),
+                *zip(points.lows[i:], points.parts[i:]),
+            ]
         elif low < NEVER and not (flat and flat[-1][1] is points):
             flat.append((low, points))
     while flat and flat[0][1] is NOTHING:
@@ -273,12 +282,18 @@ class Pick(Points):
 
     def cycles(self, t: int) -> Cycles:
         rank, found = self.base.count(t), []
-        inner = [(self.base.first_tick_at(until + 1) - 1, period) for until, period in self.ranks.cycles(rank).items()]
+        inner = [
+            (self.base.first_tick_at(until + 1) - 1, period)
+            for until, period in self.ranks.cycles(rank).items()
+        ]
         found += [(until, 1) for until in super().cycles(t)]
         for until, period in self.base.cycles(t).items():
             if t + period <= until:
                 gain = self.base.count(t + period) - rank
-                found += [(min(until, high), period * each // math.gcd(gain, each)) for high, each in inner]
+                found += [
+                    (min(until, high), period * each // math.gcd(gain, each))
+                    for high, each in inner
+                ]
         return _shortest(found)
 
     def within(self, low: int, high: int = NEVER) -> Points:
@@ -356,7 +371,10 @@ class Sum(Points):
         """If each part ends by the time that the next begins, so that no search is needed: the ranks before each."""
         if self.minus:
             return None
-        parts = sorted((part for part in self.plus if part.size), key=lambda part: (part.nth(1), part.nth(part.size)))
+        parts = sorted(
+            (part for part in self.plus if part.size),
+            key=lambda part: (part.nth(1), part.nth(part.size)),
+        )
         if any(a.nth(a.size) > b.nth(1) for a, b in zip(parts, parts[1:])):
             return None
         return [0, *itertools.accumulate(part.size for part in parts[:-1])], parts
@@ -402,7 +420,12 @@ def total(parts: Iterable[Points]) -> Points:
     """All the points of all the parts, repeats kept: the sum of counters."""
     rate, rest = 0, []
     for part in parts:  # counters that rise evenly add up to another, which needs no search
-        if isinstance(part, Stride) and part.first == part.step and part.step.numerator == 1 and part.size == NEVER:
+        if (
+            isinstance(part, Stride)
+            and part.first == part.step
+            and part.step.numerator == 1
+            and part.size == NEVER
+        ):
             rate += part.step.denominator
         elif part is not NOTHING:
             rest.append(part)

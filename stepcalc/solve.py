@@ -51,12 +51,18 @@ class BatchOptions(Tabular):
             rows.append((*cells, f"{miss:+,} ({miss / self.wanted:+.1%})" if miss else "exact"))
         verdict = pluralize(len(self.exact), "exact way") if self.exact else "no exact way"
         heading = f"A global batch of {self.wanted:,} on {pluralize(self.best.replicas, 'replica')}: {verdict}"
-        notes = [f"The table shows the first {_MOST_ROWS}; .exact has them all."] * (len(self.exact) > _MOST_ROWS)
+        notes = [f"The table shows the first {_MOST_ROWS}; .exact has them all."] * (
+            len(self.exact) > _MOST_ROWS
+        )
         return Table(heading, rows, notes, ("micro", "accumulation", "global batch", "miss"))
 
 
 def batches(
-    size: int | AmountLike, *, replicas: int = 1, largest_micro: int | None = None, sequence_length: int | None = None
+    size: int | AmountLike,
+    *,
+    replicas: int = 1,
+    largest_micro: int | None = None,
+    sequence_length: int | None = None,
 ) -> BatchOptions:
     """Which micro-batch and accumulation give a global batch of `size`, if a device holds at most `largest_micro`?
 
@@ -70,22 +76,40 @@ def batches(
       4      5             120           -8 (-6.2%)
       4      6             144           +16 (+12.5%)
     """
-    replicas = check_int(replicas, Where("solve.batches", "replicas", replicas), fix="use 1 for a single device")
+    replicas = check_int(
+        replicas, Where("solve.batches", "replicas", replicas), fix="use 1 for a single device"
+    )
     most = LIMIT
     if largest_micro is not None:
-        most = check_int(largest_micro, Where("solve.batches", "largest_micro", largest_micro), fix="leave it out")
+        most = check_int(
+            largest_micro,
+            Where("solve.batches", "largest_micro", largest_micro),
+            fix="leave it out",
+        )
     if sequence_length is not None:
-        sequence_length = check_int(sequence_length, Where("solve.batches", "sequence_length", sequence_length))
+        sequence_length = check_int(
+            sequence_length, Where("solve.batches", "sequence_length", sequence_length)
+        )
     wanted = _samples(size, sequence_length)
 
     def split(each: int, micro: int) -> Batch:
-        return Batch(micro, replicas=replicas, accumulation=each // micro, sequence_length=sequence_length)
+        return Batch(
+            micro, replicas=replicas, accumulation=each // micro, sequence_length=sequence_length
+        )
 
     each, rest = divmod(wanted, replicas)
-    exact = [] if rest else [split(each, micro) for micro in reversed(divisors(each)) if micro <= most]
-    grains = (1, most) if most * replicas < wanted else (1,)  # a device cannot be filled by more than is wanted
+    exact = (
+        [] if rest else [split(each, micro) for micro in reversed(divisors(each)) if micro <= most]
+    )
+    grains = (
+        (1, most) if most * replicas < wanted else (1,)
+    )  # a device cannot be filled by more than is wanted
     sides = {grain * n for grain in grains for n in _around(wanted, grain * replicas)}
-    near = [split(each, largest_divisor(each, most)) for each in sides if each * replicas != wanted and each <= LIMIT]
+    near = [
+        split(each, largest_divisor(each, most))
+        for each in sides
+        if each * replicas != wanted and each <= LIMIT
+    ]
     near.sort(key=lambda batch: (abs(batch.global_size - wanted), -batch.micro, batch.global_size))
     return BatchOptions(wanted, (exact or near)[0], tuple(exact), tuple(near))
 
@@ -98,7 +122,9 @@ def _samples(size: object, sequence_length: int | None) -> int:
     if unit == "samples":
         return n
     if unit != "tokens" or not sequence_length:
-        raise ConfigError(f"{where}: a global batch is a number of samples; give that, or tokens and sequence_length.")
+        raise ConfigError(
+            f"{where}: a global batch is a number of samples; give that, or tokens and sequence_length."
+        )
     return max(1, (2 * n + sequence_length) // (2 * sequence_length))
 
 
@@ -143,7 +169,9 @@ class IntervalOptions(Tabular):
             rows.append((f"{count:,}", ends + endless or "none"))
         heading = f"Intervals for {pluralize(self.n, 'event')} in {_text(self.length)}"
         has_room = not self.exact and self.n <= self.length.value and self.length.unit == "updates"
-        notes = [f"sc.times({self.n}) gives exactly that many, with gaps that differ by one update."] * has_room
+        notes = [
+            f"sc.times({self.n}) gives exactly that many, with gaps that differ by one update."
+        ] * has_room
         columns = "events", f"every so many {self.length.unit}"
         return Table(heading + ", counting one at the end" * self.final, rows, notes, columns)
 
@@ -164,11 +192,17 @@ def intervals(length: Plan | AmountLike, n: int, *, final: bool = False) -> Inte
     """
     where = Where("solve.intervals", "length", length)
     if isinstance(length, Plan) and not length.end.updates:
-        raise ConfigError("solve.intervals: the plan makes no update, so no interval fires; plan a longer run.")
+        raise ConfigError(
+            "solve.intervals: the plan makes no update, so no interval fires; plan a longer run."
+        )
     size, unit = _count(updates(length.end.updates) if isinstance(length, Plan) else length, where)
     if unit in ("samples", "tokens"):
-        raise ConfigError(f"{where}: events fall on updates, which {unit} alone do not place; pass the plan.")
-    n = check_int(n, Where("solve.intervals", "n", n), fix="leave the event out if it should never fire")
+        raise ConfigError(
+            f"{where}: events fall on updates, which {unit} alone do not place; pass the plan."
+        )
+    n = check_int(
+        n, Where("solve.intervals", "n", n), fix="leave the event out if it should never fire"
+    )
     final = check_bool(final, Where("solve.intervals", "final", final))
 
     def longest(count: int) -> int:
@@ -183,7 +217,9 @@ def intervals(length: Plan | AmountLike, n: int, *, final: bool = False) -> Inte
     closest = exact or giving(min(counts, key=lambda count: abs(count - n)))
     # Most even: the gap before the final event is the longest, or else the stretch left after the last is the shortest.
     best = Amount(closest[0] if final else closest[-1], unit)
-    return IntervalOptions(Amount(size, unit), n, final, best, exact, FrozenMap((k, giving(k)) for k in counts))
+    return IntervalOptions(
+        Amount(size, unit), n, final, best, exact, FrozenMap((k, giving(k)) for k in counts)
+    )
 
 
 @attrs.frozen(repr=False)
@@ -210,7 +246,9 @@ class DivisorOptions(Tabular):
         rows = []
         for each in dict.fromkeys(filter(None, (self.below, self.above))):
             miss = int(each.value) - wanted
-            rows.append((_text(each), f"{period // each.value:,}", f"{miss:+,}" if miss else "exact"))
+            rows.append(
+                (_text(each), f"{period // each.value:,}", f"{miss:+,}" if miss else "exact")
+            )
         notes = []
         if self._event:
             notes.append(f"{self._event!r} falls on multiples of {_text(self.period)}.")
@@ -218,7 +256,9 @@ class DivisorOptions(Tabular):
             others = " or ".join(f"{n * wanted:,}" for n in sorted(_around(period, wanted)))
             notes.append(f"Or keep {wanted:,}, and make the other interval {others}.")
         if period % wanted and self._event == "epoch_end":
-            notes.append("sc.times(n, per='epoch') also lands on each epoch's last update, for any n.")
+            notes.append(
+                "sc.times(n, per='epoch') also lands on each epoch's last update, for any n."
+            )
         heading = f"Intervals near {_text(self.wanted)} that divide {period:,}"
         return Table(heading, rows, notes, ("every", "in a period", "miss"))
 
@@ -246,17 +286,26 @@ def dividing(
         event = "epoch_end" if event is None else event
         size = _common_reading(period, event, unit)
     elif event is not None:
-        raise ConfigError(f"{where}: only a plan has events; pass one, or leave out event={short_repr(event)}.")
+        raise ConfigError(
+            f"{where}: only a plan has events; pass one, or leave out event={short_repr(event)}."
+        )
     else:
         size, its_unit = _count(period, where)
         if its_unit != unit:
-            raise ConfigError(f"{where}: only a plan can turn {its_unit} into {unit}; pass one, or use one unit.")
+            raise ConfigError(
+                f"{where}: only a plan can turn {its_unit} into {unit}; pass one, or use one unit."
+            )
     found = divisors(size)
     sides = [found[bisect_right(found, wanted) - 1], *found[bisect_left(found, wanted) :][:1]]
     best = min(sides, key=lambda each: abs(each - wanted))
     below, *above = (Amount(each, unit) for each in sides)
     return DivisorOptions(
-        Amount(wanted, unit), Amount(size, unit), Amount(best, unit), below, above[0] if above else None, event
+        Amount(wanted, unit),
+        Amount(size, unit),
+        Amount(best, unit),
+        below,
+        above[0] if above else None,
+        event,
     )
 
 
@@ -266,13 +315,19 @@ def _common_reading(plan: Plan, name: str, unit: str) -> int:
     if name == "epoch_end":
         clock.unit("epochs")
     if not isinstance(name, str) or name not in plan.events:
-        raise ConfigError(f"solve.dividing(event={short_repr(name)}): the plan has none; {choices(name, plan.events)}")
+        raise ConfigError(
+            f"solve.dividing(event={short_repr(name)}): the plan has none; {choices(name, plan.events)}"
+        )
     if unit == "epochs":
-        raise ConfigError("solve.dividing: count the interval in updates, or use sc.times(n, per='epoch').")
+        raise ConfigError(
+            "solve.dividing: count the interval in updates, or use sc.times(n, per='epoch')."
+        )
     counter, grid = clock.counter(clock.unit(unit)), ALL if unit == "batches" else clock.updates
     ticks, start, end = event_ticks(plan, name), plan.start.batches, plan.end.batches
     if ticks.latest(end) <= start:
-        raise ConfigError(f"solve.dividing: {name!r} never happens after the plan's start; give an amount instead.")
+        raise ConfigError(
+            f"solve.dividing: {name!r} never happens after the plan's start; give an amount instead."
+        )
     if name != "epoch_end" and ticks.latest(end - 1) > start:
         end -= 1
     ticks, common = ticks.within(start, end), 0
@@ -280,7 +335,9 @@ def _common_reading(plan: Plan, name: str, unit: str) -> int:
 
     def note(found: Array) -> Array:
         nonlocal common
-        seen = np.concatenate([found, ticks.nth(np.minimum(ticks.count(found) + 1, size))])  # across a period's end
+        seen = np.concatenate(
+            [found, ticks.nth(np.minimum(ticks.count(found) + 1, size))]
+        )  # across a period's end
         missed = seen[~(counter.has(seen) & grid.has(seen))]
         if len(missed):
             raise ConfigError(
@@ -298,11 +355,15 @@ def _count(given: object, where: object) -> tuple[int, str]:
     """The size and unit of a whole amount, or of the plain `every` that has it."""
     if isinstance(given, Cadence):
         if not isinstance(given, Every) or given != Every(given.amount):
-            raise ConfigError(f"{where}: that is not a single interval; give an amount, such as '500 updates'.")
+            raise ConfigError(
+                f"{where}: that is not a single interval; give an amount, such as '500 updates'."
+            )
         given = given.amount
     found = amount(given, where)
     if found.share or found.value < 1 or found.value.denominator != 1:
-        raise ConfigError(f"{where}: that is not a whole number of 1 or more; give one, such as '500 updates'.")
+        raise ConfigError(
+            f"{where}: that is not a whole number of 1 or more; give one, such as '500 updates'."
+        )
     return int(found.value), found.unit
 
 

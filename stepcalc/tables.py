@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import attrs
 
 _NOTE = ";border-left:3px solid;max-width:48em"  # a bar in the text's colour, so that a warning is not just another row
-_NO_MATHS = "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset a name that has dollar signs
+_NO_MATHS = (
+    "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset a name that has dollar signs
+)
 _PLURALS = {"batch": "batches", "process": "processes", "entry": "entries"}
 
 
@@ -27,8 +29,14 @@ class Table:
     def text(self) -> str:
         rows = [self.columns, *self.rows] if self.columns else self.rows
         # A row's last cell may run on, so it does not widen its column.
-        widths = [max((len(row[i]) for row in rows if i < len(row) - 1), default=0) for i in range(self._width)]
-        lines = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
+        widths = [
+            max((len(row[i]) for row in rows if i < len(row) - 1), default=0)
+            for i in range(self._width)
+        ]
+        lines = [
+            "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
+            for row in rows
+        ]
         return "\n".join([self.heading, *lines, *self.notes])
 
     def html(self) -> str:

@@ -34,12 +34,21 @@ from stepcalc.model.run import Run
 
 __all__ = ["amounts", "batches", "cadences", "curves", "datasets", "runs"]
 
-_cached = functools.lru_cache(maxsize=None)  # building a strategy costs far more than drawing from it
+_cached = functools.lru_cache(
+    maxsize=None
+)  # building a strategy costs far more than drawing from it
 _UNITS = ("updates", "batches", "samples")
-_TYPICAL = {"batches": 40, "samples": 150, "tokens": 450, "epochs": 3}  # about a small run's length; else 20
+_TYPICAL = {
+    "batches": 40,
+    "samples": 150,
+    "tokens": 450,
+    "epochs": 3,
+}  # about a small run's length; else 20
 
 
-def amounts(units: Sequence[str] = _UNITS, *, part: int = 1, zero: bool = True) -> st.SearchStrategy[Amount]:
+def amounts(
+    units: Sequence[str] = _UNITS, *, part: int = 1, zero: bool = True
+) -> st.SearchStrategy[Amount]:
     """Amounts of up to 1 / `part` of a small run, whole or not. The unit "%" draws shares.
 
     >>> from hypothesis import find
@@ -57,7 +66,9 @@ def _amounts(units: tuple[str, ...], part: int, zero: bool) -> st.SearchStrategy
         most = max(1, _TYPICAL.get(unit, 20) // part)
         whole = st.integers(not zero, most)
         broken = st.builds(
-            lambda k, n: Fraction(k * n // 30 + 1, n), st.integers(0, 30 * most - 1), st.sampled_from([2, 3, 10])
+            lambda k, n: Fraction(k * n // 30 + 1, n),
+            st.integers(0, 30 * most - 1),
+            st.sampled_from([2, 3, 10]),
         )
         return st.builds(Amount, st.one_of(whole, whole.map(int), broken), st.just(unit))
 
@@ -73,7 +84,11 @@ def batches(sequence_length: int | None = None) -> st.SearchStrategy[Batch]:
     """
     sizes = st.integers(1, 4)
     return st.builds(
-        Batch, sizes, replicas=st.integers(1, 3), accumulation=sizes, sequence_length=st.just(sequence_length)
+        Batch,
+        sizes,
+        replicas=st.integers(1, 3),
+        accumulation=sizes,
+        sequence_length=st.just(sequence_length),
     )
 
 
@@ -88,8 +103,13 @@ def datasets(draw: st.DrawFn, scale: int = 1) -> Data:
     leftover = draw(st.sampled_from(["flush", "carry", "drop"]))
     kind = draw(st.sampled_from(["dataset"] * 4 + ["stream", "nominal"]))
     if kind == "dataset":
-        shards, last = draw(st.sampled_from(["pad", "drop"])), draw(st.sampled_from(["keep", "drop", "fill"]))
-        return Data(draw(st.integers(scale, 60 * scale)), shards=shards, last_batch=last, leftover=leftover)
+        shards, last = (
+            draw(st.sampled_from(["pad", "drop"])),
+            draw(st.sampled_from(["keep", "drop", "fill"])),
+        )
+        return Data(
+            draw(st.integers(scale, 60 * scale)), shards=shards, last_batch=last, leftover=leftover
+        )
     epoch = draw(amounts(part=3, zero=False)) if kind == "nominal" else None
     return Data(epoch=epoch and Amount(epoch.value * scale, epoch.unit), leftover=leftover)
 
@@ -110,12 +130,20 @@ def _cadences(units: tuple[str, ...]) -> st.SearchStrategy[Cadence]:
     moment, interval = amounts(units), amounts(units, part=3, zero=False)
     rules = [
         st.builds(every, interval, per=per),
-        st.builds(every, interval, start=st.none() | amounts(units, part=2), until=st.none() | moment, per=per),
+        st.builds(
+            every,
+            interval,
+            start=st.none() | amounts(units, part=2),
+            until=st.none() | moment,
+            per=per,
+        ),
         st.lists(moment, min_size=1, max_size=3).map(lambda moments: at(*moments)),
         st.builds(doubling, until=moment),
         *[st.builds(times, st.integers(1, 12), per=per)] * ("%" in units),
     ]
-    joined = st.lists(st.one_of(rules), min_size=2, max_size=3).map(lambda each: functools.reduce(operator.or_, each))
+    joined = st.lists(st.one_of(rules), min_size=2, max_size=3).map(
+        lambda each: functools.reduce(operator.or_, each)
+    )
     return st.one_of(*rules, joined)
 
 
@@ -131,7 +159,11 @@ def curves(units: Sequence[str] = (*_UNITS, "%")) -> st.SearchStrategy[Curve]:
 
 @_cached
 def _curves(units: tuple[str, ...]) -> st.SearchStrategy[Curve]:
-    peak, short, floor = st.just(1.0), amounts(units, part=3, zero=False), st.sampled_from([0.0, 0.1])
+    peak, short, floor = (
+        st.just(1.0),
+        amounts(units, part=3, zero=False),
+        st.sampled_from([0.0, 0.1]),
+    )
     rise, shape = st.sampled_from([0.5, 0, 0.3, 1]), st.sampled_from(["cosine", "linear", "sqrt"])
 
     def single(**common: Any) -> st.SearchStrategy[Curve]:
@@ -148,8 +180,13 @@ def _curves(units: tuple[str, ...]) -> st.SearchStrategy[Curve]:
             st.builds(lr.one_cycle, peak, rise=rise, shape=shape, **common),
         )
 
-    on, until = st.none() | st.sampled_from([unit for unit in units if unit != "%"]), st.none() | amounts(units)
-    return single(on=on, until=until) | st.builds(lr.chain, single(until=short), single(on=on, until=until))
+    on, until = (
+        st.none() | st.sampled_from([unit for unit in units if unit != "%"]),
+        st.none() | amounts(units),
+    )
+    return single(on=on, until=until) | st.builds(
+        lr.chain, single(until=short), single(on=on, until=until)
+    )
 
 
 @_cached
@@ -171,7 +208,9 @@ def _batching(units: tuple[str, ...], length: int | None) -> st.SearchStrategy[A
 def _rates(units: tuple[str, ...]) -> tuple[st.SearchStrategy[Any], st.SearchStrategy[SWA]]:
     curve, span = curves(units), amounts(units, part=3, zero=False)
     rate = st.one_of(curve, st.builds(Scheduler, curve, every=cadences(units)), st.just(0.5))
-    return rate, st.builds(SWA, amounts(units), rate, anneal=span, every=span, batch_norm=st.booleans())
+    return rate, st.builds(
+        SWA, amounts(units), rate, anneal=span, every=span, batch_norm=st.booleans()
+    )
 
 
 @st.composite
@@ -182,13 +221,22 @@ def runs(draw: st.DrawFn, scale: int = 1) -> Run:
     >>> find(runs(), lambda _: True).length
     Amount('10 updates')
     """
-    data, sequence_length = draw(datasets(scale ** draw(st.booleans()))), draw(st.sampled_from([None, 3]))
-    plain = [*_UNITS, *["tokens"] * bool(sequence_length), *["epochs"] * bool(data.samples or data.epoch)]
+    data, sequence_length = (
+        draw(datasets(scale ** draw(st.booleans()))),
+        draw(st.sampled_from([None, 3])),
+    )
+    plain = [
+        *_UNITS,
+        *["tokens"] * bool(sequence_length),
+        *["epochs"] * bool(data.samples or data.epoch),
+    ]
     batch = draw(_batching(tuple(plain), sequence_length))
     if data.samples or data.epoch:  # an epoch needs a batch that is not dropped
         largest = max(each.global_size for _, each in batch_phases(batch))
         if data.samples and data.samples < largest:
-            data = attrs.evolve(data, shards="pad", last_batch=data.last_batch.replace("drop", "keep"))
+            data = attrs.evolve(
+                data, shards="pad", last_batch=data.last_batch.replace("drop", "keep")
+            )
         if (data.samples or data.epoch.value) < largest and data.leftover == "drop":
             data = attrs.evolve(data, leftover="flush")
     names = ["model", "head", "critic"][: draw(st.sampled_from([1, 1, 2, 3]))]
@@ -205,9 +253,13 @@ def runs(draw: st.DrawFn, scale: int = 1) -> Run:
         for i, name in enumerate(names)
     ]
     counting = draw(st.sampled_from(["updates", "all", [names[0]], "last"]))
-    endless = ["steps"] * (counting != "last" or len(names) == 1)  # a later optimizer may stop stepping
+    endless = ["steps"] * (
+        counting != "last" or len(names) == 1
+    )  # a later optimizer may stop stepping
     length = draw(amounts([*plain, *endless, f"{names[0]} steps"]))
-    if draw(st.integers(0, 4)) < 4:  # Hypothesis favours small numbers, and little happens in a very short run
+    if (
+        draw(st.integers(0, 4)) < 4
+    ):  # Hypothesis favours small numbers, and little happens in a very short run
         length = Amount(length.value + _TYPICAL.get(length.unit, 20) // 2, length.unit)
     grows = 1 if length.unit == "epochs" and (data.samples or data.epoch.value) >= scale else scale
     return Run(
@@ -215,7 +267,10 @@ def runs(draw: st.DrawFn, scale: int = 1) -> Run:
         batch=batch,
         length=Amount(length.value * grows, length.unit),
         optimizers=optimizers,
-        events={name: draw(cadences(units)) for name in ("checkpoint", "log", "validation")[: draw(st.integers(1, 3))]},
+        events={
+            name: draw(cadences(units))
+            for name in ("checkpoint", "log", "validation")[: draw(st.integers(1, 3))]
+        },
         global_step=counting,
         rounding=draw(st.sampled_from(["down", "up"])),
     )

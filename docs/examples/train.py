@@ -44,7 +44,11 @@ def train(folder, epochs, dropout, pause_after):
         batch=batch,
         length=sc.epochs(epochs),
         optimizers=[sc.Optimizer("model", lr=sc.lr.cosine(0.02, warmup="5%"))],
-        events={"log": "2 updates", "checkpoint": sc.every("8 updates") | sc.at("100%"), "validation": "1 epoch"},
+        events={
+            "log": "2 updates",
+            "checkpoint": sc.every("8 updates") | sc.at("100%"),
+            "validation": "1 epoch",
+        },
     )
 
     def loss(samples):  # one for each sample, so that the loop can leave padding out
@@ -75,7 +79,11 @@ def train(folder, epochs, dropout, pause_after):
         write(f"step {event.step} accuracy {right.float().mean():.3f}")
 
     def checkpoint(event):
-        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "loop": loop.state_dict()}
+        state = {
+            "model": model.state_dict(),
+            "optimizer": optimizer.state_dict(),
+            "loop": loop.state_dict(),
+        }
         if rank == 0:
             os.fsync(journal.fileno())
             save_atomically({**state, "log_size": os.fstat(journal.fileno()).st_size}, path)
@@ -87,21 +95,36 @@ def train(folder, epochs, dropout, pause_after):
             print(line, file=journal, flush=True)
 
     folder.mkdir(parents=True, exist_ok=True)
-    bar = tqdm(initial=loop.plan.start.updates, total=loop.plan.end.updates, unit="update", disable=rank > 0)
+    bar = tqdm(
+        initial=loop.plan.start.updates,
+        total=loop.plan.end.updates,
+        unit="update",
+        disable=rank > 0,
+    )
     with bar, (folder / "log.txt").open("a") as journal:
         if rank == 0:
             journal.truncate(log_size)  # what came after the checkpoint is about to happen again
-        on = {"optimizer/model": lambda _: bar.update(), "log": log, "checkpoint": checkpoint, "validation": validate}
+        on = {
+            "optimizer/model": lambda _: bar.update(),
+            "log": log,
+            "checkpoint": checkpoint,
+            "validation": validate,
+        }
         loop.run(loop.loader(dataset, seed=0), on)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path, help="for checkpoint.pt and log.txt")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--dropout", type=float, default=0.1)
     parser.add_argument(
-        "--pause-after", type=int, metavar="STEP", help="stop at the first checkpoint from this step on"
+        "--pause-after",
+        type=int,
+        metavar="STEP",
+        help="stop at the first checkpoint from this step on",
     )
     if "RANK" in os.environ:  # started by torchrun
         dist.init_process_group("gloo")

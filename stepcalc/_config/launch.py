@@ -30,7 +30,9 @@ class Launch:
     def __attrs_post_init__(self) -> None:
         run_checks(self)
         if (self.optimizers or 1) > 100:
-            raise ConfigError(f"--optimizers {self.optimizers}: that counts optimizers, not steps; give at most 100.")
+            raise ConfigError(
+                f"--optimizers {self.optimizers}: that counts optimizers, not steps; give at most 100."
+            )
 
 
 def as_flag(keyword: str) -> str:
@@ -64,4 +66,6 @@ class Config(Tabular):
 
     def _table(self) -> Table:
         table = self.plan._table()
-        return attrs.evolve(table, rows=[*table.rows, *(("assumed", text) for text in self.assumptions)])
+        return attrs.evolve(
+            table, rows=[*table.rows, *(("assumed", text) for text in self.assumptions)]
+        )

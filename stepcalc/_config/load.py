@@ -19,7 +19,10 @@ _WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None}
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 # What pasting from a web page leaves. YAML would take these for part of a key, and so misread the nesting.
-_INVISIBLE = {**dict.fromkeys("\xa0\u2007\u2009\u202f\u3000", " "), **dict.fromkeys("\ufeff\u200b\u2060\x1a", "")}
+_INVISIBLE = {
+    **dict.fromkeys("\xa0\u2007\u2009\u202f\u3000", " "),
+    **dict.fromkeys("\ufeff\u200b\u2060\x1a", ""),
+}
 _SCHEDULE_WORD = re.compile(
     r"epoch|step|batch|iter|accum|gpu|device|node|interval|warmup|sched|strategy|learning_rate|drop_last"
     r"|^(trainer|callbacks|data)$"
@@ -38,15 +41,21 @@ def read_text(path: Path, most_mb: int) -> str:
             is_large = os.fstat(file.fileno()).st_size > most
             data = b"" if is_large else file.read(most + 1)  # a pipe does not tell its size
     except (OSError, ValueError) as error:
-        raise ConfigError(f"it cannot be read ({getattr(error, 'strerror', error)}); check the path.") from None
+        raise ConfigError(
+            f"it cannot be read ({getattr(error, 'strerror', error)}); check the path."
+        ) from None
     if is_large or len(data) > most:
         raise ConfigError(f"it is larger than the limit of {most_mb} MB; is it the right file?")
     try:
         text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:  # a legacy code page, which agrees with any other on the ASCII that matters
+    except (
+        UnicodeDecodeError
+    ):  # a legacy code page, which agrees with any other on the ASCII that matters
         text = data.decode("utf-8" if data.startswith(b"\xef\xbb\xbf") else "cp1252", "replace")
     if "\0" in text:
-        raise ConfigError("it is not text; give a YAML or JSON file. stepcalc never unpickles a .bin or a .ckpt.")
+        raise ConfigError(
+            "it is not text; give a YAML or JSON file. stepcalc never unpickles a .bin or a .ckpt."
+        )
     for odd, usual in _INVISIBLE.items():
         text = text.replace(odd, usual)
     if not text.strip():
@@ -60,7 +69,9 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         raise too_deep() from None
     except json.JSONDecodeError as error:
-        raise NotJson(f"line {error.lineno} is not valid JSON ({error.msg}); was the file cut short?") from None
+        raise NotJson(
+            f"line {error.lineno} is not valid JSON ({error.msg}); was the file cut short?"
+        ) from None
 
 
 class NotJson(ConfigError):
@@ -79,7 +90,11 @@ def mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Tools differ on a repeated key: some take the last, and some refuse."""
     found: dict[Any, Any] = {}
     for key, value in pairs:
-        if key in found and bears_on_schedule(str(key)) and normalize(found[key]) != normalize(value):
+        if (
+            key in found
+            and bears_on_schedule(str(key))
+            and normalize(found[key]) != normalize(value)
+        ):
             raise ConfigError(
                 f"{short_repr(key)} is given twice, as {short_repr(found[key])} and {short_repr(value)}; remove one."
             )
@@ -96,7 +111,9 @@ def normalize(value: Any, depth: int = 1) -> Any:
     if depth > DEEPEST:
         raise too_deep()
     if isinstance(value, dict):
-        return mapping((str(key).strip(), normalize(each, depth + 1)) for key, each in value.items())
+        return mapping(
+            (str(key).strip(), normalize(each, depth + 1)) for key, each in value.items()
+        )
     return [normalize(each, depth + 1) for each in value]
 
 

@@ -45,7 +45,9 @@ def _put(tree: Tree, dotted: str, value: Any) -> None:
     for depth, key in enumerate(keys, 1):
         slot = _slot(node, key)
         if slot is None:
-            raise ConfigError(f"{short_repr(dotted)}: {short_repr(node)} has no {short_repr(key)}; check the key.")
+            raise ConfigError(
+                f"{short_repr(dotted)}: {short_repr(node)} has no {short_repr(key)}; check the key."
+            )
         if depth == len(keys):
             node[slot] = value
         elif isinstance(node, dict) and node.get(key) is None:
@@ -77,7 +79,9 @@ def refuse_references(section: Tree, needed: Iterable[str], prefix: str = "") ->
     for key in needed:
         if is_reference(section.get(key)):
             fix = f"give --set {prefix}{key}=VALUE"
-            raise ConfigError(f"{prefix}{key} is {short_repr(section[key])}, which the file does not settle; {fix}.")
+            raise ConfigError(
+                f"{prefix}{key} is {short_repr(section[key])}, which the file does not settle; {fix}."
+            )
 
 
 def _resolved(tree: Tree) -> Tree:

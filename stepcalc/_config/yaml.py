@@ -25,11 +25,18 @@ class _Loader(_Safe):  # type: ignore[misc]
         if node not in self.flattened:
             self.flattened.add(node)
             own = [pair for pair in node.value if pair[0].tag != f"{_TAG}merge"]
-            mapping((self.construct_object(key, True), self.construct_object(value, True)) for key, value in own)
+            mapping(
+                (self.construct_object(key, True), self.construct_object(value, True))
+                for key, value in own
+            )
             super().flatten_mapping(node)
 
     def short_number(self, node: yaml.ScalarNode) -> Any:
-        return node.value if len(node.value) > LONGEST_NUMBER else _Safe.yaml_constructors[node.tag](self, node)
+        return (
+            node.value
+            if len(node.value) > LONGEST_NUMBER
+            else _Safe.yaml_constructors[node.tag](self, node)
+        )
 
     def refuse_tag(self, node: yaml.Node) -> None:
         tag = short_repr(node.tag.replace(_TAG, "!!"))
@@ -41,8 +48,13 @@ class _Loader(_Safe):  # type: ignore[misc]
 _Loader.yaml_constructors = {
     None: _Loader.refuse_tag,
     **{f"{_TAG}{kind}": _Loader.short_number for kind in ("int", "float")},
-    **{f"{_TAG}{kind}": _Safe.construct_yaml_str for kind in ("str", "timestamp", "value", "merge")},
-    **{f"{_TAG}{kind}": _Safe.yaml_constructors[f"{_TAG}{kind}"] for kind in ("null", "bool", "seq", "map")},
+    **{
+        f"{_TAG}{kind}": _Safe.construct_yaml_str for kind in ("str", "timestamp", "value", "merge")
+    },
+    **{
+        f"{_TAG}{kind}": _Safe.yaml_constructors[f"{_TAG}{kind}"]
+        for kind in ("null", "bool", "seq", "map")
+    },
 }
 
 
@@ -53,15 +65,25 @@ def parse_yaml(text: str) -> Any:
     except ConfigError:
         raise
     except yaml.MarkedYAMLError as error:
-        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
+        if "nesting depth" in str(
+            error.problem
+        ):  # libyaml reads ahead, and may meet its own limit first
             raise too_deep() from None
         number = error.problem_mark.line if error.problem_mark else 0
         line = short_repr("".join(text.splitlines()[number : number + 1]))
-        fix = "indent with spaces" if line.startswith("'\\t") else "check its indentation and quotes"
+        fix = (
+            "indent with spaces" if line.startswith("'\\t") else "check its indentation and quotes"
+        )
         raise ConfigError(
             f"line {number + 1} is not valid YAML ({str(error.problem)[:200]}, in {line}); {fix}."
         ) from None
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:  # as from `!!int x`
+    except (
+        yaml.YAMLError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:  # as from `!!int x`
         raise ConfigError(f"it is not valid YAML ({' '.join(str(error).split())[:200]}).") from None
     if len(documents) > 1:
         raise ConfigError(f"it holds {len(documents):,} YAML documents; keep one.")
@@ -71,8 +93,12 @@ def parse_yaml(text: str) -> Any:
 def _refuse_runaway(text: str) -> None:
     """Measure the document from its events, before anything is built from it."""
     values = aliased = 0
-    anchored: dict[str | None, tuple[int, int]] = {}  # each finished anchor's count of values, and its height
-    opened: list[tuple[str | None, int]] = []  # each open collection's anchor, and the count before it
+    anchored: dict[
+        str | None, tuple[int, int]
+    ] = {}  # each finished anchor's count of values, and its height
+    opened: list[
+        tuple[str | None, int]
+    ] = []  # each open collection's anchor, and the count before it
     heights = [0]  # of the tallest item so far, in the document and in each open collection
     for event in yaml.parse(text, _Safe):
         height = 0
@@ -85,7 +111,9 @@ def _refuse_runaway(text: str) -> None:
             anchored[anchor] = values - before, height
         elif isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
-                raise ConfigError(f"the YAML alias {short_repr(event.anchor)} stands inside its own anchor; remove it.")
+                raise ConfigError(
+                    f"the YAML alias {short_repr(event.anchor)} stands inside its own anchor; remove it."
+                )
             size, height = anchored.get(event.anchor, (1, 0))
             values, aliased = values + size, aliased + size
         elif isinstance(event, yaml.ScalarEvent):
@@ -95,4 +123,6 @@ def _refuse_runaway(text: str) -> None:
         if len(opened) + height > DEEPEST:
             raise too_deep()
         if aliased > MOST_ALIASED:
-            raise ConfigError(f"its YAML aliases stand for more than {MOST_ALIASED:,} values; is it the right file?")
+            raise ConfigError(
+                f"its YAML aliases stand for more than {MOST_ALIASED:,} values; is it the right file?"
+            )

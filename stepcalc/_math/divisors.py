@@ -7,7 +7,20 @@ import math
 from collections import Counter
 from functools import lru_cache
 
-_SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # as witnesses, they settle every n below 2**64
+_SMALL_PRIMES = (
+    2,
+    3,
+    5,
+    7,
+    11,
+    13,
+    17,
+    19,
+    23,
+    29,
+    31,
+    37,
+)  # as witnesses, they settle every n below 2**64
 
 
 @lru_cache(maxsize=32)
@@ -37,7 +50,9 @@ def largest_divisor(n: int, most: int) -> int:
 def _prime_factors(n: int) -> list[int]:
     if n == 1:
         return []
-    factor = next((prime for prime in _SMALL_PRIMES if n % prime == 0), None) or (n if _is_prime(n) else _split(n))
+    factor = next((prime for prime in _SMALL_PRIMES if n % prime == 0), None) or (
+        n if _is_prime(n) else _split(n)
+    )
     return [n] if factor == n else _prime_factors(factor) + _prime_factors(n // factor)
 
 

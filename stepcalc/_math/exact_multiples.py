@@ -19,7 +19,9 @@ from stepcalc.points import LIMIT, NOTHING, Cycles, Ints, Points, Tile, ceil_div
 _MOST_LANES = 4096
 
 
-def exact_multiples(counter: Points, n: int, low: int, rounds: int, *, period: int, length: int, beat: int) -> Points:
+def exact_multiples(
+    counter: Points, n: int, low: int, rounds: int, *, period: int, length: int, beat: int
+) -> Points:
     """The ticks above `low` at which the counter rises and then reads a multiple of n.
 
     It is right for `rounds` rounds of `period` ticks. Only the first `length` ticks of each take
@@ -29,16 +31,24 @@ def exact_multiples(counter: Points, n: int, low: int, rounds: int, *, period: i
     >>> exact_multiples(each_tick(6), 4, 0, 10**9, period=1000, length=5, beat=1).nth(np.arange(1, 5)).tolist()
     [2, 4, 1002, 1004]
     """
-    if rounds > 1 and period == length and not length % beat:  # the beat never breaks, so one round will do
+    if (
+        rounds > 1 and period == length and not length % beat
+    ):  # the beat never breaks, so one round will do
         rounds, period, length = 1, rounds * period, rounds * period
     found = _Landings(counter, n, low, period, length, min(beat, length), rounds)
-    return Tile(found, low, period * min(rounds, found.rounds_to_repeat)) if found.lanes else NOTHING
+    return (
+        Tile(found, low, period * min(rounds, found.rounds_to_repeat)) if found.lanes else NOTHING
+    )
 
 
 class _Landings(Points):
-    def __init__(self, counter: Points, n: int, low: int, period: int, length: int, beat: int, rounds: int) -> None:
+    def __init__(
+        self, counter: Points, n: int, low: int, period: int, length: int, beat: int, rounds: int
+    ) -> None:
         if min(beat, counter.count(low + beat) - counter.count(low)) > _MOST_LANES:
-            raise NotModelled(f"the steps repeat only every {beat:,} batches; use intervals that divide each other.")
+            raise NotModelled(
+                f"the steps repeat only every {beat:,} batches; use intervals that divide each other."
+            )
         rise, gain = (counter.count(low + ticks) - counter.count(low) for ticks in (beat, period))
         grain = math.gcd(rise, n)  # within a round, a lane's readings keep their remainder by this
         shared = math.gcd(gain, grain)
@@ -54,14 +64,28 @@ class _Landings(Points):
         for tick in between(counter, low, low + beat).tolist():
             reading = counter.count(tick)
             if not reading % shared:
-                first = -reading // shared * pow(gain // shared, -1, self.rounds_apart) % self.rounds_apart
-                self.lanes.append((tick - low, first, (reading + first * gain) // grain * inverse % self.beats_apart))
+                first = (
+                    -reading
+                    // shared
+                    * pow(gain // shared, -1, self.rounds_apart)
+                    % self.rounds_apart
+                )
+                self.lanes.append(
+                    (
+                        tick - low,
+                        first,
+                        (reading + first * gain) // grain * inverse % self.beats_apart,
+                    )
+                )
 
     def _before(self, round_: Any) -> Any:
         """The landings in all earlier rounds."""
         found = 0
         for offset, first, phase in self.lanes:
-            active, beats = ceil_div(round_ - first, self.rounds_apart), (self.length - offset) // self.beat
+            active, beats = (
+                ceil_div(round_ - first, self.rounds_apart),
+                (self.length - offset) // self.beat,
+            )
             found += _floor_sum(active, self.beats_apart, self.drift, phase + beats)
             found -= _floor_sum(active, self.beats_apart, self.drift, phase - 1)
         return found
@@ -71,8 +95,13 @@ class _Landings(Points):
         found = 0
         for offset, first, phase in self.lanes:
             since = round_ - first
-            opening = offset + -(phase + since // self.rounds_apart * self.drift) % self.beats_apart * self.beat
-            found += (since % self.rounds_apart == 0) * ((ticks - opening) // (self.beats_apart * self.beat) + 1)
+            opening = (
+                offset
+                + -(phase + since // self.rounds_apart * self.drift) % self.beats_apart * self.beat
+            )
+            found += (since % self.rounds_apart == 0) * (
+                (ticks - opening) // (self.beats_apart * self.beat) + 1
+            )
         return found
 
     def count(self, t: Ints) -> Any:
@@ -87,13 +116,17 @@ class _Landings(Points):
         round_ = _last_below(self._before, k, self._round_bits)
         cycle = self.beats_apart * self.beat
         whole, rest = divmod(k - 1 - self._before(round_), self._inside(round_, cycle))
-        ticks = _last_below(lambda ticks: self._inside(round_, ticks), rest + 1, cycle.bit_length()) + 1
+        ticks = (
+            _last_below(lambda ticks: self._inside(round_, ticks), rest + 1, cycle.bit_length()) + 1
+        )
         return self.low + round_ * self.period + whole * cycle + ticks
 
     def cycles(self, t: int) -> Cycles:
         opening = t - (t - self.low) % self.period
         rank, closing = self.count(t) + 1, opening + self.period
-        flat = self.nth(rank) - 1 if rank <= self.count(closing) else closing  # `nth` is right only for `rounds`
+        flat = (
+            self.nth(rank) - 1 if rank <= self.count(closing) else closing
+        )  # `nth` is right only for `rounds`
         return {opening + self.length: self.beats_apart * self.beat, flat: 1}
 
 

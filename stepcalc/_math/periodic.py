@@ -42,7 +42,9 @@ def between(points: Points, low: int, high: int) -> Array:
     return ticks[np.concatenate([[True], ticks[1:] > ticks[:-1]])]
 
 
-def select(source: Points, keep: Callable[[Array], Array] | None, reads: Sequence[Points], high: int) -> Points:
+def select(
+    source: Points, keep: Callable[[Array], Array] | None, reads: Sequence[Points], high: int
+) -> Points:
     """The ticks of `source` up to `high` that `keep` accepts, each once.
 
     `keep` maps ticks to a mask, and its answer must repeat whenever `source` and `reads` all do.
@@ -58,7 +60,9 @@ def select(source: Points, keep: Callable[[Array], Array] | None, reads: Sequenc
 
     def longest_cycle(low: int, high: int) -> tuple[int, int] | None:
         for until, period in sorted(joint_cycles([source, *reads], low).items(), reverse=True):
-            until = min(until, source.latest(high) - 1)  # always list the last point, so that `keep` sees the seam
+            until = min(
+                until, source.latest(high) - 1
+            )  # always list the last point, so that `keep` sees the seam
             if low + 2 * period <= until and weight(low + period, until) > _WORTH_A_SEARCH:
                 return until, period
         return None
@@ -77,7 +81,9 @@ def select(source: Points, keep: Callable[[Array], Array] | None, reads: Sequenc
                     low, length = cycle[0], 16
                     continue
                 # Step past whatever is irregular here, by more each time that it goes on.
-                until = min(high, max(low + length, source.first_tick_at(source.count(low) + length)))
+                until = min(
+                    high, max(low + length, source.first_tick_at(source.count(low) + length))
+                )
                 length *= 2
             listed += weight(low, until)
             if listed > MOST_POINTS:
@@ -135,7 +141,9 @@ def gaps(points: Points, low: int, high: int) -> set[int]:
     """Every distance between neighbouring points above `low` and up to `high`."""
     inside = points.within(low, high)
     size, found = inside.size, set()
-    if isinstance(inside, Stride) and size > 1:  # its gaps are its step, rounded one way or the other
+    if (
+        isinstance(inside, Stride) and size > 1
+    ):  # its gaps are its step, rounded one way or the other
         span = inside.nth(size) - inside.nth(1)
         return {span // (size - 1), ceil_div(span, size - 1)}
 
@@ -143,7 +151,9 @@ def gaps(points: Points, low: int, high: int) -> set[int]:
         first, last = inside.count(ticks - 1) + 1, inside.count(ticks)
         found.update([0] if (first < last).any() else [])
         for ranks in (first[first > 1] - 1, last[last < size]):
-            found.update(np.unique(inside.nth(ranks + 1) - inside.nth(ranks)).tolist() if len(ranks) else [])
+            found.update(
+                np.unique(inside.nth(ranks + 1) - inside.nth(ranks)).tolist() if len(ranks) else []
+            )
         return ticks < 0
 
     select(inside, note, [], high)
@@ -168,7 +178,9 @@ class Uncounted(Points):
     def nth(self, k: Ints) -> Any:
         wanted = high = k if type(k) is int else int(k.max(initial=0))
         while (known := self.within(-1, high)).size < wanted and high < self.high:
-            high = max(2 * high, min(part.first_tick_at(2 * part.count(high) + 1) for part in self.parts))
+            high = max(
+                2 * high, min(part.first_tick_at(2 * part.count(high) + 1) for part in self.parts)
+            )
         return known.nth(k)
 
     def latest(self, t: Ints) -> Any:
@@ -189,7 +201,9 @@ class Uncounted(Points):
         return max(0, max(counts) - done), sum(counts) - done
 
     def _ticks(self, low: int, high: int) -> Array:
-        return np.unique(np.concatenate([between(part, low, max(low, high)) for part in self.parts]))
+        return np.unique(
+            np.concatenate([between(part, low, max(low, high)) for part in self.parts])
+        )
 
 
 def _too_irregular() -> NotModelled:

@@ -9,7 +9,9 @@ import numpy as np
 from stepcalc.points import Array
 
 _ROUNDS = 8
-_SMALL = 2**12  # a Feistel network mixes narrow halves poorly, and a table of this size costs nothing
+_SMALL = (
+    2**12
+)  # a Feistel network mixes narrow halves poorly, and a table of this size costs nothing
 
 
 def keys_of(*seeds: int) -> Array:
@@ -42,7 +44,9 @@ class Shuffle:
 
     def __getitem__(self, places: Array) -> Array:
         if self.size <= _SMALL:
-            return np.argsort(_scrambled(np.arange(self.size, dtype=np.uint64) + self._keys[0]))[places]
+            return np.argsort(_scrambled(np.arange(self.size, dtype=np.uint64) + self._keys[0]))[
+                places
+            ]
         found = self._network(places)
         outside = np.flatnonzero(found >= self.size)
         while len(outside):
@@ -53,7 +57,9 @@ class Shuffle:
     def _network(self, values: Array) -> Array:
         bits = (self.size - 1).bit_length()
         left_bits, right_bits = bits // 2, bits - bits // 2
-        left, right = (half.astype(np.uint64) for half in (values >> right_bits, values & (2**right_bits - 1)))
+        left, right = (
+            half.astype(np.uint64) for half in (values >> right_bits, values & (2**right_bits - 1))
+        )
         for key in self._keys:
             left, right = right, left ^ (_scrambled(right + key) >> np.uint64(64 - left_bits))
             left_bits, right_bits = right_bits, left_bits

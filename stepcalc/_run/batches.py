@@ -15,7 +15,19 @@ from stepcalc.errors import ConfigError
 from stepcalc.model.data import Batch, Data
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Breakpoint, Epochs
-from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, Tile, ceil_div, each_tick, only, splice
+from stepcalc.points import (
+    ALL,
+    LIMIT,
+    NEVER,
+    Number,
+    Points,
+    Stride,
+    Tile,
+    ceil_div,
+    each_tick,
+    only,
+    splice,
+)
 
 Boundary = Tuple[Amount, Batch]
 
@@ -64,8 +76,17 @@ class Phase:
     `head` is the rest of that epoch, and `body` is each later one; a plain stream has neither.
     """
 
-    def __init__(self, data: Data, batch: Batch, at: int, opening: dict[str, int], epoch: int, used: int) -> None:
-        self.data, self.batch, self.at, self.opening, self.epoch, self.used = data, batch, at, opening, epoch, used
+    def __init__(
+        self, data: Data, batch: Batch, at: int, opening: dict[str, int], epoch: int, used: int
+    ) -> None:
+        self.data, self.batch, self.at, self.opening, self.epoch, self.used = (
+            data,
+            batch,
+            at,
+            opening,
+            epoch,
+            used,
+        )
         self.head = self.body = None
         size = data.samples or (data.epoch and data.epoch.value)
         if size:
@@ -76,7 +97,9 @@ class Phase:
                     "use a smaller batch, or shards='pad', last_batch='keep' and leftover='flush'."
                 )
             if self.body.samples * (batch.sequence_length or 1) > LIMIT:
-                raise ConfigError(f"{data!r}: one epoch's samples or tokens would pass 2**63 - 1; use less data.")
+                raise ConfigError(
+                    f"{data!r}: one epoch's samples or tokens would pass 2**63 - 1; use less data."
+                )
             if used:
                 self.head = span_of(data, batch, max(0, size - used))
         self.counters = {"updates": self._updates(), "samples": self._per_sample(1)}
@@ -87,7 +110,11 @@ class Phase:
         assert self.head and self.body
         origin = self.at + self.head.batches if self.used else self.at
         later = Tile(pattern(self.body, origin), origin, self.body.batches)
-        return splice([(self.at, pattern(self.head, self.at)), (origin, later)]) if origin > self.at else later
+        return (
+            splice([(self.at, pattern(self.head, self.at)), (origin, later)])
+            if origin > self.at
+            else later
+        )
 
     def _updates(self) -> Points:
         size = self.batch.accumulation
@@ -106,7 +133,9 @@ class Phase:
             return each_tick(width * n)
         rate = width * n
         return self._over_epochs(
-            lambda span, at: Stride(Fraction(1, rate), Fraction(at * rate + 1, rate), span.samples * n)
+            lambda span, at: Stride(
+                Fraction(1, rate), Fraction(at * rate + 1, rate), span.samples * n
+            )
         )
 
     @property
@@ -117,13 +146,21 @@ class Phase:
     def lightest(self) -> int:
         """No update of this phase has fewer samples."""
         width, size = self.batch.micro * self.batch.replicas, self.batch.accumulation
-        short = [span for span in self.spans if span.samples < span.batches * width or span.batches % size]
-        return min((span.samples - (span.batches - 1) * width for span in short), default=width * size)
+        short = [
+            span
+            for span in self.spans
+            if span.samples < span.batches * width or span.batches % size
+        ]
+        return min(
+            (span.samples - (span.batches - 1) * width for span in short), default=width * size
+        )
 
     def gained(self, unit: str, low: int, high: int) -> int:
         """A counter's rise between two ticks, the later of which closes a window, if only by a flush."""
         counter = self.counters.get(unit, ALL)
-        closing = counter.count(high - 1) + 1 if unit == "updates" and high > low else counter.count(high)
+        closing = (
+            counter.count(high - 1) + 1 if unit == "updates" and high > low else counter.count(high)
+        )
         return int(closing - counter.count(low))
 
     def epochs_by(self, tick: int) -> tuple[int, int]:
@@ -141,7 +178,9 @@ class Phase:
         return [first, (last, self.epoch + ended)] if stop < NEVER else [first]
 
     def followed_by(self, batch: Batch, tick: int) -> Phase:
-        opening = {unit: value + self.gained(unit, self.at, tick) for unit, value in self.opening.items()}
+        opening = {
+            unit: value + self.gained(unit, self.at, tick) for unit, value in self.opening.items()
+        }
         ended, last = self.epochs_by(tick)
         measure = self.data.epoch.unit if self.data.epoch else "samples"
         used = (0 if ended else self.used) + self.gained(measure, last, tick)
@@ -152,14 +191,22 @@ class Phase:
         if start.unit == "epochs":
             assert self.body
             later = [each for each in self.breakpoints(NEVER) if each[1] > knot[1]]
-            return Epochs([knot, *later], self.body.batches).first_tick_at(start.value) if start.value > knot[1] else 0
+            return (
+                Epochs([knot, *later], self.body.batches).first_tick_at(start.value)
+                if start.value > knot[1]
+                else 0
+            )
         counter = self.counters.get(start.unit, ALL)
         rest = math.ceil(start.value) - self.opening.get(start.unit, self.at)
         return counter.first_tick_at(counter.count(self.at) + rest) if rest > 0 else 0
 
     def boundary(self, start: Amount, knot: Breakpoint, low: int) -> int:
         """The first update that reaches the amount, or where this phase or the layout begins if that is later."""
-        tick, low, updates = self.first_tick_at(start, knot), max(low, self.at), self.counters["updates"]
+        tick, low, updates = (
+            self.first_tick_at(start, knot),
+            max(low, self.at),
+            self.counters["updates"],
+        )
         return updates.first_tick_at(updates.count(tick - 1) + 1) if tick > low else low
 
 
@@ -170,13 +217,17 @@ class Layout:
     With `earlier`, all of that layout up to `at` stands, and the schedule applies from there.
     """
 
-    def __init__(self, data: Data, schedule: Sequence[Boundary], earlier: Layout | None = None, at: int = 0) -> None:
+    def __init__(
+        self, data: Data, schedule: Sequence[Boundary], earlier: Layout | None = None, at: int = 0
+    ) -> None:
         self.phases: list[Phase] = earlier.phases[: earlier.index(at) + 1] if earlier else []
         knots: list[Breakpoint] = [(0, 0)]
         if earlier and earlier.epochs:
             knots = [knot for knot in earlier.epochs.breakpoints if knot[0] <= at]
             epoch, opened = earlier.epochs.under_way(at)
-            knots += [(opened, epoch)] * (knots[-1][1] < epoch) + [(at, earlier.epochs.value_at(at))] * (opened < at)
+            knots += [(opened, epoch)] * (knots[-1][1] < epoch) + [
+                (at, earlier.epochs.value_at(at))
+            ] * (opened < at)
         kept = len(self.phases)
         self.begins = self._lay(data, schedule, at, knots)
         self._ticks = [phase.at for phase in self.phases]
@@ -185,19 +236,34 @@ class Layout:
         self.counters: dict[str, Points] = {}
         for unit in self.phases[-1].counters:
             parts = [(0, earlier.counters[unit])] if earlier else []
-            if earlier and unit == "updates" and at and not parts[0][1].has(at):  # a run that had ended in a flush
+            if (
+                earlier and unit == "updates" and at and not parts[0][1].has(at)
+            ):  # a run that had ended in a flush
                 parts.append((at - 1, only(at)))
-            self.counters[unit] = splice(parts + [(phase.at, phase.counters[unit]) for phase in self.phases[kept:]])
+            self.counters[unit] = splice(
+                parts + [(phase.at, phase.counters[unit]) for phase in self.phases[kept:]]
+            )
 
-    def _lay(self, data: Data, schedule: Sequence[Boundary], at: int, knots: list[Breakpoint]) -> list[int]:
+    def _lay(
+        self, data: Data, schedule: Sequence[Boundary], at: int, knots: list[Breakpoint]
+    ) -> list[int]:
         """Start each phase at the first update that reaches its amount. One that is overtaken there never runs."""
-        queues: dict[str, list[int]] = {}  # for each unit, the phases to come, with the next one last
-        for i in sorted(range(len(schedule)), key=lambda i: (schedule[i][0].value, i), reverse=True):
+        queues: dict[
+            str, list[int]
+        ] = {}  # for each unit, the phases to come, with the next one last
+        for i in sorted(
+            range(len(schedule)), key=lambda i: (schedule[i][0].value, i), reverse=True
+        ):
             queues.setdefault(schedule[i][0].unit, []).append(i)
-        begins, first = [0] * len(schedule), [batch for start, batch in schedule if not start.value][-1]
+        begins, first = (
+            [0] * len(schedule),
+            [batch for start, batch in schedule if not start.value][-1],
+        )
         resumed = bool(self.phases)
         if not resumed:
-            opening = dict.fromkeys(["updates", "samples"] + ["tokens"] * bool(first.sequence_length), 0)
+            opening = dict.fromkeys(
+                ["updates", "samples"] + ["tokens"] * bool(first.sequence_length), 0
+            )
             self.phases.append(Phase(data, first, 0, opening, 0, 0))
         phase = self.phases[-1]
 
@@ -210,7 +276,14 @@ class Layout:
                 while queue and boundary(queue[-1]) == tick:
                     due.append(queue.pop())
                     begins[due[-1]] = tick
-            last = max(due, key=lambda i: (phase.first_tick_at(schedule[i][0], knots[-1]), schedule[i][0].value, i))
+            last = max(
+                due,
+                key=lambda i: (
+                    phase.first_tick_at(schedule[i][0], knots[-1]),
+                    schedule[i][0].value,
+                    i,
+                ),
+            )
             knots += phase.breakpoints(tick) if tick > at else []
             if tick or resumed:
                 phase = phase.followed_by(schedule[last][1], tick)
@@ -262,5 +335,8 @@ class Layout:
             ended, size = phase.epochs_by(min(stop, high))[0], phase.data.samples
             if size and ended:
                 for span, n, unread in zip(phase.spans, (1, ended - 1), (size - phase.used, size)):
-                    padded, dropped = padded + n * (span.samples - span.real), dropped + n * (unread - span.real)
+                    padded, dropped = (
+                        padded + n * (span.samples - span.real),
+                        dropped + n * (unread - span.real),
+                    )
         return padded, dropped

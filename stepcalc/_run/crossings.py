@@ -42,7 +42,9 @@ class Grid:
             return self.step_rises[unit]
         batches = [phase.batch for phase in self.layout.phases[self.layout.index(self.start) :]]
         if unit in ("samples", "tokens"):
-            return 1, max(batch.global_size * _per_sample(unit, batch.sequence_length) for batch in batches)
+            return 1, max(
+                batch.global_size * _per_sample(unit, batch.sequence_length) for batch in batches
+            )
         window = max(batch.accumulation for batch in batches)
         if unit == "batches" or not self.clock.epochs:
             return 1, window
@@ -73,7 +75,9 @@ class Grid:
             fired = ranks if step >= phase.batch.global_size * size else ALL
             if fired is ALL and step > phase.lightest * size and self.clock.epochs:
                 short = ranked(self.clock.epochs.ends.within(low, high), self.ticks)
-                silent = select(short, lambda rank: ~ranks.has(rank), [ranks], self.ticks.count(high))
+                silent = select(
+                    short, lambda rank: ~ranks.has(rank), [ranks], self.ticks.count(high)
+                )
                 fired = Sum([ALL], [silent]) if silent.size else ALL
             parts.append((self.ticks.count(low), fired))
         final = self.ticks.count(self.horizon)  # a flush may have made it short
@@ -82,7 +86,9 @@ class Grid:
     def keeps_apart(self, several: Sequence[Marks]) -> bool:
         """Whether these are whole marks on one counter, and any two that differ are too far apart to merge."""
         unit = several[0].unit
-        distances = [each for marks in several for each in (marks.step, marks.first - several[0].first)]
+        distances = [
+            each for marks in several for each in (marks.step, marks.first - several[0].first)
+        ]
         if unit == "epochs" or any(marks.unit != unit for marks in several):
             return False
         whole = all(each.denominator == 1 for each in distances)
@@ -94,7 +100,8 @@ class Grid:
         top = counter.count(self.horizon)
         values = [
             marks.values().within(
-                counter.count(self.later(max(self.start, marks.begin))), min(top, counter.count(marks.last))
+                counter.count(self.later(max(self.start, marks.begin))),
+                min(top, counter.count(marks.last)),
             )
             for marks in several
         ]

@@ -41,17 +41,22 @@ def progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
     try:
         stop = plan.at(checkpoint)
     except ConfigError:
-        for i, change in enumerate(changes):  # each rewrites the positions in the window that it starts
-            if isinstance(checkpoint, Position) and checkpoint.updates == internals(plan).clock.updates.count(
-                change.at
-            ):
+        for i, change in enumerate(
+            changes
+        ):  # each rewrites the positions in the window that it starts
+            if isinstance(checkpoint, Position) and checkpoint.updates == internals(
+                plan
+            ).clock.updates.count(change.at):
                 with contextlib.suppress(ConfigError):
                     return before_change(i)
         raise
     done = {rule.name: rule.done for rule in rules_after(plan, checkpoint)}
     # What was done when the plan or a change began stays done, for a checkpoint that came later.
     skipped = {rule.name: rule.done for rule in internals(plan).rules}
-    for tick, past in [(plan.start.batches, skipped), *((changes[i].at, changes[i].done) for i in upsets[-1:])]:
+    for tick, past in [
+        (plan.start.batches, skipped),
+        *((changes[i].at, changes[i].done) for i in upsets[-1:]),
+    ]:
         if stop.batches >= tick and not is_among(past):
             done = {name: max(n, past.get(name, 0)) for name, n in done.items()}
     return stop, done

@@ -26,7 +26,11 @@ T = TypeVar("T")
 
 def phases_run(resolved: ResolvedRun) -> list[tuple[Phase, int]]:
     """Each phase that runs a batch, with the tick where it stops; or the first, if the run is empty."""
-    stretches = [(phase, high) for phase, low, high in resolved.layout.stretches(0, resolved.clock.end) if low < high]
+    stretches = [
+        (phase, high)
+        for phase, low, high in resolved.layout.stretches(0, resolved.clock.end)
+        if low < high
+    ]
     return stretches or [(resolved.layout.phase_at(0), 0)]
 
 
@@ -51,7 +55,10 @@ def facts(resolved: ResolvedRun) -> Iterator[Row]:
     first, last = phases[0], phases[-1]
     if first.body and last.body:
         updates = _span(*(format_number(_updates_an_epoch(phase)) for phase in (first, last)))
-        yield "per epoch", f"{updates} updates, {_span(f'{first.body.batches:,}', f'{last.body.batches:,}')} batches"
+        yield (
+            "per epoch",
+            f"{updates} updates, {_span(f'{first.body.batches:,}', f'{last.body.batches:,}')} batches",
+        )
     if len({phase.batch for phase in phases}) == 1:
         yield "global batch", str(last.batch)
     else:
@@ -60,13 +67,19 @@ def facts(resolved: ResolvedRun) -> Iterator[Row]:
             f"{first.batch.global_size:,} to {last.batch.global_size:,} samples in {len(phases):,} phases",
         )
     if resolved.run.data.samples:
-        yield "samples", "{:,} padded, {:,} dropped in all".format(*resolved.layout.waste(resolved.clock.end))
+        yield (
+            "samples",
+            "{:,} padded, {:,} dropped in all".format(*resolved.layout.waste(resolved.clock.end)),
+        )
     for name, schedule in resolved.schedules.items():
         for term in schedule.terms[:1]:
             if term.shape.warm:
                 update = update_reaching(resolved, term, term.shape.warm)
                 label = f"warm-up of {name}" if len(resolved.schedules) > 1 else "warm-up"
-                yield label, "longer than the run" if update is None else pluralize(update, "update")
+                yield (
+                    label,
+                    "longer than the run" if update is None else pluralize(update, "update"),
+                )
 
 
 def _ends(items: Sequence[T], most: int) -> Sequence[T | None]:
@@ -77,7 +90,12 @@ def _ends(items: Sequence[T], most: int) -> Sequence[T | None]:
 def working(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
     run, clock, phases = resolved.run, resolved.clock, phases_run(resolved)
     nominal = f", with a nominal epoch of {run.data.epoch}" if run.data.epoch else ""
-    yield "data", pluralize(run.data.samples, "sample") if run.data.samples else f"an endless stream{nominal}"
+    yield (
+        "data",
+        pluralize(run.data.samples, "sample")
+        if run.data.samples
+        else f"an endless stream{nominal}",
+    )
     for item in _ends(phases, 4):
         if item is None:
             yield "", f"… {len(phases) - 4:,} more phases"
@@ -86,7 +104,12 @@ def working(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
         yield "batch", f"{since}{item[0].batch}"
         yield from _epoch(item[0])
     for change in _ends(plan.run.changes if plan.run else (), 4):
-        yield "resumed", f"after update {clock.updates.count(change.at):,}, {_changed(change)}" if change else "…"
+        yield (
+            "resumed",
+            f"after update {clock.updates.count(change.at):,}, {_changed(change)}"
+            if change
+            else "…",
+        )
     yield "length", _length(resolved)
     yield "total", format_totals(plan.end)
     names = counted_optimizers(run)
@@ -112,13 +135,26 @@ def _epoch(phase: Phase) -> Iterator[Row]:
     batches = body.batches
     if data.samples:
         each, batches = shard_of(data, batch, data.samples)
-        yield "  per replica", format_division(data.samples, batch.replicas, each, "samples", f"shards={data.shards!r}")
-        yield "  batches", format_division(each, batch.micro, batches, "an epoch", f"last_batch={data.last_batch!r}")
+        yield (
+            "  per replica",
+            format_division(
+                data.samples, batch.replicas, each, "samples", f"shards={data.shards!r}"
+            ),
+        )
+        yield (
+            "  batches",
+            format_division(
+                each, batch.micro, batches, "an epoch", f"last_batch={data.last_batch!r}"
+            ),
+        )
     else:
         yield "  batches", f"{batches:,} an epoch, for {data.epoch}"
     updates, cause = _updates_an_epoch(phase), f"leftover={data.leftover!r}"
     if updates.denominator == 1:
-        yield "  updates", format_division(batches, batch.accumulation, int(updates), "an epoch", cause)
+        yield (
+            "  updates",
+            format_division(batches, batch.accumulation, int(updates), "an epoch", cause),
+        )
     else:
         yield (
             "  updates",
@@ -134,7 +170,9 @@ def _epoch(phase: Phase) -> Iterator[Row]:
 def _changed(change: Change) -> str:
     kept = "" if change.length else f" (keeping the {change.keep})"
     parts = [f"a new batch{kept}"] if change.batch else []
-    parts += [f"a length of {change.length}"] * bool(change.length) + [f"a new rate for {name}" for name in change.lr]
+    parts += [f"a length of {change.length}"] * bool(change.length) + [
+        f"a new rate for {name}" for name in change.lr
+    ]
     parts += [f"a new cadence for {name}" for name in change.events]
     return "with " + " and ".join(parts or ["no change"])
 
@@ -144,15 +182,15 @@ def _length(resolved: ResolvedRun) -> str:
     flushed = clock.end and not resolved.layout.counters["updates"].has(clock.end)
     flush = ", which closes a short last window" if flushed else ""
     if not isinstance(goal, Amount):
-        place = f"{goal.offset:,} samples" + (f" into epoch {goal.epoch:,}" if resolved.run.data.samples else "")
+        place = f"{goal.offset:,} samples" + (
+            f" into epoch {goal.epoch:,}" if resolved.run.data.samples else ""
+        )
         return f"to the same place in the data, {place} (rounding={resolved.run.rounding!r}){flush}"
     unit = clock.unit(goal.unit)
     reading = clock.value_at(unit, clock.end)
     if reading == goal.value:
         return f"{goal}{flush}"
-    return (
-        f"{goal} falls between two updates: rounding={resolved.run.rounding!r} ends at {format_number(reading)} {unit}"
-    )
+    return f"{goal} falls between two updates: rounding={resolved.run.rounding!r} ends at {format_number(reading)} {unit}"
 
 
 def _term(resolved: ResolvedRun, term: Term) -> Iterator[Row]:

@@ -39,7 +39,11 @@ class Ruler:
         unit, size = self.clock.absolute(amount, min(self.origin, self.clock.end))
         if unit == self.axis and not amount.share:
             return self.zero + size
-        return self._convert(unit, self.clock.value_at(unit, self.origin) + size) if size else self.zero
+        return (
+            self._convert(unit, self.clock.value_at(unit, self.origin) + size)
+            if size
+            else self.zero
+        )
 
     def before(self, amount: Amount, end: Number) -> Number:
         """The reading that lies the amount before `end`."""
@@ -51,7 +55,9 @@ class Ruler:
 
     def from_reading(self, zero: Number) -> Ruler:
         clock = self.reaching(self.axis, zero)
-        return attrs.evolve(self, origin=max(self.origin, min(clock.tick(self.axis, zero), NEVER)), zero=zero)
+        return attrs.evolve(
+            self, origin=max(self.origin, min(clock.tick(self.axis, zero), NEVER)), zero=zero
+        )
 
 
 @attrs.frozen
@@ -67,7 +73,9 @@ class Shape:
         """From this reading or the end of the warm-up, stretch what is left so that it lasts to `end`."""
         pivot = max(reading, self.bend)
         # If the warm-up left the rest no length, there is nothing to stretch, so take that of the `fresh` shape.
-        source, low = (fresh, fresh.bend) if reading < self.bend >= (self.end or 0) else (self, pivot)
+        source, low = (
+            (fresh, fresh.bend) if reading < self.bend >= (self.end or 0) else (self, pivot)
+        )
         if source.end is None or pivot >= end or low >= source.end:
             return self
         later = rescaled(source.legs, low, pivot, Fraction(end - pivot, source.end - low))
@@ -80,10 +88,16 @@ def shape_of(curve: Curve, ruler: Ruler) -> Shape:
         assert shapes[-1].end is not None
         ruler = ruler.from_reading(shapes[-1].end)
         shapes.append(_single(part, ruler))
-    return attrs.evolve(shapes[-1], legs=joined([leg for shape in shapes for leg in shape.legs]), warm=shapes[0].warm)
+    return attrs.evolve(
+        shapes[-1],
+        legs=joined([leg for shape in shapes for leg in shape.legs]),
+        warm=shapes[0].warm,
+    )
 
 
-def fall(begin: Number, end: Number, high: float, low: float, shape: str, parameter: float = 0.0) -> list[Segment]:
+def fall(
+    begin: Number, end: Number, high: float, low: float, shape: str, parameter: float = 0.0
+) -> list[Segment]:
     """Go from `high` to `low`, and stay there. A fall of no length is at its end value at once."""
     legs = [Segment(begin, high, low, shape, begin, end - begin, parameter)] if end > begin else []
     return [*legs, Segment(max(begin, end), low)]
@@ -99,21 +113,37 @@ def _single(curve: Curve, ruler: Ruler) -> Shape:
         legs, top = [leg], _value(leg, warm) if kind == "cyclic" else peak
         if end is not None:
             legs.append(Segment(max(warm, end), _value(leg, max(warm, end))))
-        return Shape(joined([Segment(zero, top, 0.0, "linear up", zero, warm - zero), *legs]), warm, warm, end)
+        return Shape(
+            joined([Segment(zero, top, 0.0, "linear up", zero, warm - zero), *legs]),
+            warm,
+            warm,
+            end,
+        )
     assert end is not None
     if kind == "one_cycle":
         # As in torch, a part's last step already has its end value.
         last = 1 if ruler.axis not in ("epochs", "samples", "tokens") else 0
         warm = max(zero, zero + settings["rise"] * (end - zero) - last)
         rise = Segment(zero, peak, settings["start"], f"{settings['shape']} up", zero, warm - zero)
-        return Shape(joined([rise, *fall(warm, end - last, peak, floor, settings["shape"])]), warm, warm, end)
-    begin = max(warm, ruler.before(settings["decay"], end)) if kind == "warmup_stable_decay" else warm
+        return Shape(
+            joined([rise, *fall(warm, end - last, peak, floor, settings["shape"])]), warm, warm, end
+        )
+    begin = (
+        max(warm, ruler.before(settings["decay"], end)) if kind == "warmup_stable_decay" else warm
+    )
     shape = {"polynomial": "power", "warmup_stable_decay": settings.get("shape")}.get(kind) or kind
     legs = fall(begin, end, peak, floor, shape, settings.get("power", 0.0))
     if settings.get("cycles", 1) > 1 and end > begin:
-        legs[0] = attrs.evolve(legs[0], width=Fraction(end - begin, settings["cycles"]), part="fraction")
+        legs[0] = attrs.evolve(
+            legs[0], width=Fraction(end - begin, settings["cycles"]), part="fraction"
+        )
     return Shape(
-        joined([Segment(zero, peak, 0.0, "linear up", zero, warm - zero), Segment(warm, peak), *legs]), warm, warm, end
+        joined(
+            [Segment(zero, peak, 0.0, "linear up", zero, warm - zero), Segment(warm, peak), *legs]
+        ),
+        warm,
+        warm,
+        end,
     )
 
 
@@ -126,8 +156,12 @@ def _endless(curve: Curve, ruler: Ruler, warm: Number) -> Segment:
     if curve.kind == "inverse_sqrt":
         return Segment(warm, peak, 0.0, "inverse sqrt", warm, width)
     if curve.kind == "step_decay":
-        return Segment(warm, peak, 0.0, "exponential", ruler.zero, width, settings["factor"], "whole")
-    return Segment(warm, peak, settings["floor"], "triangle", warm, width, float(settings["rise"]), "fraction")
+        return Segment(
+            warm, peak, 0.0, "exponential", ruler.zero, width, settings["factor"], "whole"
+        )
+    return Segment(
+        warm, peak, settings["floor"], "triangle", warm, width, float(settings["rise"]), "fraction"
+    )
 
 
 def _value(leg: Segment, x: Number) -> float:

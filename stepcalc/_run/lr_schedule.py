@@ -35,7 +35,9 @@ class Term:
     ends_with_run: bool = False
 
 
-Rulers = Callable[[Optional[str], int], Ruler]  # an axis, or None for the optimizer's steps, and the curve's first tick
+Rulers = Callable[
+    [Optional[str], int], Ruler
+]  # an axis, or None for the optimizer's steps, and the curve's first tick
 
 
 class Schedule:
@@ -58,12 +60,16 @@ class Schedule:
         self.swa_start: int = firing.marking("swa_start").when(swa.start) if swa else NEVER
         averaging = earlier is not None and earlier.swa_start <= start
         if averaging and new is not None:
-            raise ConfigError(f"SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out.")
+            raise ConfigError(
+                f"SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out."
+            )
         new = new if earlier else optimizer.lr
         self.lr: float | Scheduler | None = earlier.lr if earlier and new is None else new
 
         # Until SWA has begun, its term is worked out afresh.
-        self.terms: list[Term] = [t for t in earlier.terms if averaging or t.event == self.event] if earlier else []
+        self.terms: list[Term] = (
+            [t for t in earlier.terms if averaging or t.event == self.event] if earlier else []
+        )
         if new is not None:
             firing.replace(self.event)
             self.terms.append(_term(new, self.event, rulers, start))
@@ -71,26 +77,42 @@ class Schedule:
             self.terms[-1] = _stretched(self.terms[-1], rulers, start)
 
         self.ticks: dict[str, Points] = dict(earlier.ticks) if earlier else {}
-        self._add(self.event, _steps(self.event, self.lr, stepped, firing).within(-1, self.swa_start), start)
+        self._add(
+            self.event,
+            _steps(self.event, self.lr, stepped, firing).within(-1, self.swa_start),
+            start,
+        )
         if not swa:
             return
         clock = firing.clock
-        self.every: Cadence = earlier.every if earlier and averaging else _from_start(swa, clock, self.swa_start)
+        self.every: Cadence = (
+            earlier.every if earlier and averaging else _from_start(swa, clock, self.swa_start)
+        )
         self._add_swa(swa, stepped, firing)
         if self.terms and not averaging and self.swa_start <= clock.end:
             self.terms.append(self._swa_term(swa, clock, rulers))
 
     def _add(self, event: str, ticks: Points, start: int) -> None:
-        self.ticks[event] = continued(self.ticks[event], ticks, start) if event in self.ticks else ticks
+        self.ticks[event] = (
+            continued(self.ticks[event], ticks, start) if event in self.ticks else ticks
+        )
 
     def _add_swa(self, swa: SWA, stepped: Points, firing: Firing) -> None:
         averages = firing.counted("swa_average", self.every)
-        steps = _steps("swa_scheduler", swa.lr, stepped, firing) if isinstance(swa.lr, Scheduler) else averages
+        steps = (
+            _steps("swa_scheduler", swa.lr, stepped, firing)
+            if isinstance(swa.lr, Scheduler)
+            else averages
+        )
         self._add("swa_scheduler", steps.within(self.swa_start), firing.start)
         self._add("swa_average", averages.within(self.swa_start), firing.start)
         if swa.batch_norm:
             end = firing.clock.end
-            self._add("swa_batch_norm", only(end) if self.ticks["swa_average"].count(end) else NOTHING, firing.start)
+            self._add(
+                "swa_batch_norm",
+                only(end) if self.ticks["swa_average"].count(end) else NOTHING,
+                firing.start,
+            )
 
     def _swa_term(self, swa: SWA, clock: Clock, rulers: Rulers) -> Term:
         if isinstance(swa.lr, Scheduler):
@@ -100,24 +122,42 @@ class Schedule:
     @property
     def events(self) -> Mapping[str, Points]:
         """The ticks of each event that this optimizer has: without a Scheduler, nothing steps one."""
-        scheduled = any(term.event == self.event and isinstance(term.source, Scheduler) for term in self.terms)
-        return {name: ticks for name, ticks in self.ticks.items() if scheduled or name != self.event}
+        scheduled = any(
+            term.event == self.event and isinstance(term.source, Scheduler) for term in self.terms
+        )
+        return {
+            name: ticks for name, ticks in self.ticks.items() if scheduled or name != self.event
+        }
 
     def rate(self, clock: Clock) -> LRSchedule:
         return LRSchedule(
-            clock.counter(f"{self.optimizer.name} steps"), [self._regime(term, clock) for term in self.terms]
+            clock.counter(f"{self.optimizer.name} steps"),
+            [self._regime(term, clock) for term in self.terms],
         )
 
     def _regime(self, term: Term, clock: Clock) -> LRPhase:
         ticks, legs = self.ticks[term.event], term.shape.legs
-        if term.axis == "epochs" and clock.epochs:  # put the legs on the clock, so that readings stay whole numbers
+        if (
+            term.axis == "epochs" and clock.epochs
+        ):  # put the legs on the clock, so that readings stay whole numbers
             lines = clock.epochs.lines(term.begin, clock.end)
             return LRPhase(
-                term.begin, [leg for at, done, pace in lines for leg in rescaled(legs, done, at, pace)], ALL, ticks
+                term.begin,
+                [leg for at, done, pace in lines for leg in rescaled(legs, done, at, pace)],
+                ALL,
+                ticks,
             )
-        follows = not term.source.every if isinstance(term.source, Scheduler) else term.event == self.event
-        in_step = self.optimizer.repeats if follows and term.axis == f"{self.optimizer.name} steps" else 0
-        return LRPhase(term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step)
+        follows = (
+            not term.source.every
+            if isinstance(term.source, Scheduler)
+            else term.event == self.event
+        )
+        in_step = (
+            self.optimizer.repeats if follows and term.axis == f"{self.optimizer.name} steps" else 0
+        )
+        return LRPhase(
+            term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step
+        )
 
 
 def _steps(event: str, lr: float | Scheduler | None, stepped: Points, firing: Firing) -> Points:
@@ -136,7 +176,9 @@ def _term(lr: float | Scheduler, event: str, rulers: Rulers, begin: int) -> Term
 
 def _ends_with_run(lr: Scheduler, shape: Shape, ruler: Ruler) -> bool:
     """By its words, even if a chain's first parts outlast the run; or because its length is the run's."""
-    return lr.curve.until == share(1) or shape.end == ruler.clock.value_at(ruler.axis, ruler.clock.end)
+    return lr.curve.until == share(1) or shape.end == ruler.clock.value_at(
+        ruler.axis, ruler.clock.end
+    )
 
 
 def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
@@ -167,9 +209,18 @@ def _anneal(swa: SWA, rate: float, rulers: Rulers, begin: int) -> Term:
     """As torch's SWALR: from the rate in force to SWA's, in steps at `every`."""
     zero: Number
     end: Number
-    if isinstance(swa.every, Amount) and (swa.every.unit, swa.every.share) == (swa.anneal.unit, swa.anneal.share):
+    if isinstance(swa.every, Amount) and (swa.every.unit, swa.every.share) == (
+        swa.anneal.unit,
+        swa.anneal.share,
+    ):
         axis, zero, end = "", 0, Fraction(swa.anneal.value, swa.every.value)
     else:
         ruler = rulers(swa.anneal.unit, begin)
         axis, zero, end = ruler.axis, ruler.zero, ruler.after(swa.anneal)
-    return Term(begin, swa.lr, "swa_scheduler", axis, Shape(fall(zero, end, rate, swa.lr, swa.shape), zero, zero, None))
+    return Term(
+        begin,
+        swa.lr,
+        "swa_scheduler",
+        axis,
+        Shape(fall(zero, end, rate, swa.lr, swa.shape), zero, zero, None),
+    )

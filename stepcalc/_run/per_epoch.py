@@ -38,7 +38,10 @@ def each_epoch(marking: Marking, grid: Grid, rule: Every | Times) -> Iterator[Po
     unit = marking.marks(rule, marking.outset.epoch).unit
     step = rule.amount.value if isinstance(rule, Every) and not rule.amount.share else 0
     most = grid.rise(unit)[1]
-    yield once(_repeated(marking, rule, high), (most <= 1 and unit != "epochs") or (contained and step >= most))
+    yield once(
+        _repeated(marking, rule, high),
+        (most <= 1 and unit != "epochs") or (contained and step >= most),
+    )
     yield from (once(ticks, contained) for ticks in _openings(clock, rule))
 
 
@@ -63,7 +66,10 @@ def _pattern(marking: Marking, rule: Every | Times, epoch: int) -> list[tuple[in
     opening, last = max(low, marking.start), min(high, marks.last)
     begin = min(max(opening, marks.begin), high)
     lead = only(begin, int(opening < marks.begin <= last))
-    return [(low, lead), (begin, marks.ticks(marking.clock, begin, last) if begin < last else NOTHING)]
+    return [
+        (low, lead),
+        (begin, marks.ticks(marking.clock, begin, last) if begin < last else NOTHING),
+    ]
 
 
 def _repeated(marking: Marking, rule: Every | Times, high: int) -> Points:
@@ -77,13 +83,21 @@ def _repeated(marking: Marking, rule: Every | Times, high: int) -> Points:
         parts, epoch = _pattern(marking, rule, epoch), epoch + 1
     while (low := ends.first_tick_at(epoch)) < high:
         cycles = joint_cycles(counters, low).items()
-        until, period = max(((u, p) for u, p in cycles if low + p <= u and ends.has(low + p)), default=(0, 0))
+        until, period = max(
+            ((u, p) for u, p in cycles if low + p <= u and ends.has(low + p)), default=(0, 0)
+        )
         covered = max(1, min(ends.count(until), ends.count(high - 1) + 1) - epoch)
         different = min(covered, max(1, ends.count(low + period) - epoch))
         built += different
         if built > _MOST_EPOCHS:
-            raise NotModelled(f"{rule!r} differs over more than {_MOST_EPOCHS:,} epochs; use per='run'.")
-        block = splice(part for each in range(epoch, epoch + different) for part in _pattern(marking, rule, each))
+            raise NotModelled(
+                f"{rule!r} differs over more than {_MOST_EPOCHS:,} epochs; use per='run'."
+            )
+        block = splice(
+            part
+            for each in range(epoch, epoch + different)
+            for part in _pattern(marking, rule, each)
+        )
         parts.append((low, Tile(block, low, period) if covered > different else block))
         epoch += covered
     return splice([*parts, (ends.first_tick_at(epoch), NOTHING)])

@@ -26,11 +26,16 @@ def schedule_of(run: Run, phases: Sequence[Boundary], length: Amount) -> list[Bo
     """The phases with each start in batches, updates, samples, tokens or epochs."""
     data, counters = run.data, {"tokens": ALL} if phases[0][1].sequence_length else {}
     names = [each.name for each in run.optimizers]
-    units = Clock(counters, names, _SOME_EPOCHS if data.samples or data.epoch else None, 0)  # only to check units
+    units = Clock(
+        counters, names, _SOME_EPOCHS if data.samples or data.epoch else None, 0
+    )  # only to check units
     if data.epoch:
         with error_context(f"Data(epoch='{data.epoch}')"):
             units.unit(data.epoch.unit)
-    return [(_plain(run, start, length, units) if start.value else AT_ONCE, batch) for start, batch in phases]
+    return [
+        (_plain(run, start, length, units) if start.value else AT_ONCE, batch)
+        for start, batch in phases
+    ]
 
 
 def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
@@ -48,9 +53,13 @@ def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
     if not optimizers:
         return updates(start.value)
     if not all(map(_ignores_the_data, optimizers)):
-        raise NotModelled(f"batch: '{start}' counts an optimizer whose rhythm is not in updates; use updates here.")
+        raise NotModelled(
+            f"batch: '{start}' counts an optimizer whose rhythm is not in updates; use updates here."
+        )
     alone = attrs.evolve(run, optimizers=optimizers, global_step="all", changes=())
-    clock = far_clock(alone, Layout(Data(), [(AT_ONCE, Batch(1))]), NEVER, 0, None, unit, start.value)
+    clock = far_clock(
+        alone, Layout(Data(), [(AT_ONCE, Batch(1))]), NEVER, 0, None, unit, start.value
+    )
     return updates(min(clock.tick(unit, start.value), LIMIT))
 
 

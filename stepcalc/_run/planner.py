@@ -45,7 +45,11 @@ class RunOrigin(Origin):
 
 
 def plan_of(resolved: ResolvedRun, rules: Sequence[Rule], start: int) -> Plan:
-    rates = {name: schedule.rate(resolved.clock) for name, schedule in resolved.schedules.items() if schedule.terms}
+    rates = {
+        name: schedule.rate(resolved.clock)
+        for name, schedule in resolved.schedules.items()
+        if schedule.terms
+    }
     return assemble(RunOrigin(resolved), resolved.clock, rules, rates, start, resolved.run)
 
 

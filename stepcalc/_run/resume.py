@@ -46,13 +46,19 @@ def resume(
     """
     origin, run = internals(as_plan(plan, "resume")).origin, plan.run
     if run is None or not isinstance(origin, RunOrigin):
-        raise ConfigError(f"sc.resume needs the plan of a Run; for this one use {origin.resume_with}.")
+        raise ConfigError(
+            f"sc.resume needs the plan of a Run; for this one use {origin.resume_with}."
+        )
     if checkpoint is None or isinstance(checkpoint, LostWork):
         fix = "pass lost_work(...).checkpoint, and if that is None, nothing was saved yet, so start the run again"
-        raise ConfigError(f"resume(checkpoint={short_repr(checkpoint)}): that is no event, Position or amount; {fix}.")
+        raise ConfigError(
+            f"resume(checkpoint={short_repr(checkpoint)}): that is no event, Position or amount; {fix}."
+        )
     resolved = origin.resolved
     stop, done = progress(plan, run, checkpoint)
-    at = resolved.clock.updates.first_tick_at(stop.updates)  # gradients are not saved, so an open window starts again
+    at = resolved.clock.updates.first_tick_at(
+        stop.updates
+    )  # gradients are not saved, so an open window starts again
     before = assemble(
         origin,
         internals(plan).clock,
@@ -61,7 +67,9 @@ def resume(
         at,
         run,
     )
-    change = Change(at=at, batch=batch, length=length, lr=_rates(lr, run), events=events or {}, keep=keep)
+    change = Change(
+        at=at, batch=batch, length=length, lr=_rates(lr, run), events=events or {}, keep=keep
+    )
     if change.batch == resolved.layout.phase_at(at).batch and resolved.layout.phases[-1].at <= at:
         change = attrs.evolve(change, batch=None)
     rest, new = before, resolved
@@ -89,10 +97,15 @@ def _changed(resolved: ResolvedRun, change: Change, done: Mapping[str, int]) -> 
     """The resolved with this change in place of any later ones."""
     run, at = resolved.run, change.at
     kept = [each for each in run.changes if each.at <= at]
-    base = resolved if len(kept) == len(run.changes) else resolve_run(attrs.evolve(run, changes=kept))
+    base = (
+        resolved if len(kept) == len(run.changes) else resolve_run(attrs.evolve(run, changes=kept))
+    )
     new = ResolvedRun(attrs.evolve(run, changes=[*kept, change]), base, change)
     old = {rule.name: rule.ticks.count(at) for rule in base.rules}
-    in_order = all(rule.ticks.count(at) == old.get(rule.name, 0) >= done.get(rule.name, 0) for rule in new.rules)
+    in_order = all(
+        rule.ticks.count(at) == old.get(rule.name, 0) >= done.get(rule.name, 0)
+        for rule in new.rules
+    )
     if not in_order or any(each.done for each in kept if each.at == at):
         new.run = attrs.evolve(run, changes=[*kept, attrs.evolve(change, done=done)])
     return new

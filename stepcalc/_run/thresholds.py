@@ -38,7 +38,9 @@ class Marks:
 
     def after(self, passed: int) -> Marks:
         first = self.first + (passed - self.done) * self.step
-        return attrs.evolve(self, first=first, last=self.last if first <= self.most else -1, done=passed)
+        return attrs.evolve(
+            self, first=first, last=self.last if first <= self.most else -1, done=passed
+        )
 
     def overdue(self, clock: Clock, tick: int) -> bool:
         """Whether the first mark lies behind a run that has come to this tick, and has not expired."""
@@ -54,13 +56,18 @@ class Marks:
         if self.unit == "epochs" and clock.epochs:
             return clock.epochs.marks(self.first, self.step, low, high).within(low, high)
         counter = clock.counter(self.unit)
-        return pick(counter, self.values().within(counter.count(low), counter.count(high) if high < NEVER else high))
+        return pick(
+            counter,
+            self.values().within(counter.count(low), counter.count(high) if high < NEVER else high),
+        )
 
 
 def _spread(marks: Marks, n: int, low: int) -> Marks:
     """n marks, evenly from the reading `low` up to `most`; or one at each update, if there are fewer."""
     step = Fraction(marks.most - low, n) if 0 < n < marks.most - low else 1
-    return attrs.evolve(marks, first=min(low + step, marks.most), step=step, last=marks.last if n > 0 else -1)
+    return attrs.evolve(
+        marks, first=min(low + step, marks.most), step=step, last=marks.last if n > 0 else -1
+    )
 
 
 def bounds_the_run(amount: Amount | None) -> bool:
@@ -84,8 +91,12 @@ class Outset:
     resumed: bool = False
 
     def after(self, earlier: Clock, start: int) -> Outset:
-        epoch, now = (each.epochs.ends.count(start) if each.epochs else 0 for each in (earlier, self.clock))
-        floor = start if now > epoch or self.clock.end == start else self.clock.next_update(start + 1)
+        epoch, now = (
+            each.epochs.ends.count(start) if each.epochs else 0 for each in (earlier, self.clock)
+        )
+        floor = (
+            start if now > epoch or self.clock.end == start else self.clock.next_update(start + 1)
+        )
         return Outset(self.clock, self.regular, start, floor, epoch, resumed=True)
 
 
@@ -96,11 +107,18 @@ class Marking:
     """
 
     def __init__(self, outset: Outset, earlier: Marking | None) -> None:
-        self.outset, self.clock, self.start, self.earlier = outset, outset.clock, outset.start, earlier
+        self.outset, self.clock, self.start, self.earlier = (
+            outset,
+            outset.clock,
+            outset.start,
+            earlier,
+        )
         self.is_new = outset.resumed and not earlier
         self._ticks: dict[Amount, int] = {}
         self._carried: dict[Cadence, Marks] = {}
-        again = earlier if earlier and earlier.start == self.start else None  # an earlier change at this tick
+        again = (
+            earlier if earlier and earlier.start == self.start else None
+        )  # an earlier change at this tick
         self._fired_at_start: set[Cadence] = set(again._fired_at_start if again else ())
         # Whether an optimizer fell due at `start` itself, where there are no gradients, and so steps next time.
         self.postponed: bool = bool(again and again.postponed)
@@ -113,19 +131,26 @@ class Marking:
                 self._ticks[amount] = old
             else:
                 tick = self.clock.tick(*self.clock.absolute(amount))
-                self._ticks[amount] = tick if old is None or tick > self.start else self.outset.floor
+                self._ticks[amount] = (
+                    tick if old is None or tick > self.start else self.outset.floor
+                )
         return self._ticks[amount]
 
     def to_come(self, amounts: Sequence[Amount]) -> list[int]:
         """The ticks of the amounts that `earlier` had not passed."""
-        ticks, old = {each: self.when(each) for each in amounts}, self.earlier._ticks if self.earlier else {}
+        ticks, old = (
+            {each: self.when(each) for each in amounts},
+            self.earlier._ticks if self.earlier else {},
+        )
         return [tick for each, tick in ticks.items() if old.get(each, NEVER) > self.start]
 
     def span(self, epoch: int | None) -> tuple[int, int]:
         """The ticks between which an epoch runs, or the whole run."""
         if epoch is None or not self.clock.epochs:
             return 0, self.clock.end
-        return self.clock.epochs.ends.first_tick_at(epoch), self.clock.epochs.ends.first_tick_at(epoch + 1)
+        return self.clock.epochs.ends.first_tick_at(epoch), self.clock.epochs.ends.first_tick_at(
+            epoch + 1
+        )
 
     def marks(self, rule: Every | Times, epoch: int | None) -> Marks:
         """A rule's marks still to come in one epoch, or in the run."""
@@ -137,9 +162,13 @@ class Marking:
 
     def _carry(self, rule: Every | Times, epoch: int | None) -> Marks:
         fresh, earlier = self._fresh(rule, epoch), self.earlier
-        opens_here = epoch is not None and isinstance(rule, Times) and self.span(epoch)[0] == self.start
+        opens_here = (
+            epoch is not None and isinstance(rule, Times) and self.span(epoch)[0] == self.start
+        )
         if earlier is None or rule not in earlier._carried or opens_here:
-            return fresh.after(fresh.passed(self.clock, self.start)) if self.outset.resumed else fresh
+            return (
+                fresh.after(fresh.passed(self.clock, self.start)) if self.outset.resumed else fresh
+            )
         old = earlier.marks(rule, epoch)
         deferred = earlier.start == self.start < earlier.outset.floor
         passed = old.done if deferred else old.passed(earlier.clock, self.start)
@@ -176,7 +205,9 @@ class Marking:
         def own(bound: Amount | None) -> Amount | None:
             if bound is None or (epoch is not None and bounds_the_run(bound)):
                 return None
-            return bound if bound.value else attrs.evolve(rule.amount, value=0)  # zero is the same in any unit
+            return (
+                bound if bound.value else attrs.evolve(rule.amount, value=0)
+            )  # zero is the same in any unit
 
         unit, step = clock.absolute(rule.amount, low, high)
         start, until = map(own, (rule.start, rule.until))
@@ -191,7 +222,9 @@ class Marking:
             first = clock.value_at(unit, begin)
         if until and alike(until):
             most = value(until)[1]
-            last = max(begin, clock.tick(unit, most - (most - first) % step)) if first <= most else -1
+            last = (
+                max(begin, clock.tick(unit, most - (most - first) % step)) if first <= most else -1
+            )
         elif until:
             last = tick(until) if unit == "batches" else clock.updates.latest(tick(until))
         return Marks(unit, first, step, begin, last, most)

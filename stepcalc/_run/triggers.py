@@ -26,7 +26,12 @@ class Firing:
     """
 
     def __init__(self, outset: Outset, updates: Grid, earlier: Mapping[str, Marking]) -> None:
-        self.outset, self.clock, self.start, self.horizon = outset, outset.clock, outset.start, updates.horizon
+        self.outset, self.clock, self.start, self.horizon = (
+            outset,
+            outset.clock,
+            outset.start,
+            updates.horizon,
+        )
         self.markings: dict[str, Marking] = {}
         self._updates, self._earlier = updates, dict(earlier)
 
@@ -56,11 +61,16 @@ class Firing:
                 singles.update(marking.to_come(self._amounts(rule)))
                 continue
             assert isinstance(rule, (Every, Times))
-            in_batches = isinstance(rule, Every) and rule.amount.unit == "batches" and not updates_only
+            in_batches = (
+                isinstance(rule, Every) and rule.amount.unit == "batches" and not updates_only
+            )
             grid = attrs.evolve(self._updates, ticks=ALL) if in_batches else self._updates
             if rule.per == "epoch":
                 self.clock.unit("epochs")
-                marks, (low, high) = marking.marks(rule, self.outset.epoch), restarts.bounds(marking, rule)
+                marks, (low, high) = (
+                    marking.marks(rule, self.outset.epoch),
+                    restarts.bounds(marking, rule),
+                )
                 sets += [(grid, ranks) for ranks in restarts.each_epoch(marking, grid, rule)]
                 may_be_overdue = low < floor <= high
                 if self.start <= high and restarts.opens_late(marking, rule):
@@ -71,7 +81,11 @@ class Firing:
                     singles.add(grid.later(marks.begin))
                 if max(self.start, marks.begin) < marks.last:
                     periodic.append((grid, marks))
-            if may_be_overdue and marks.begin <= self.start and marks.overdue(self.clock, self.start):
+            if (
+                may_be_overdue
+                and marks.begin <= self.start
+                and marks.overdue(self.clock, self.start)
+            ):
                 singles.add(floor)
         if updates_only:
             singles = self._on_updates(marking, singles)
@@ -84,7 +98,9 @@ class Firing:
         """The same, for a cadence on which counters or rates depend, so that walking it would not do."""
         ticks = self.ticks(name, cadence, updates_only=updates_only)
         if isinstance(ticks, Uncounted):
-            raise NotModelled(f"{name}: the rules of {cadence!r} are too irregular to count together; use one.")
+            raise NotModelled(
+                f"{name}: the rules of {cadence!r} are too irregular to count together; use one."
+            )
         return ticks
 
     def _amounts(self, rule: At | Doubling) -> Sequence[Amount]:
@@ -111,7 +127,9 @@ class Firing:
         as_ticks = [pick(grid.ticks, ranks) for grid, ranks in sets]
         singles = [tick for tick in singles if not any(each.has(tick) for each in as_ticks)]
         scale, parts = self.clock.updates, [ranks for _, ranks in sets]
-        if any(grid.ticks is not scale for grid, _ in sets) or any(scale.latest(tick) != tick for tick in singles):
+        if any(grid.ticks is not scale for grid, _ in sets) or any(
+            scale.latest(tick) != tick for tick in singles
+        ):
             scale, parts = ALL, as_ticks
         if singles:
             parts.append(Listed([scale.count(tick) for tick in singles]))

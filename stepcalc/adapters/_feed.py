@@ -59,7 +59,9 @@ class _Block(NamedTuple):
 def layout_of(plan: Plan) -> Layout:
     origin = internals(plan).origin
     if not isinstance(origin, RunOrigin):
-        raise NotModelled(f"{origin.title}: that framework feeds its own batches; use the plan of a Run.")
+        raise NotModelled(
+            f"{origin.title}: that framework feeds its own batches; use the plan of a Run."
+        )
     return origin.resolved.layout
 
 
@@ -71,7 +73,10 @@ def replica_counts(plan: Plan) -> list[int]:
 
 def opens_cleanly(plan: Plan) -> bool:
     """Whether the start's Position says all that is done: no event is still due there, and none later is skipped."""
-    return all(own.done == other.done for own, other in zip(internals(plan).rules, rules_after(plan, plan.start)))
+    return all(
+        own.done == other.done
+        for own, other in zip(internals(plan).rules, rules_after(plan, plan.start))
+    )
 
 
 class Feed:
@@ -89,13 +94,19 @@ class Feed:
         self._samples = self._layout.phases[0].data.samples
         fewest = min(replica_counts(plan), default=None)
         if fewest and rank >= fewest:
-            raise ConfigError(f"rank={rank}: the plan has a batch with replicas={fewest}; use a rank below that.")
+            raise ConfigError(
+                f"rank={rank}: the plan has a batch with replicas={fewest}; use a rank below that."
+            )
 
     def __len__(self) -> int:
         return self.plan.end.batches - self.plan.start.batches
 
     def reads_as(self, other: Feed) -> bool:
-        return (self.rank, self.plan.start, self.plan.run) == (other.rank, other.plan.start, other.plan.run)
+        return (self.rank, self.plan.start, self.plan.run) == (
+            other.rank,
+            other.plan.start,
+            other.plan.run,
+        )
 
     def indices(self, seed: int | None) -> Iterator[list[int]]:
         """Each batch's samples. A seed shuffles each epoch anew; a stream is always read in order."""
@@ -105,12 +116,16 @@ class Feed:
             if self._samples and seed is not None:
                 found = Shuffle(self._samples, seed, epoch)[found]
             listed = found.tolist()
-            yield from (listed[first : first + batch.micro] for first in range(0, len(listed), batch.micro))
+            yield from (
+                listed[first : first + batch.micro] for first in range(0, len(listed), batch.micro)
+            )
 
     def windows(self) -> Iterator[Window]:
         """Each update, after one window of no batches that holds the events still due at the plan's start."""
         updates, start = internals(self.plan).clock.updates, self.plan.start.batches
-        closes = (chunk.tolist() for chunk in updates.chunks(updates.count(start), self.plan.end.batches))
+        closes = (
+            chunk.tolist() for chunk in updates.chunks(updates.count(start), self.plan.end.batches)
+        )
         loads, timeline = self._loads(), self.plan.timeline()
         event = next(timeline, None)
         for at in itertools.chain([start], itertools.chain.from_iterable(closes)):
@@ -123,7 +138,13 @@ class Feed:
                 else:
                     (steps if event.name.startswith("optimizer/") else after).append(event)
                 event = next(timeline, None)
-            yield Window(at, self._parts(start, list(itertools.islice(loads, at - start))), inside, steps, after)
+            yield Window(
+                at,
+                self._parts(start, list(itertools.islice(loads, at - start))),
+                inside,
+                steps,
+                after,
+            )
             start = at
 
     def _parts(self, start: int, loads: Sequence[tuple[int, int, int]]) -> list[Part]:
@@ -158,5 +179,10 @@ class Feed:
                 if self._samples and layout.epochs:
                     stop = min(stop, layout.epochs.ends.nth(epoch + 1))
                 places = range(first, first + samples.count(stop) - samples.count(tick))
-                yield _Block(phase.batch, epoch, places, layout.real_samples(epoch) if self._samples else places.stop)
+                yield _Block(
+                    phase.batch,
+                    epoch,
+                    places,
+                    layout.real_samples(epoch) if self._samples else places.stop,
+                )
                 tick = stop

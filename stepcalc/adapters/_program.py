@@ -38,12 +38,18 @@ class Program:
     @staticmethod
     def of(calls: DeviceCalls, process: int, processes: int) -> Program:
         if not isinstance(calls, DeviceCalls):
-            raise ConfigError(f"calls={short_repr(calls)}: that is not a DeviceCalls; pass sc.device_calls(plan).")
+            raise ConfigError(
+                f"calls={short_repr(calls)}: that is not a DeviceCalls; pass sc.device_calls(plan)."
+            )
         if not 0 <= process < processes:
-            raise ConfigError(f"process id {process}: there are {processes} processes; give an id below that, from 0.")
+            raise ConfigError(
+                f"process id {process}: there are {processes} processes; give an id below that, from 0."
+            )
         run = calls.plan.run
         if run is None:
-            raise ConfigError("calls=...: their plan is a framework's, which runs its own loop; use the plan of a Run.")
+            raise ConfigError(
+                "calls=...: their plan is a framework's, which runs its own loop; use the plan of a Run."
+            )
         batch = _one_batch(calls, run)
         each, rest = divmod(batch.replicas, processes)
         if rest:
@@ -51,7 +57,13 @@ class Program:
                 f"Batch(replicas={batch.replicas}): they do not divide among {processes} processes; "
                 "count the replicas of all processes together."
             )
-        return Program(calls.plan, run, calls.updates_per_call, batch, range(process * each, (process + 1) * each))
+        return Program(
+            calls.plan,
+            run,
+            calls.updates_per_call,
+            batch,
+            range(process * each, (process + 1) * each),
+        )
 
     @property
     def samples(self) -> int:
@@ -63,9 +75,13 @@ class Program:
 
     def stops(self, rest: Plan, names: Collection[str]) -> Iterator[tuple[Position, list[Event]]]:
         """The start of the rest of the plan and then the end of each call, with the events of these names there."""
-        timeline = in_order([rule for rule in internals(rest).rules if rule.name in names], rest.end.batches)
+        timeline = in_order(
+            [rule for rule in internals(rest).rules if rule.name in names], rest.end.batches
+        )
         event = next(timeline, None)
-        for tick in range(rest.start.batches, rest.end.batches + 1, self.updates * self.batch.accumulation):
+        for tick in range(
+            rest.start.batches, rest.end.batches + 1, self.updates * self.batch.accumulation
+        ):
             due = []
             while event and event.at <= tick:
                 due.append(event)
@@ -77,7 +93,10 @@ class Program:
         fix = "plan it as it was; to change it, make new calls from sc.resume and load only the model and optimizer."
         if run != self.run:
             raise ConfigError(f"load_state_dict: the state is from another run; {fix}")
-        if updates != self.updates or (self.plan.at(mark).updates - self.plan.start.updates) % updates:
+        if (
+            updates != self.updates
+            or (self.plan.at(mark).updates - self.plan.start.updates) % updates
+        ):
             raise ConfigError(
                 f"load_state_dict: the state is from other calls, of {pluralize(updates, 'update')}; {fix}"
             )
@@ -89,7 +108,11 @@ def _one_batch(calls: DeviceCalls, run: Run) -> Batch:
     start, end, layout = calls.plan.start, calls.plan.end, layout_of(calls.plan)
     batch, made = layout.phase_at(start.batches).batch, end.updates - start.updates
     optimizer, *others = run.optimizers
-    if others or optimizer.repeats > 1 or end.steps[optimizer.name] - start.steps[optimizer.name] != made:
+    if (
+        others
+        or optimizer.repeats > 1
+        or end.steps[optimizer.name] - start.steps[optimizer.name] != made
+    ):
         raise ConfigError(
             "Run(optimizers=...): a compiled program steps one optimizer once in each update; "
             "plan one Optimizer, with no every= or repeats=."

@@ -42,7 +42,9 @@ def options_for(calls: DeviceCalls, options: Any = None) -> Any:
     program = _program(calls, options)
     options.deviceIterations(program.updates)
     options.Training.gradientAccumulation(program.batch.accumulation)
-    if options.replication_factor != len(program.ranks):  # PopRun sets this itself, and wants it left alone
+    if options.replication_factor != len(
+        program.ranks
+    ):  # PopRun sets this itself, and wants it left alone
         options.replicationFactor(len(program.ranks))
     return options
 
@@ -58,7 +60,9 @@ def batch_of(options: Any, micro: int, *, sequence_length: int | None = None) ->
     """
     replicas = options.replication_factor * _processes(options)[1]
     accumulation = options.Training.gradient_accumulation
-    return Batch(micro, replicas=replicas, accumulation=accumulation, sequence_length=sequence_length)
+    return Batch(
+        micro, replicas=replicas, accumulation=accumulation, sequence_length=sequence_length
+    )
 
 
 class Loop:
@@ -83,7 +87,12 @@ class Loop:
     """
 
     def __init__(
-        self, calls: DeviceCalls, model: Any, optimizer: torch.optim.Optimizer, *, averaged: AveragedModel | None = None
+        self,
+        calls: DeviceCalls,
+        model: Any,
+        optimizer: torch.optim.Optimizer,
+        *,
+        averaged: AveragedModel | None = None,
     ) -> None:
         if not hasattr(model, "setOptimizer"):
             raise ConfigError(
@@ -91,18 +100,31 @@ class Loop:
             )
         program, options = _program(calls, model.options), model.options
         wanted = program.updates, len(program.ranks), program.batch.accumulation
-        found = options.device_iterations, options.replication_factor, options.Training.gradient_accumulation
+        found = (
+            options.device_iterations,
+            options.replication_factor,
+            options.Training.gradient_accumulation,
+        )
         if found != wanted:
             raise ConfigError(
                 f"Loop(model=...): its device iterations, replicas and accumulation are {found}, "
                 f"but the calls need {wanted}; build it with options_for(calls)."
             )
         if ("swa_average" in calls.plan.events) != (averaged is not None):
-            raise ConfigError("Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then.")
-        self._program, self._model, self._optimizer, self._averaged = program, model, optimizer, averaged
+            raise ConfigError(
+                "Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then."
+            )
+        self._program, self._model, self._optimizer, self._averaged = (
+            program,
+            model,
+            optimizer,
+            averaged,
+        )
         self._start(calls.plan, calls.plan.start if opens_cleanly(calls.plan) else None, None, None)
 
-    def _start(self, plan: Plan, mark: Event | Position | None, order: str | None, random: list[int] | None) -> None:
+    def _start(
+        self, plan: Plan, mark: Event | Position | None, order: str | None, random: list[int] | None
+    ) -> None:
         self.plan, self.position = plan, plan.start
         self.output: Any = None
         self._mark = mark  # all up to here is done
@@ -116,21 +138,39 @@ class Loop:
 
         plan, program = self._rest(), self._program
         check_source(program.run.data, dataset, options)
-        order = _Order(plan.start, [PlanSampler(plan, rank, seed, shuffle=shuffle) for rank in program.ranks], program)
-        own = {"batch_size": program.batch.micro, "sampler": order, "auto_distributed_partitioning": False}
+        order = _Order(
+            plan.start,
+            [PlanSampler(plan, rank, seed, shuffle=shuffle) for rank in program.ranks],
+            program,
+        )
+        own = {
+            "batch_size": program.batch.micro,
+            "sampler": order,
+            "auto_distributed_partitioning": False,
+        }
         return poptorch.DataLoader(self._model.options, dataset, **own, **options)
 
-    def run(self, loader: Iterable[Any], on: Mapping[str, Callable[[Event], object]] | None = None) -> None:
+    def run(
+        self, loader: Iterable[Any], on: Mapping[str, Callable[[Event], object]] | None = None
+    ) -> None:
         """Train to the plan's end or a `stop`. Each item of `loader` is a call's input: a tensor, a tuple or a dict."""
         plan, self._stopping = self._rest(), False
         handlers, order = _checked_handlers(on or {}, plan), getattr(loader, "sampler", None)
-        if isinstance(order, _Order) and (order.start, order.program) != (plan.start, self._program):
+        if isinstance(order, _Order) and (order.start, order.program) != (
+            plan.start,
+            self._program,
+        ):
             raise ConfigError(
                 "run(loader=...): it was made for another plan or start; "
                 "make it with loop.loader(dataset), after any load_state_dict and for each run."
             )
-        self._order = kept_order(self._order, order.replicas[0] if isinstance(order, _Order) else None)
-        scheduler, source = PlanLR(self._optimizer, plan) if internals(plan).lr_schedules else None, iter(loader)
+        self._order = kept_order(
+            self._order, order.replicas[0] if isinstance(order, _Order) else None
+        )
+        scheduler, source = (
+            PlanLR(self._optimizer, plan) if internals(plan).lr_schedules else None,
+            iter(loader),
+        )
         for position, events in self._program.stops(plan, _between_calls(plan)):
             if position != self.position:
                 self._call(next(source, None), scheduler)
@@ -152,16 +192,32 @@ class Loop:
         In a handler, that event counts as done.
         """
         if self._mark is None:
-            raise ConfigError("state_dict: events are due before the first call; save from one of their handlers.")
+            raise ConfigError(
+                "state_dict: events are due before the first call; save from one of their handlers."
+            )
         self._model.copyWeightsToHostIfNeeded()
         random = self._random or (self._model.rng_state if self._model.isCompiled() else None)
         run, size = dumps(self._program.run), self._program.updates
-        return {"run": run, "updates_per_call": size, "done": dumps(self._mark), "order": self._order, "random": random}
+        return {
+            "run": run,
+            "updates_per_call": size,
+            "done": dumps(self._mark),
+            "order": self._order,
+            "random": random,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Resume:
         """Go on from a state that was saved under the same device calls. `loop.plan` becomes the rest."""
-        if not isinstance(state, Mapping) or state.keys() != {"run", "updates_per_call", "done", "order", "random"}:
-            raise ConfigError(f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned.")
+        if not isinstance(state, Mapping) or state.keys() != {
+            "run",
+            "updates_per_call",
+            "done",
+            "order",
+            "random",
+        }:
+            raise ConfigError(
+                f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned."
+            )
         mark: Any = loads(state["done"])
         outcome = self._program.resume(loads(state["run"]), state["updates_per_call"], mark)
         self._start(outcome.plan, mark, state["order"], state["random"])
@@ -174,7 +230,9 @@ class Loop:
         args, kwargs = _arguments(item, self._program.samples, self.position)
         if scheduler:
             scheduler.step(*self.position.steps.values())
-        self._model.setOptimizer(self._optimizer)  # until this, the device knows nothing of a new rate
+        self._model.setOptimizer(
+            self._optimizer
+        )  # until this, the device knows nothing of a new rate
         if self._random:
             if not self._model.isCompiled():
                 self._model.compile(*args, **kwargs)
@@ -210,7 +268,9 @@ class _Order:
 def _processes(options: Any) -> tuple[int, int]:
     """This process's id, and the number of processes."""
     if options.input_group_size != 1:
-        raise NotModelled("inputReplicaGrouping: replicas that share their input are not modelled; leave it out.")
+        raise NotModelled(
+            "inputReplicaGrouping: replicas that share their input are not modelled; leave it out."
+        )
     return options.Distributed.processId, options.Distributed.numProcesses
 
 
@@ -225,18 +285,24 @@ def _between_calls(plan: Plan) -> list[str]:
 def _checked_handlers(handlers: Mapping[str, Any], plan: Plan) -> Mapping[str, Any]:
     for name in handlers:
         if name not in plan.events:
-            raise ConfigError(f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}")
+            raise ConfigError(
+                f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}"
+            )
         if name not in _between_calls(plan):
             raise ConfigError(
                 f"run(on=...): {name!r} happens inside calls, where the host cannot act; "
                 "give the Run an event of its own, as in events={'validation': '1 epoch'}."
             )
     if "swa_batch_norm" in plan.events and "swa_batch_norm" not in handlers:
-        raise ConfigError("run(on=...): the plan has 'swa_batch_norm'; give it a handler that calls update_bn.")
+        raise ConfigError(
+            "run(on=...): the plan has 'swa_batch_norm'; give it a handler that calls update_bn."
+        )
     return handlers
 
 
-def _arguments(item: Any, samples: int, position: Position) -> tuple[Sequence[Any], Mapping[str, Any]]:
+def _arguments(
+    item: Any, samples: int, position: Position
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
     """A loader's item as the model's arguments. PopTorch would take another size for another micro-batch."""
     if item is None:
         raise ConfigError(
@@ -244,9 +310,13 @@ def _arguments(item: Any, samples: int, position: Position) -> tuple[Sequence[An
             "one pass over it must last through all epochs, as that of loop.loader(dataset) does."
         )
     args, kwargs = (
-        ((), item) if isinstance(item, Mapping) else (item if isinstance(item, (list, tuple)) else [item], {})
+        ((), item)
+        if isinstance(item, Mapping)
+        else (item if isinstance(item, (list, tuple)) else [item], {})
     )
-    first = next((each for each in [*args, *kwargs.values()] if isinstance(each, torch.Tensor)), None)
+    first = next(
+        (each for each in [*args, *kwargs.values()] if isinstance(each, torch.Tensor)), None
+    )
     if first is not None and first.shape[:1] != (samples,):
         raise ConfigError(
             f"run(loader=...): after update {position.updates:,} it gave an input of shape {tuple(first.shape)}, "

@@ -16,7 +16,20 @@ from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
 from stepcalc.planning.plan import Plan, internals, rules_named
-from stepcalc.points import NOTHING, Array, Number, Pick, Points, Stride, ceil_div, only, pick, ranked, splice, total
+from stepcalc.points import (
+    NOTHING,
+    Array,
+    Number,
+    Pick,
+    Points,
+    Stride,
+    ceil_div,
+    only,
+    pick,
+    ranked,
+    splice,
+    total,
+)
 
 
 @attrs.frozen
@@ -39,7 +52,11 @@ class Boundaries:
     def ends(self) -> Points:
         """The last update of each call."""
         full = Stride(self.size, self.first + self.size)
-        return splice([(self.first, full), (self.last - 1, only(self.last))]) if self.count else NOTHING
+        return (
+            splice([(self.first, full), (self.last - 1, only(self.last))])
+            if self.count
+            else NOTHING
+        )
 
     def nearest(self, updates: Points) -> Points:
         """Each of `updates` on its nearest boundary, the later of two. Points `size` apart stay apart.
@@ -93,7 +110,11 @@ def _updates_due(plan: Plan, rule: Rule) -> Points:
     if not (isinstance(later, Pick) and later.base is updates):
         inside = select(later, lambda ticks: ~updates.has(ticks), [updates], end)
         if inside.size:
-            fix = "use Data(leftover='flush')" if rule.name == "epoch_end" else "give its cadence in updates"
+            fix = (
+                "use Data(leftover='flush')"
+                if rule.name == "epoch_end"
+                else "give its cadence in updates"
+            )
             raise ConfigError(
                 f"device_calls: {rule.name!r} happens inside an accumulation window, after batch {inside.nth(1):,}, "
                 f"where no call can end; {fix}."
@@ -110,7 +131,9 @@ def moved_rule(plan: Plan, rule: Rule, boundaries: Boundaries) -> Rule:
     past = min(rule.done, rule.ticks.count(start - 1))
     at_start = only(start, rule.done - past + moved.count(first))
     later = pick(internals(plan).clock.updates, moved.within(first))
-    return attrs.evolve(rule, ticks=splice([(-1, rule.ticks), (start - 1, at_start), (start, later)]))
+    return attrs.evolve(
+        rule, ticks=splice([(-1, rule.ticks), (start - 1, at_start), (start, later)])
+    )
 
 
 def spacing(updates: Points, first: int, last: int) -> tuple[int, int]:
@@ -126,7 +149,9 @@ def spacing(updates: Points, first: int, last: int) -> tuple[int, int]:
         return 0, last - first
     inner = gaps(updates, first - 1, last - 1) - {0}
     closing = [last - updates.nth(before)] * updates.has(last)
-    return functools.reduce(math.gcd, inner, updates.nth(1) - first), min([*inner, *closing, last - first])
+    return functools.reduce(math.gcd, inner, updates.nth(1) - first), min(
+        [*inner, *closing, last - first]
+    )
 
 
 def updates_within(tolerance: Amount, plan: Plan) -> int:
@@ -139,10 +164,16 @@ def updates_within(tolerance: Amount, plan: Plan) -> int:
         largest = max(_parts_of_epochs(clock, start.batches, end.batches), default=0)
     else:
         counter, updates = clock.counter(unit), clock.updates
-        seen = updates.count(specimens(updates.within(start.batches, end.batches), [counter], end.batches))
-        ranks = np.concatenate([seen, seen[seen < end.updates] + 1])  # the window on each side of a specimen
+        seen = updates.count(
+            specimens(updates.within(start.batches, end.batches), [counter], end.batches)
+        )
+        ranks = np.concatenate(
+            [seen, seen[seen < end.updates] + 1]
+        )  # the window on each side of a specimen
         closed = updates.nth(ranks) if len(ranks) else ranks
-        largest = int((counter.count(closed) - counter.count(updates.latest(closed - 1))).max(initial=0))
+        largest = int(
+            (counter.count(closed) - counter.count(updates.latest(closed - 1))).max(initial=0)
+        )
     return value // largest if largest else end.updates - start.updates
 
 
@@ -152,6 +183,8 @@ def _parts_of_epochs(clock: Clock, start: int, end: int) -> Iterator[Number]:
     lines = [(max(start, tick), pace) for tick, _, pace in clock.epochs.lines(start, end)]
     for (low, pace), high in zip(lines, [*(tick for tick, _ in lines[1:]), end]):
         yield from (Fraction(gap) / pace for gap in gaps(clock.updates, low - 1, high))
-        for tick in (low + 1, high) if low < high else ():  # these windows may span a change of pace
+        for tick in (
+            (low + 1, high) if low < high else ()
+        ):  # these windows may span a change of pace
             opened, closed = clock.updates.latest(tick - 1), clock.next_update(tick)
             yield clock.value_at("epochs", closed) - clock.value_at("epochs", opened)

@@ -49,9 +49,17 @@ def on_disk(
         saves = distinct(saves, tick)
         rules = [attrs.evolve(rules[-1], ticks=saves)]
     count = saves.count(tick)
-    last = internals(plan).origin.keep_last if last is None else check_int(last, Where("on_disk", "last", last), 0)
+    last = (
+        internals(plan).origin.keep_last
+        if last is None
+        else check_int(last, Where("on_disk", "last", last), 0)
+    )
     removed = 0 if last is None else max(0, count - last)
-    permanent = NOTHING if forever is None else _permanent(plan, event, cadence(forever, "on_disk(forever=...)"), tick)
+    permanent = (
+        NOTHING
+        if forever is None
+        else _permanent(plan, event, cadence(forever, "on_disk(forever=...)"), tick)
+    )
     kept = splice([(0, permanent), (removed, ALL)])
     return Events(rules, clock, range(kept.count(count)), kept)
 
@@ -59,7 +67,9 @@ def on_disk(
 def _permanent(plan: Plan, event: str, forever: Cadence, high: int) -> Points:
     """The ranks of the saves at which the cadence fires."""
     if plan.run is None or is_built_in(event) or type(internals(plan).origin) is not RunOrigin:
-        raise NotModelled("on_disk(forever=...) needs one of the events of a Run, as planned; leave forever out.")
+        raise NotModelled(
+            "on_disk(forever=...) needs one of the events of a Run, as planned; leave forever out."
+        )
     name = "+" + max(plan.events, key=len)  # one that no event has
     resolved = resolve_run(attrs.evolve(plan.run, events={**plan.run.events, name: forever}))
     saves, kept = resolved.events[event], resolved.events[name]
@@ -93,7 +103,10 @@ def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:
     checkpoint = saves[count - 1] if count else None
     # A checkpoint inside a window has no gradients, so the work since the window opened is lost too.
     kept = internals(plan).clock.position(
-        max(internals(plan).clock.first, internals(plan).clock.updates.latest(checkpoint.at) if checkpoint else 0)
+        max(
+            internals(plan).clock.first,
+            internals(plan).clock.updates.latest(checkpoint.at) if checkpoint else 0,
+        )
     )
     units = ("batches", "updates", "samples", "tokens")
     return LostWork(checkpoint, *(getattr(died, unit) - getattr(kept, unit) for unit in units))

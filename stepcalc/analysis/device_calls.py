@@ -11,7 +11,13 @@ import numpy as np
 from stepcalc._math.divisors import largest_divisor
 from stepcalc._run.planner import RunOrigin
 from stepcalc.amounts import Amount, AmountLike, amount, updates
-from stepcalc.analysis.call_boundaries import Boundaries, moved_rule, spacing, updates_due, updates_within
+from stepcalc.analysis.call_boundaries import (
+    Boundaries,
+    moved_rule,
+    spacing,
+    updates_due,
+    updates_within,
+)
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.cadences import Every
 from stepcalc.model.fields import FrozenMap, Where, check_bool, check_int
@@ -73,8 +79,12 @@ class OnCalls(Origin):
     def findings(self, plan: Plan) -> Iterator[Finding]:
         """Those of the moved events; but a cadence is uneven only if it was so before the moves that were asked for."""
         origin = internals(self.wanted).origin
-        yield from (finding for finding in origin.findings(plan) if finding.code != "uneven-cadence")
-        yield from (finding for finding in origin.findings(self.wanted) if finding.code == "uneven-cadence")
+        yield from (
+            finding for finding in origin.findings(plan) if finding.code != "uneven-cadence"
+        )
+        yield from (
+            finding for finding in origin.findings(self.wanted) if finding.code == "uneven-cadence"
+        )
 
 
 @attrs.frozen
@@ -140,15 +150,23 @@ class DeviceCalls(Tabular):
         >>> [sc.device_calls(plan, most=n).staleness() for n in (1, 4)]
         [0.0, 0.375]
         """
-        rate, closes, boundaries = self.plan._rate(optimizer), internals(self.plan).clock.updates, self._boundaries
+        rate, closes, boundaries = (
+            self.plan._rate(optimizer),
+            internals(self.plan).clock.updates,
+            self._boundaries,
+        )
         first, last, size = boundaries.first, boundaries.last, boundaries.size
         if not self.count:
             return 0.0
         bends = rate.breakpoints()
         bent = [(closes.count(min(tick, self.plan.end.batches)) - first) // size for tick in bends]
-        near = [call + side for call in bent for side in (-1, 0, 1) if 0 <= call + side < self.count]
+        near = [
+            call + side for call in bent for side in (-1, 0, 1) if 0 <= call + side < self.count
+        ]
         opened = first + size * np.unique([*_spread(self.count, _CALLS_SEEN), *near])[:, None]
-        seen = opened + np.minimum(1 + _spread(size, _UPDATES_SEEN), last - opened)  # a row of updates for each call
+        seen = opened + np.minimum(
+            1 + _spread(size, _UPDATES_SEEN), last - opened
+        )  # a row of updates for each call
         rates = rate.at(closes.nth(seen.ravel()) - 1).reshape(seen.shape)
         return float(np.abs(rates - rates[:, :1]).max())
 
@@ -159,12 +177,19 @@ class DeviceCalls(Tabular):
             if worst := self.staleness(name):
                 label = f"rate of {name}" if len(internals(self.plan).lr_schedules) > 1 else "rate"
                 held = pluralize(self.updates_per_call - 1, "update")
-                rows.append((label, f"if held through a call, up to {held} old and seen to be off by {worst:.3g}"))
+                rows.append(
+                    (
+                        label,
+                        f"if held through a call, up to {held} old and seen to be off by {worst:.3g}",
+                    )
+                )
         moved, names = self.moved, host_events(self.plan)
         rows += [("", "wanted", "achieved", "moved")] * bool(names)
         for name in names:
             distance = f"by up to {pluralize(moved[name], 'update')}" if name in moved else "no"
-            rows.append((name, str(self._wanted.events[name]), str(self.plan.events[name]), distance))
+            rows.append(
+                (name, str(self._wanted.events[name]), str(self.plan.events[name]), distance)
+            )
         return Table(f"Device calls of {pluralize(self.updates_per_call, 'update')}", rows)
 
 
@@ -197,13 +222,25 @@ def device_calls(
     size = _largest(limits, last - first)
     boundaries = Boundaries(first, last, size)
     moving = {name for name, limit in own.items() if limit.multiple % size}
-    rules = [moved_rule(plan, rule, boundaries) if rule.name in moving else rule for rule in internals(plan).rules]
+    rules = [
+        moved_rule(plan, rule, boundaries) if rule.name in moving else rule
+        for rule in internals(plan).rules
+    ]
     origin = OnCalls(plan, boundaries)
     source = internals(plan).origin
     if isinstance(source, RunOrigin):
         origin = RunOnCalls(resolved=source.resolved, wanted=plan, boundaries=boundaries)
-    moved = assemble(origin, internals(plan).clock, rules, internals(plan).lr_schedules, plan.start.batches, plan.run)
-    return DeviceCalls(size, boundaries.count, moved, plan, boundaries, _decisive(limits, last - first))
+    moved = assemble(
+        origin,
+        internals(plan).clock,
+        rules,
+        internals(plan).lr_schedules,
+        plan.start.batches,
+        plan.run,
+    )
+    return DeviceCalls(
+        size, boundaries.count, moved, plan, boundaries, _decisive(limits, last - first)
+    )
 
 
 def host_events(plan: Plan) -> list[str]:
@@ -230,12 +267,18 @@ def _event_limit(plan: Plan, name: str, tolerance: Amount) -> Limit:
     due, slack = updates_due(plan, name), updates_within(tolerance, plan)
     # The first few events often settle the limit, and one period of them all can be long.
     multiple, gap = spacing(due.within(-1, due.first_tick_at(_EVENTS_SEEN)), first, last)
-    if due.size > _EVENTS_SEEN and (multiple != 1 or min(2 * slack + 1, gap) > _surely_apart(plan, name)):
+    if due.size > _EVENTS_SEEN and (
+        multiple != 1 or min(2 * slack + 1, gap) > _surely_apart(plan, name)
+    ):
         multiple, gap = spacing(due, first, last)
     free = min(2 * slack + 1, gap)
     if multiple >= free:
         return Limit(name, free, multiple, f"{name!r} falls on multiples of {multiple:,}")
-    reason = f"has events {pluralize(gap, 'update')} apart" if free == gap else f"may move {pluralize(slack, 'update')}"
+    reason = (
+        f"has events {pluralize(gap, 'update')} apart"
+        if free == gap
+        else f"may move {pluralize(slack, 'update')}"
+    )
     return Limit(name, free, multiple, f"{name!r} {reason}")
 
 
@@ -243,19 +286,31 @@ def _surely_apart(plan: Plan, name: str) -> int:
     """No two of a name's events are fewer updates apart than this, as its cadence alone shows."""
     cadence = plan.run.events.get(name) if plan.run and not plan.run.changes else None
     steady = (
-        isinstance(cadence, Every) and cadence == Every(cadence.amount) and type(internals(plan).origin) is RunOrigin
+        isinstance(cadence, Every)
+        and cadence == Every(cadence.amount)
+        and type(internals(plan).origin) is RunOrigin
     )
     return max(1, updates_within(cadence.amount, plan)) if cadence and steady else 1
 
 
-def _other_limits(plan: Plan, most: object, short_last: object, cross_epochs: object) -> Iterator[Limit]:
+def _other_limits(
+    plan: Plan, most: object, short_last: object, cross_epochs: object
+) -> Iterator[Limit]:
     first, last = plan.start.updates, plan.end.updates
     if not check_bool(cross_epochs, Where("device_calls", "cross_epochs", cross_epochs)):
         multiple, _ = spacing(updates_due(plan, "epoch_end"), first, last)
-        yield Limit("cross_epochs", 1, multiple, f"cross_epochs=False, and epochs end on multiples of {multiple:,}")
+        yield Limit(
+            "cross_epochs",
+            1,
+            multiple,
+            f"cross_epochs=False, and epochs end on multiples of {multiple:,}",
+        )
     if not check_bool(short_last, Where("device_calls", "short_last", short_last)):
         yield Limit(
-            "short_last", 1, last - first, f"short_last=False, and there are {pluralize(last - first, 'update')}"
+            "short_last",
+            1,
+            last - first,
+            f"short_last=False, and there are {pluralize(last - first, 'update')}",
         )
     if most is not None:
         most = check_int(most, Where("device_calls", "most", most), fix="leave it out for no limit")
@@ -282,9 +337,13 @@ def _decisive(limits: Sequence[Limit], length: int) -> tuple[Limit, ...]:
 
 def _sizes(boundaries: Boundaries) -> str:
     full, rest = divmod(boundaries.last - boundaries.first, boundaries.size)
-    return f"{full:,} of {pluralize(boundaries.size, 'update')}" + (f", then 1 of {rest:,}" if rest else "")
+    return f"{full:,} of {pluralize(boundaries.size, 'update')}" + (
+        f", then 1 of {rest:,}" if rest else ""
+    )
 
 
 def _spread(n: int, most: int) -> Array:
     """The numbers below n, or `most` of them from the first to the last."""
-    return np.array([k * (n - 1) // (most - 1) for k in range(most)] if n > most else range(n), dtype=np.int64)
+    return np.array(
+        [k * (n - 1) // (most - 1) for k in range(most)] if n > most else range(n), dtype=np.int64
+    )

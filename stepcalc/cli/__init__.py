@@ -42,7 +42,9 @@ def _answer(arguments: Sequence[str] | None) -> tuple[str, bool]:
     except SystemExit:  # argparse has printed the help or the version
         return printed.getvalue(), False
     answer = COMMANDS[flags.command](flags)
-    return (json.dumps(answer.fields, indent=2) if flags.json else in_flags(answer.text)) + "\n", answer.failed
+    return (
+        json.dumps(answer.fields, indent=2) if flags.json else in_flags(answer.text)
+    ) + "\n", answer.failed
 
 
 def _write(stream: TextIO | None, text: str) -> bool:
@@ -53,12 +55,16 @@ def _write(stream: TextIO | None, text: str) -> bool:
     if "…".encode(encoding, "ignore").decode(encoding) != "…":
         text = text.replace("…", "...")
     # Text from a file must not drive the terminal.
-    text = "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    text = "".join(
+        each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text
+    )
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python flushes again on exit, and complains
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), stream.fileno()
+        )  # or Python flushes again on exit, and complains
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
             _write(sys.stderr, f"stepcalc: the answer cannot be written ({error.strerror}).\n")
             return False

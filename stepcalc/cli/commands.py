@@ -33,7 +33,12 @@ def _check(flags: argparse.Namespace) -> Answer:
     config = config_of(flags)
     findings = sc.check(resume_of(config, flags) or config.plan)
     failed = any(finding.severity == "warning" for finding in findings)
-    return _answer(config, findings if failed else ["No warnings.", *findings], _finding_fields(findings), failed)
+    return _answer(
+        config,
+        findings if failed else ["No warnings.", *findings],
+        _finding_fields(findings),
+        failed,
+    )
 
 
 def _resume(flags: argparse.Namespace) -> Answer:
@@ -44,7 +49,9 @@ def _resume(flags: argparse.Namespace) -> Answer:
     fields = {
         **_plan_fields(resume.plan),
         **{name: getattr(resume, name) for name in data},
-        "changes": {label: {"before": old, "after": new} for label, (old, new) in resume.changes.items()},
+        "changes": {
+            label: {"before": old, "after": new} for label, (old, new) in resume.changes.items()
+        },
         **_finding_fields(sc.check(resume)),
     }
     return _answer(config, [resume], fields)
@@ -53,7 +60,9 @@ def _resume(flags: argparse.Namespace) -> Answer:
 def _compare(flags: argparse.Namespace) -> Answer:
     config = config_of(flags)
     if config.format != TRANSFORMERS:
-        raise ConfigError(f"{flags.config}: it is a {config.format} file; compare needs the run's TrainingArguments.")
+        raise ConfigError(
+            f"{flags.config}: it is a {config.format} file; compare needs the run's TrainingArguments."
+        )
     state = read_trainer_state(flags.state)
     with error_context(flags.state):
         comparison = transformers.compare(config.plan, state)
@@ -68,15 +77,32 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], Answer]] = {
 }
 
 
-def _answer(config: Config, shown: Iterable[object], fields: dict[str, Any], failed: bool = False) -> Answer:
+def _answer(
+    config: Config, shown: Iterable[object], fields: dict[str, Any], failed: bool = False
+) -> Answer:
     """Every answer ends with what it rests on."""
-    lines = [*map(str, shown), *["Assumed"] * bool(config.assumptions), *(f"  {each}" for each in config.assumptions)]
-    return Answer("\n".join(lines), {"format": config.format, **fields, "assumptions": config.assumptions}, failed)
+    lines = [
+        *map(str, shown),
+        *["Assumed"] * bool(config.assumptions),
+        *(f"  {each}" for each in config.assumptions),
+    ]
+    return Answer(
+        "\n".join(lines),
+        {"format": config.format, **fields, "assumptions": config.assumptions},
+        failed,
+    )
 
 
 def _plan_fields(plan: sc.Plan) -> dict[str, Any]:
-    start, end = ({**attrs.asdict(each, recurse=False), "steps": dict(each.steps)} for each in (plan.start, plan.end))
-    return {"start": start, "end": end, "events": {name: _event_fields(each) for name, each in plan.events.items()}}
+    start, end = (
+        {**attrs.asdict(each, recurse=False), "steps": dict(each.steps)}
+        for each in (plan.start, plan.end)
+    )
+    return {
+        "start": start,
+        "end": end,
+        "events": {name: _event_fields(each) for name, each in plan.events.items()},
+    }
 
 
 def _event_fields(events: sc.Events) -> dict[str, Any]:
@@ -85,7 +111,11 @@ def _event_fields(events: sc.Events) -> dict[str, Any]:
         size, last = len(events), first and events[-1]
     except NotModelled:  # a union with no closed count
         size, last = None, None
-    return {"count": size, "first": first and attrs.asdict(first), "last": last and attrs.asdict(last)}
+    return {
+        "count": size,
+        "first": first and attrs.asdict(first),
+        "last": last and attrs.asdict(last),
+    }
 
 
 def _finding_fields(findings: Iterable[sc.Finding]) -> dict[str, Any]:

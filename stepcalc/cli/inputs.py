@@ -23,7 +23,16 @@ from stepcalc.frameworks.transformers import _config as training_args
 from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH
 from stepcalc.planning.plan import internals
 
-_RUN_FLAGS = ("length", "accumulation", "sequence_length", "lr", "curve", "warmup", "every", "times")
+_RUN_FLAGS = (
+    "length",
+    "accumulation",
+    "sequence_length",
+    "lr",
+    "curve",
+    "warmup",
+    "every",
+    "times",
+)
 _CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new")
 _CHANGEABLE = {
     STEPCALC: ("length", "keep", "lr"),
@@ -35,9 +44,15 @@ _CHANGEABLE = {
 def config_of(flags: argparse.Namespace) -> Config:
     launch = {key: getattr(flags, key) for key in attrs.fields_dict(Launch)}
     if flags.config is None:
-        _refuse(flags, ["set", "transformers"], "that needs a config file; give one, or leave it out.")
+        _refuse(
+            flags, ["set", "transformers"], "that needs a config file; give one, or leave it out."
+        )
         return _from_flags(flags, Launch(**launch))
-    _refuse(flags, _RUN_FLAGS, "that is for a run with no file; change the file's own key with --set KEY=VALUE.")
+    _refuse(
+        flags,
+        _RUN_FLAGS,
+        "that is for a run with no file; change the file's own key with --set KEY=VALUE.",
+    )
     return read_config(flags.config, **launch, overrides=_values("--set", flags.set))
 
 
@@ -50,15 +65,24 @@ def _refuse(flags: argparse.Namespace, names: Iterable[str], reason: str) -> Non
 def _values(flag: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """A value means what it would in a file. Only a list or a mapping needs a parser."""
     with error_context(flag):
-        return {key: parse(text) if text.startswith(("[", "{")) else normalize(text or None) for key, text in pairs}
+        return {
+            key: parse(text) if text.startswith(("[", "{")) else normalize(text or None)
+            for key, text in pairs
+        }
 
 
 def _from_flags(flags: argparse.Namespace, launch: Launch) -> Config:
     if flags.length is None or launch.batch_size is None:
-        raise ConfigError("give a config file, or at least --batch-size and --length, as in --length '3 epochs'.")
+        raise ConfigError(
+            "give a config file, or at least --batch-size and --length, as in --length '3 epochs'."
+        )
     if flags.lr is None:
         _refuse(flags, ["curve", "warmup"], "that shapes a rate; give its peak as --lr.")
-    rate = None if flags.lr is None else getattr(sc.lr, flags.curve or "constant")(flags.lr, warmup=flags.warmup)
+    rate = (
+        None
+        if flags.lr is None
+        else getattr(sc.lr, flags.curve or "constant")(flags.lr, warmup=flags.warmup)
+    )
     names = [str(i) for i in range(launch.optimizers or 1)]
     run = sc.Run(
         data=sc.Data(launch.samples, last_batch="drop" if launch.drop_last else "keep"),
@@ -69,12 +93,19 @@ def _from_flags(flags: argparse.Namespace, launch: Launch) -> Config:
             sequence_length=flags.sequence_length,
         ),
         length=flags.length,
-        optimizers=[sc.Optimizer(name, lr=rate) for name in (names if len(names) > 1 else ["model"])],
+        optimizers=[
+            sc.Optimizer(name, lr=rate) for name in (names if len(names) > 1 else ["model"])
+        ],
         events=_events(flags),
         global_step="all" if len(names) > 1 else "updates",
     )
-    unsaid = {"one device (--devices)": launch.devices, "an endless stream (--samples)": launch.samples}
-    return Config(sc.plan(run), STEPCALC, tuple(text for text, given in unsaid.items() if given is None))
+    unsaid = {
+        "one device (--devices)": launch.devices,
+        "an endless stream (--samples)": launch.samples,
+    }
+    return Config(
+        sc.plan(run), STEPCALC, tuple(text for text, given in unsaid.items() if given is None)
+    )
 
 
 def _events(flags: argparse.Namespace) -> dict[str, sc.Cadence]:
@@ -102,8 +133,14 @@ def resume_of(config: Config, flags: argparse.Namespace) -> sc.Resume | None:
     if config.format == LIGHTNING:
         new.update(_given({"accumulate_grad_batches": flags.new_accumulation}))
         new.update({"devices": flags.new_devices, "num_nodes": 1} if flags.new_devices else {})
-        return lightning.resume(plan, checkpoint, trainer=new, dataloader=_given({"batch_size": flags.new_batch_size}))
-    sizes = {"micro": flags.new_batch_size, "replicas": flags.new_devices, "accumulation": flags.new_accumulation}
+        return lightning.resume(
+            plan, checkpoint, trainer=new, dataloader=_given({"batch_size": flags.new_batch_size})
+        )
+    sizes = {
+        "micro": flags.new_batch_size,
+        "replicas": flags.new_devices,
+        "accumulation": flags.new_accumulation,
+    }
     if any(sizes.values()):
         origin = internals(plan).origin
         assert isinstance(origin, RunOrigin)
@@ -117,7 +154,9 @@ def _changes(kind: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     changes, known = _values("--new", pairs), _CHANGEABLE[kind]
     for key in changes:
         if key not in known:
-            raise ConfigError(f"--new {short_repr(key)}: a resume cannot change that key; {choices(key, known)}")
+            raise ConfigError(
+                f"--new {short_repr(key)}: a resume cannot change that key; {choices(key, known)}"
+            )
     return {key.rpartition(".")[2]: value for key, value in changes.items()}
 
 
@@ -136,17 +175,23 @@ def _checkpoint(config: Config, text: str) -> Any:
     if when is None:
         if config.format != TRANSFORMERS or not os.path.exists(text):
             files = ", or the path of a trainer_state.json" if config.format == TRANSFORMERS else ""
-            raise ConfigError(f"that is not a checkpoint; give a step, 'last', an amount such as '2 epochs'{files}.")
+            raise ConfigError(
+                f"that is not a checkpoint; give a step, 'last', an amount such as '2 epochs'{files}."
+            )
         return read_trainer_state(text)
     position = plan.at(when)
     # A step lasts until the next one, and its save may come at any batch in between.
-    earlier = saves.count_up_to(sc.batches(position.batches - 1)) if saves and position.batches else 0
+    earlier = (
+        saves.count_up_to(sc.batches(position.batches - 1)) if saves and position.batches else 0
+    )
     for event in saves[earlier : earlier + 1] if saves else ():
         if event.at == position.batches or (when.unit == "steps" and event.step == when.value):
             return event
     if config.format == STEPCALC:
         return position
-    near = [f"{event.step:,}" for event in saves[max(0, earlier - 1) : earlier + 1]] if saves else []
+    near = (
+        [f"{event.step:,}" for event in saves[max(0, earlier - 1) : earlier + 1]] if saves else []
+    )
     nearest = f"the nearest is at step {' or '.join(near)}" if near else "the plan saves none"
     raise ConfigError(f"no checkpoint is saved there; {nearest}.")
 

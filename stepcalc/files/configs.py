@@ -58,7 +58,9 @@ def read_config(
         transformers=transformers,
     )
     if overrides is not None and not isinstance(overrides, Mapping):
-        raise ConfigError(f"overrides={short_repr(overrides)}: give a mapping, such as {{'trainer.max_epochs': 3}}.")
+        raise ConfigError(
+            f"overrides={short_repr(overrides)}: give a mapping, such as {{'trainer.max_epochs': 3}}."
+        )
     with error_context(os.fspath(_checked(path))):
         text = reading.read_text(path, reading.CONFIG_MB)
         tree = _mapping(parse(text))
@@ -83,7 +85,9 @@ def read_trainer_state(path: Path) -> dict[str, Any]:
     with error_context(os.fspath(path)):
         state = _mapping(reading.parse_json(reading.read_text(path, reading.LOG_MB)))
         if "global_step" not in state:
-            raise ConfigError("it has no global_step; give the trainer_state.json that the Trainer wrote.")
+            raise ConfigError(
+                "it has no global_step; give the trainer_state.json that the Trainer wrote."
+            )
         return state
 
 
@@ -93,7 +97,9 @@ def parse(text: str) -> Any:
         return reading.parse_json(text)
     except reading.NotJson as error:
         if importlib.util.find_spec("yaml") is None:
-            raise ConfigError(f'{error} If it is YAML, it needs PyYAML: pip install ".[yaml]" in a clone.') from None
+            raise ConfigError(
+                f'{error} If it is YAML, it needs PyYAML: pip install ".[yaml]" in a clone.'
+            ) from None
     from stepcalc._config.yaml import parse_yaml
 
     return parse_yaml(text)
@@ -101,29 +107,41 @@ def parse(text: str) -> Any:
 
 def _checked(path: Path) -> Path:
     if not isinstance(path, (str, os.PathLike)):
-        raise ConfigError(f"path={short_repr(path)}: that is not a path; give text or a pathlib.Path.")
+        raise ConfigError(
+            f"path={short_repr(path)}: that is not a path; give text or a pathlib.Path."
+        )
     return path
 
 
 def _mapping(contents: Any) -> Tree:
     if not isinstance(contents, dict):
-        raise ConfigError(f"it holds {short_repr(contents)}, not keys with values; is it the right file?")
+        raise ConfigError(
+            f"it holds {short_repr(contents)}, not keys with values; is it the right file?"
+        )
     return contents
 
 
 def _stored_run(text: str, launch: Launch, overrides: object) -> Run:
     run = store.loads(text)
     if not isinstance(run, Run):
-        raise ConfigError(f"it holds a stored {type(run).__name__}; give a Run, as sc.dumps(plan.run) writes it.")
+        raise ConfigError(
+            f"it holds a stored {type(run).__name__}; give a Run, as sc.dumps(plan.run) writes it."
+        )
     if overrides or launch.transformers or launch.optimizers not in (None, len(run.optimizers)):
-        raise ConfigError("--set, --optimizers and --transformers do not apply to a stored Run; edit the file.")
+        raise ConfigError(
+            "--set, --optimizers and --transformers do not apply to a stored Run; edit the file."
+        )
     if launch.samples:
         run = attrs.evolve(run, data=attrs.evolve(run.data, samples=launch.samples))
     if launch.drop_last is not None:
-        run = attrs.evolve(run, data=attrs.evolve(run.data, last_batch="drop" if launch.drop_last else "keep"))
+        run = attrs.evolve(
+            run, data=attrs.evolve(run.data, last_batch="drop" if launch.drop_last else "keep")
+        )
     if not (launch.devices or launch.batch_size):
         return run
     if not isinstance(run.batch, Batch) or run.changes:
-        raise ConfigError("--devices and --batch-size cannot change a Run that has phases or resumes; edit the file.")
+        raise ConfigError(
+            "--devices and --batch-size cannot change a Run that has phases or resumes; edit the file."
+        )
     micro, replicas = launch.batch_size or run.batch.micro, launch.devices or run.batch.replicas
     return attrs.evolve(run, batch=attrs.evolve(run.batch, micro=micro, replicas=replicas))

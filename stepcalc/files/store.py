@@ -23,7 +23,21 @@ from stepcalc.planning.events import Event
 FORMAT, VERSION = "stepcalc", 1
 
 _WHOLE = (Run, Position, Event)
-_PARTS = (Data, Batch, Ramp, Optimizer, Scheduler, SWA, Curve, Change, Every, Times, At, Doubling, Either)
+_PARTS = (
+    Data,
+    Batch,
+    Ramp,
+    Optimizer,
+    Scheduler,
+    SWA,
+    Curve,
+    Change,
+    Every,
+    Times,
+    At,
+    Doubling,
+    Either,
+)
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_WHOLE, *_PARTS)}
 _OPTIONAL = {"done"}  # fields that are left out when empty
 
@@ -45,7 +59,9 @@ def dumps(value: Run | Position | Event) -> str:
     }
     """
     if not isinstance(value, _WHOLE):
-        raise ConfigError(f"dumps({short_repr(value)}): only a Run, a Position or an Event is stored; try plan.run.")
+        raise ConfigError(
+            f"dumps({short_repr(value)}): only a Run, a Position or an Event is stored; try plan.run."
+        )
     return json.dumps({"format": FORMAT, "version": VERSION, "value": _encode(value)}, indent=2)
 
 
@@ -55,7 +71,11 @@ def _encode(value: Any) -> Any:
     if isinstance(value, Fraction):
         return {"type": "Fraction", "numerator": value.numerator, "denominator": value.denominator}
     if attrs.has(type(value)):
-        own = attrs.asdict(value, recurse=False, filter=lambda field, item: bool(item) or field.name not in _OPTIONAL)
+        own = attrs.asdict(
+            value,
+            recurse=False,
+            filter=lambda field, item: bool(item) or field.name not in _OPTIONAL,
+        )
         return {"type": type(value).__name__, **_encode(own)}
     if isinstance(value, Mapping):
         return {str(key): _encode(item) for key, item in value.items()}
@@ -74,12 +94,20 @@ def loads(text: str | bytes) -> Any:
             f"loads({short_repr(text)}): that is not text; pass the file's contents, such as path.read_text()."
         )
     try:
-        document = json.loads(text.lstrip("\ufeff") if isinstance(text, str) else text, object_pairs_hook=_object)
+        document = json.loads(
+            text.lstrip("\ufeff") if isinstance(text, str) else text, object_pairs_hook=_object
+        )
         if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ConfigError(f'loads: this JSON has no "format": "{FORMAT}"; pass what sc.dumps wrote.')
+            raise ConfigError(
+                f'loads: this JSON has no "format": "{FORMAT}"; pass what sc.dumps wrote.'
+            )
         version = document.get("version")
         if type(version) is not int or version != VERSION:
-            fix = "upgrade stepcalc" if type(version) is int and version > VERSION else "pass what sc.dumps wrote"
+            fix = (
+                "upgrade stepcalc"
+                if type(version) is int and version > VERSION
+                else "pass what sc.dumps wrote"
+            )
             raise ConfigError(
                 f"loads: the format version is {short_repr(version)}, and this release reads {VERSION}; {fix}."
             )
@@ -87,7 +115,9 @@ def loads(text: str | bytes) -> Any:
     except ConfigError:
         raise
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"loads: this is not whole JSON ({error}); was the file cut short?") from None
+        raise ConfigError(
+            f"loads: this is not whole JSON ({error}); was the file cut short?"
+        ) from None
     if not isinstance(value, _WHOLE):
         raise ConfigError(
             f"loads: the value is {short_repr(value)}, not a Run, a Position or an Event; pass what sc.dumps wrote."
@@ -99,7 +129,9 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ConfigError(f"loads: the key {short_repr(key)} appears twice in one object; remove one.")
+            raise ConfigError(
+                f"loads: the key {short_repr(key)} appears twice in one object; remove one."
+            )
         found[key] = value
     return found
 
@@ -110,13 +142,17 @@ def _decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     given = {key: _decode(item) for key, item in value.items()}
-    if not isinstance(given.get("type"), str):  # a plain mapping, even if a user has named something "type"
+    if not isinstance(
+        given.get("type"), str
+    ):  # a plain mapping, even if a user has named something "type"
         return given
     name = given.pop("type")
     if name == "Fraction":
         top, bottom = (given.get(key) for key in ("numerator", "denominator"))
         if type(top) is not int or type(bottom) is not int or bottom < 1:
-            raise ConfigError(f"loads: {short_repr(value)} is not a fraction; give a whole numerator and denominator.")
+            raise ConfigError(
+                f"loads: {short_repr(value)} is not a fraction; give a whole numerator and denominator."
+            )
         return Fraction(top, bottom)
     if name not in _TYPES:
         raise ConfigError(f"loads: the type {short_repr(name)} is unknown; {choices(name, _TYPES)}")
@@ -124,9 +160,20 @@ def _decode(value: Any) -> Any:
     odd = [f"lacks {key!r}" for key in known if key not in given and key not in _OPTIONAL]
     odd += [f"has an unknown {short_repr(key)}" for key in given if key not in known]
     if odd:
-        raise ConfigError(f"loads: the {name} {' and '.join(odd)}; its fields are {', '.join(known)}.")
-    if name in ("Position", "Event"):  # plans make these by the million, so they do not check themselves
+        raise ConfigError(
+            f"loads: the {name} {' and '.join(odd)}; its fields are {', '.join(known)}."
+        )
+    if name in (
+        "Position",
+        "Event",
+    ):  # plans make these by the million, so they do not check themselves
         count = fields.at_least(0)
-        checks: dict[str, Any] = {"name": fields.name, "steps": fields.mapping_of(fields.name, count)}
-        given = {key: checks.get(key, count)(item, fields.Where(name, key, item)) for key, item in given.items()}
+        checks: dict[str, Any] = {
+            "name": fields.name,
+            "steps": fields.mapping_of(fields.name, count),
+        }
+        given = {
+            key: checks.get(key, count)(item, fields.Where(name, key, item))
+            for key, item in given.items()
+        }
     return _TYPES[name](**given)

@@ -34,7 +34,17 @@ _FOREIGN = (
 
 # Names that other trainers have not borrowed, and common companions of those that they have.
 _TRAINER_ONLY = {BATCH, "per_gpu_train_batch_size", "num_train_epochs", "lr_scheduler_type"}
-_COMPANIONS = {"output_dir", "seed", "bf16", "weight_decay", "report_to", "optim", "do_train", "do_eval", "run_name"}
+_COMPANIONS = {
+    "output_dir",
+    "seed",
+    "bf16",
+    "weight_decay",
+    "report_to",
+    "optim",
+    "do_train",
+    "do_eval",
+    "run_name",
+}
 
 
 def format_of(tree: Tree) -> str:
@@ -42,15 +52,23 @@ def format_of(tree: Tree) -> str:
         return STEPCALC
     names = {underscored(key) for key in tree}
     if {"log_history", "global_step"} <= names:
-        raise ConfigError("it is a trainer_state.json, not a config; give it second, as in `compare CONFIG STATE`.")
+        raise ConfigError(
+            "it is a trainer_state.json, not a config; give it second, as in `compare CONFIG STATE`."
+        )
     _refuse_foreign(tree, names)
-    is_lightning = any(key.partition(".")[0] in ("trainer", "seed_everything") for key in fit_section(tree))
+    is_lightning = any(
+        key.partition(".")[0] in ("trainer", "seed_everything") for key in fit_section(tree)
+    )
     if is_lightning and not names & _TRAINER_ONLY:
         return LIGHTNING
     arguments = names & {*OPTIONS, *RENAMED}
-    if arguments & _TRAINER_ONLY or (arguments and ("model_name_or_path" in names or names <= arguments | _COMPANIONS)):
+    if arguments & _TRAINER_ONLY or (
+        arguments and ("model_name_or_path" in names or names <= arguments | _COMPANIONS)
+    ):
         if isinstance(tree.get("trainer"), dict):
-            raise ConfigError("it has both a trainer section and TrainingArguments; keep the one that the run uses.")
+            raise ConfigError(
+                "it has both a trainer section and TrainingArguments; keep the one that the run uses."
+            )
         return TRANSFORMERS
     for key, section in tree.items():
         if isinstance(section, dict) and _TRAINER_ONLY & set(section):
@@ -72,7 +90,9 @@ def fit_section(tree: Tree) -> Tree:
 
 def _refuse_foreign(tree: Tree, names: set[str]) -> None:
     sections = [(key, section) for key, section in tree.items() if isinstance(section, dict)]
-    present = names | {f"{outer}.{inner}" for key, section in sections for inner in section for outer in (key, "*")}
+    present = names | {
+        f"{outer}.{inner}" for key, section in sections for inner in section for outer in (key, "*")
+    }
     for tool, needed, marks in _FOREIGN:
         found = [mark.lstrip("*.") for mark in marks.split() if mark in present]
         if len(found) >= needed:

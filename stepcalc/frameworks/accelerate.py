@@ -52,13 +52,22 @@ _RENAMED = {  # as the example scripts of Accelerate and transformers spell them
 }
 _HARMLESS = ("per_device_eval_batch_size", "eval_batch_size", "eval_accumulation_steps")
 _NOT_MODELLED = {
-    **dict.fromkeys(["max_train_steps", "max_steps"], "where it stops depends on your loop; give num_epochs instead"),
+    **dict.fromkeys(
+        ["max_train_steps", "max_steps"],
+        "where it stops depends on your loop; give num_epochs instead",
+    ),
     "dispatch_batches": "only the default is modelled, which dispatches a stream and shards a dataset; leave it out",
     "parallelism_config": "leave it out, and give the data-parallel size as world_size",
 }
 
 
-def plan(*, args: Mapping[str, Any] | None = None, dataset_size: int, world_size: int = 1, sized: bool = True) -> Plan:
+def plan(
+    *,
+    args: Mapping[str, Any] | None = None,
+    dataset_size: int,
+    world_size: int = 1,
+    sized: bool = True,
+) -> Plan:
     """The main process's updates, scheduler steps and rates. `sized=False` is an IterableDataset.
 
     `args` gathers the settings of the DataLoader, the Accelerator and `get_scheduler`. The plan has
@@ -134,13 +143,19 @@ class _Loop(Origin):
     def plan(self) -> Plan:
         args, loader = self.args, self.loader
         end = loader.batches * args["num_epochs"]
-        updates = repeated(lambda tick: windows(tick, loader.batches, self.accumulation, flush=True), 0, loader.batches)
+        updates = repeated(
+            lambda tick: windows(tick, loader.batches, self.accumulation, flush=True),
+            0,
+            loader.batches,
+        )
         if not args["sync_with_dataloader"]:
             updates = Stride(self.accumulation)
         counters = dict.fromkeys(["updates", "steps", "0 steps"], updates)
         counters["samples"] = repeated(loader.samples, 0, loader.batches)
         epochs = Epochs([(0, 0)], loader.batches) if loader.batches else None
-        stepped = pick(updates, each_tick(self.stride)) if args["step_scheduler_with_optimizer"] else ALL
+        stepped = (
+            pick(updates, each_tick(self.stride)) if args["step_scheduler_with_optimizer"] else ALL
+        )
         rules = [
             Rule("optimizer/0", updates, updates),
             Rule("scheduler/0", stepped, NOTHING, counts_itself=True),
@@ -151,7 +166,9 @@ class _Loop(Origin):
             schedule.refuse_crash(0, stepped.count(end))
             legs = schedule.legs(schedule.rate)
             in_step = LRPhase(0, rescaled(legs, 0, 0, Fraction(1, self.stride)), updates, in_step=1)
-            rates["0"] = LRSchedule(updates, [in_step if args["step_scheduler_with_optimizer"] else LRPhase(0, legs)])
+            rates["0"] = LRSchedule(
+                updates, [in_step if args["step_scheduler_with_optimizer"] else LRPhase(0, legs)]
+            )
         return assemble(self, Clock(counters, ["0"], epochs, end), rules, rates)
 
     @property
@@ -169,27 +186,46 @@ class _Loop(Origin):
         loader = self.loader
         yield "per epoch", pluralize(loader.batches, "batch")
         factors = f"{loader.width // self.world_size:,} x {pluralize(self.world_size, 'process')}"
-        yield "global batch", f"{factors} x {self.accumulation:,} accumulated = {self.global_size(0):,} samples"
+        yield (
+            "global batch",
+            f"{factors} x {self.accumulation:,} accumulated = {self.global_size(0):,} samples",
+        )
         yield "samples", f"{loader.padded:,} padded, {loader.dropped:,} dropped in each epoch"
 
     def working(self, plan: Plan) -> Iterator[Row]:
         args, loader = self.args, self.loader
-        yield "data", f"{'' if self.sized else 'a stream of '}{pluralize(self.dataset_size, 'sample')}"
+        yield (
+            "data",
+            f"{'' if self.sized else 'a stream of '}{pluralize(self.dataset_size, 'sample')}",
+        )
         yield "world_size", f"{self.world_size:,}"
         yield from args.rows(*(name for name in _OPTIONS if name != "lr_scheduler_kwargs"))
         yield (
             "batches",
-            format_division(loader.size, loader.width, loader.batches, "an epoch", f"drop_last={args['drop_last']}"),
+            format_division(
+                loader.size,
+                loader.width,
+                loader.batches,
+                "an epoch",
+                f"drop_last={args['drop_last']}",
+            ),
         )
         if args["sync_with_dataloader"]:
             each = ceil_div(loader.batches, self.accumulation)
             yield (
                 "updates",
-                format_division(loader.batches, self.accumulation, each, "an epoch", "the last batch updates"),
+                format_division(
+                    loader.batches, self.accumulation, each, "an epoch", "the last batch updates"
+                ),
             )
         else:
             cause = "the last window stays open"
-            yield "updates", format_division(plan.end.batches, self.accumulation, plan.end.updates, "in all", cause)
+            yield (
+                "updates",
+                format_division(
+                    plan.end.batches, self.accumulation, plan.end.updates, "in all", cause
+                ),
+            )
         yield "scheduler", f"{pluralize(len(plan.events['scheduler/0']), 'step')}, {self._pace()}"
         yield "total", format_totals(plan.end)
 
@@ -218,10 +254,16 @@ class _Loop(Origin):
         if args["sync_with_dataloader"]:
             yield from hf_loading.short_window(loader, self.accumulation)
         elif lost := plan.end.batches % self.accumulation:
-            message = f"The run ends {pluralize(lost, 'batch')} into a window, which gets no update."
+            message = (
+                f"The run ends {pluralize(lost, 'batch')} into a window, which gets no update."
+            )
             fix = f"use {hf_loading.dividing(plan.end.batches, self.accumulation, loader.width)}."
-            yield Finding("short-window", checks.severity(20 * lost > plan.end.batches), message, fix)
-        yield from hf_loading.dropped_samples(loader, loader.dropped, "drop_last", "drop_last=False")
+            yield Finding(
+                "short-window", checks.severity(20 * lost > plan.end.batches), message, fix
+            )
+        yield from hf_loading.dropped_samples(
+            loader, loader.dropped, "drop_last", "drop_last=False"
+        )
         busy = ceil_div(loader.last, loader.width // self.world_size)
         if self.sized and busy < self.world_size:
             message = (
@@ -239,15 +281,17 @@ class _Loop(Origin):
         if ends and made != schedule.total:
             scaled = schedule.warmup * made // max(1, schedule.total)
             fix = f"use num_training_steps={made}, {warmup}={scaled if scaled < made else made // 10}."
-            sized = (
-                f"is sized for {pluralize(schedule.total, 'step')} but makes {made:,} in {pluralize(updates, 'update')}"
-            )
+            sized = f"is sized for {pluralize(schedule.total, 'step')} but makes {made:,} in {pluralize(updates, 'update')}"
             # Nearer to the updates than to the steps made, by ratio: it was sized in updates.
             if made > updates and schedule.total**2 < made * updates:
-                yield Finding("scheduler-clock", "warning", f"The scheduler {sized}: {self._pace()}.", fix)
+                yield Finding(
+                    "scheduler-clock", "warning", f"The scheduler {sized}: {self._pace()}.", fix
+                )
             else:
                 serious = not 0.75 * schedule.total <= made <= schedule.total + self.stride
-                yield Finding("schedule-length", checks.severity(serious), f"The scheduler {sized}.", fix)
+                yield Finding(
+                    "schedule-length", checks.severity(serious), f"The scheduler {sized}.", fix
+                )
         if schedule.warmup >= made:
             message = f"The warm-up lasts {pluralize(schedule.warmup, 'step')} but the scheduler makes {made:,}."
             yield Finding("warmup-exceeds-run", "warning", message, f"use {warmup}={made // 10}.")

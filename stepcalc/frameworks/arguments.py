@@ -15,7 +15,13 @@ from stepcalc.planning.origin import Row
 # One setting under the names that different tools give it. To ignore the wrong one would be to plan another run.
 _SYNONYMS = (
     ("batch_size", "per_device_train_batch_size", "micro_batch_size", "train_batch_size"),
-    ("gradient_accumulation_steps", "accumulate_grad_batches", "gradient_accumulation", "grad_accum", "accumulation"),
+    (
+        "gradient_accumulation_steps",
+        "accumulate_grad_batches",
+        "gradient_accumulation",
+        "grad_accum",
+        "accumulation",
+    ),
     ("num_train_epochs", "max_epochs", "num_epochs", "n_epochs", "epochs"),
     ("max_steps", "num_training_steps", "max_train_steps"),
     ("world_size", "devices", "num_devices", "num_processes", "nproc_per_node", "num_gpus", "gpus"),
@@ -110,16 +116,22 @@ def read(
         elif value is not None:
             value = options[name].check(value, Where(group, key, value))
             if name in spellings and value != values[name]:
-                raise ConfigError(f"{Where(group, key, value)}: {spellings[name]} says otherwise; keep only {name}.")
+                raise ConfigError(
+                    f"{Where(group, key, value)}: {spellings[name]} says otherwise; keep only {name}."
+                )
             values[name], spellings[name] = value, key
     hints = {**elsewhere, **{name: repr(name) for name in options}}
     for key, value in unknown.items():
         kin = _KIN.get(key, (key,))
         is_moot = value is None or any(name in spellings for name in kin)
         meant = [] if is_moot else [hints[name] for name in kin if name in hints]
-        meant += map(repr, difflib.get_close_matches(key.lower(), [*options, *renamed], n=1, cutoff=0.85))
+        meant += map(
+            repr, difflib.get_close_matches(key.lower(), [*options, *renamed], n=1, cutoff=0.85)
+        )
         if meant and key not in harmless:
-            raise ConfigError(f"{Where(group, key, value)}: there is no such argument; did you mean {meant[0]}?")
+            raise ConfigError(
+                f"{Where(group, key, value)}: there is no such argument; did you mean {meant[0]}?"
+            )
     ignored = tuple(key for key, value in unknown.items() if value is not None)
     return Arguments(group, FrozenMap(values), FrozenMap(spellings), ignored)
 
@@ -138,4 +150,6 @@ def resizing(width: int, old: int, new: int) -> str:
 
 def join_truncated(names: Sequence[str]) -> str:
     """A user's keys, kept short whatever they are."""
-    return ", ".join(name[:100] for name in names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+    return ", ".join(name[:100] for name in names[:8]) + (
+        f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+    )

@@ -78,7 +78,9 @@ def program_steps(
     epoch = _updates_per_epoch(weight_updates_per_epoch, samples, micro * replicas * accumulation)
     epochs = check_int(num_epochs, where("num_epochs", num_epochs))
     if epoch * epochs > LIMIT:
-        raise ConfigError(f"{where('num_epochs', epochs)}: the run's updates would pass 2**63 - 1; use fewer epochs.")
+        raise ConfigError(
+            f"{where('num_epochs', epochs)}: the run's updates would pass 2**63 - 1; use fewer epochs."
+        )
     logs = exact(logs_per_epoch, where("logs_per_epoch", logs_per_epoch))
     saves = exact(ckpts_per_epoch, where("ckpts_per_epoch", ckpts_per_epoch))
     first = exact(first_ckpt_epoch, where("first_ckpt_epoch", first_ckpt_epoch))
@@ -98,7 +100,9 @@ def program_steps(
         micro_batches_per_execution=call * each,
         micro_batches_per_log=log * each,
         micro_batches_per_ckpt=save * each,
-        adjusted=any(rate and rate * period != epoch for rate, period in ((logs, log), (saves, save))),
+        adjusted=any(
+            rate and rate * period != epoch for rate, period in ((logs, log), (saves, save))
+        ),
     )
 
 
@@ -111,7 +115,9 @@ def _accumulation(count: object, global_size: object, width: int) -> int:
     if count is not None:
         return check_int(count, Where("program_steps", "gradient_accumulation_count", count))
     where = Where("program_steps", "global_batch_size", global_size)
-    nearest = round(Fraction(check_int(global_size, where), width))  # halves go to the even one, as in the original
+    nearest = round(
+        Fraction(check_int(global_size, where), width)
+    )  # halves go to the even one, as in the original
     if not nearest:
         raise ConfigError(
             f"{where}: one micro-batch on each replica is already {width:,} samples; "
@@ -122,7 +128,11 @@ def _accumulation(count: object, global_size: object, width: int) -> int:
 
 def _updates_per_epoch(given: object, samples: int, global_size: int) -> int:
     if given != -1:
-        return check_int(given, Where("program_steps", "weight_updates_per_epoch", given), fix="use -1 to derive it")
+        return check_int(
+            given,
+            Where("program_steps", "weight_updates_per_epoch", given),
+            fix="use -1 to derive it",
+        )
     if samples < global_size:
         raise ConfigError(
             f"program_steps(dataset_size={samples}): that is less than one global batch of {global_size:,}; "
@@ -137,14 +147,19 @@ def _period(rate: Number, epoch: int, epochs: int) -> int:
         return 0
     window, wanted = (epoch, rate) if rate >= 1 else (epoch * epochs, math.floor(rate * epochs))
     # The original tries 1, n, 2, n/2, ... and keeps the first of a tie.
-    return window // min(divisors(window), key=lambda count: (abs(count - wanted), min(count, window // count), count))
+    return window // min(
+        divisors(window),
+        key=lambda count: (abs(count - wanted), min(count, window // count), count),
+    )
 
 
 def _checkpoints(rate: Number, first: Number, epoch: int, epochs: int) -> tuple[int, int]:
     """The updates between checkpoints, and those before the first if the run gets that far."""
     span, happens = math.floor(epochs - first), bool(rate) and first <= epochs
     offset = math.ceil(first * epoch) if happens else 0
-    if rate < 1 and span < 1:  # no whole epoch is left to divide, so there is one checkpoint at most
+    if (
+        rate < 1 and span < 1
+    ):  # no whole epoch is left to divide, so there is one checkpoint at most
         return epoch * epochs if happens else 0, offset
     return _period(rate, epoch, span), offset
 
@@ -189,10 +204,14 @@ def loader_shape(
 
     samples, processes = count("dataset_size", dataset_size), count("num_processes", num_processes)
     combined = count("batch_size", batch_size) * count("device_iterations", device_iterations)
-    combined *= count("replication_factor", replication_factor) * count("gradient_accumulation", gradient_accumulation)
+    combined *= count("replication_factor", replication_factor) * count(
+        "gradient_accumulation", gradient_accumulation
+    )
     process = count("process_id", process_id, 0)
     if process >= processes:
-        raise ConfigError(f"loader_shape(process_id={process}): ids count from 0; give one below {processes}.")
+        raise ConfigError(
+            f"loader_shape(process_id={process}): ids count from 0; give one below {processes}."
+        )
     if check_bool(drop_last, Where("loader_shape", "drop_last", drop_last)):
         length, dropped = divmod(samples, combined * processes)
         if not length:
@@ -201,7 +220,10 @@ def loader_shape(
                 "loader has no batch; use fewer device_iterations or a smaller batch."
             )
         return LoaderShape(
-            combined_batch_size=combined, length=length, last_batch_size=combined, dropped_samples=dropped
+            combined_batch_size=combined,
+            length=length,
+            last_batch_size=combined,
+            dropped_samples=dropped,
         )
     share, extra = divmod(samples, processes)
     if extra and share % combined == 0:
@@ -210,4 +232,6 @@ def loader_shape(
             "than the others, and wait for them for ever; use drop_last=True."
         )
     full, last = divmod(share + (process < extra) - 1, combined)
-    return LoaderShape(combined_batch_size=combined, length=full + 1, last_batch_size=last + 1, dropped_samples=0)
+    return LoaderShape(
+        combined_batch_size=combined, length=full + 1, last_batch_size=last + 1, dropped_samples=0
+    )

@@ -42,7 +42,9 @@ def cadence(value: object, where: object) -> Cadence:
     if isinstance(value, Cadence):
         return value
     if not isinstance(value, (str, Amount)):
-        raise ConfigError(f"{where}: {short_repr(value)} is not a cadence; use sc.every('10 updates'), and | to join.")
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is not a cadence; use sc.every('10 updates'), and | to join."
+        )
     return Every(interval(value, where))
 
 
@@ -57,7 +59,9 @@ def _call(name: str, *arguments: object, **keywords: object) -> str:
     def text(value: object) -> str:
         return repr(str(value) if isinstance(value, Amount) else value)
 
-    named = [f"{key}={text(value)}" for key, value in keywords.items() if value not in (None, "run")]
+    named = [
+        f"{key}={text(value)}" for key, value in keywords.items() if value not in (None, "run")
+    ]
     return f"{name}({', '.join([*map(text, arguments), *named])})"
 
 
@@ -98,7 +102,9 @@ class Doubling(Cadence):
 
 
 def _single_rules(value: object, where: object) -> tuple[Cadence, ...]:
-    return tuple(rule for part in sequence_of(instance(Cadence))(value, where) for rule in part.rules)
+    return tuple(
+        rule for part in sequence_of(instance(Cadence))(value, where) for rule in part.rules
+    )
 
 
 @attrs.frozen(repr=False)
@@ -125,7 +131,11 @@ def cadence_amounts(cadence: Cadence) -> Iterator[Amount]:
 
 
 def every(
-    amount: AmountLike, *, start: AmountLike | None = None, until: AmountLike | None = None, per: str = "run"
+    amount: AmountLike,
+    *,
+    start: AmountLike | None = None,
+    until: AmountLike | None = None,
+    per: str = "run",
 ) -> Cadence:
     """Fire when the counter crosses a multiple of `amount`, or `start`, `start` + `amount`, and so on.
 

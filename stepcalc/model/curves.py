@@ -10,7 +10,16 @@ import attrs
 from stepcalc.amounts import Amount, amount, exact, parse_unit
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.cadences import interval
-from stepcalc.model.fields import FrozenMap, Where, at_least, check_float, checked, one_of, run_checks, sequence_of
+from stepcalc.model.fields import (
+    FrozenMap,
+    Where,
+    at_least,
+    check_float,
+    checked,
+    one_of,
+    run_checks,
+    sequence_of,
+)
 
 
 def _fraction(value: object, where: object) -> Any:
@@ -22,13 +31,17 @@ def _fraction(value: object, where: object) -> Any:
 
 def _part(value: object, where: object) -> Curve:
     if not isinstance(value, Curve) or value.kind == "chain":
-        raise ConfigError(f"{where}: {short_repr(value)} is not a single curve; use one such as sc.lr.cosine(3e-4).")
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is not a single curve; use one such as sc.lr.cosine(3e-4)."
+        )
     return value
 
 
 def _settings(value: object, where: object) -> object:
     if not isinstance(value, (dict, FrozenMap)):
-        raise ConfigError(f"{where}: that is not a mapping; build curves with the functions of sc.lr.")
+        raise ConfigError(
+            f"{where}: that is not a mapping; build curves with the functions of sc.lr."
+        )
     return value
 
 
@@ -75,18 +88,30 @@ class Curve:
         required = _REQUIRED[self.kind]
         allowed = required if self.kind == "chain" else required + _OPTIONAL
         if not set(self.settings) <= set(allowed):
-            raise ConfigError(f"{self.kind}: its settings are {', '.join(allowed)}; got {short_repr(self.settings)}.")
+            raise ConfigError(
+                f"{self.kind}: its settings are {', '.join(allowed)}; got {short_repr(self.settings)}."
+            )
         given = {
-            key: self.settings.get(key) for key in allowed if key in required or self.settings.get(key) is not None
+            key: self.settings.get(key)
+            for key in allowed
+            if key in required or self.settings.get(key) is not None
         }
-        settings = FrozenMap((key, _CHECKS[key](value, Where(self.kind, key, value))) for key, value in given.items())
+        settings = FrozenMap(
+            (key, _CHECKS[key](value, Where(self.kind, key, value))) for key, value in given.items()
+        )
         object.__setattr__(self, "settings", settings)
         if settings.get("floor", 0) > settings.get("peak", 0):
-            raise ConfigError(f"{self!r}: floor is above peak; floor is a rate, not a ratio, so lower it.")
+            raise ConfigError(
+                f"{self!r}: floor is above peak; floor is a rate, not a ratio, so lower it."
+            )
         if settings.get("factor", 0) > 1:
-            raise ConfigError(f"{self!r}: the rate would grow without bound; use a factor of at most 1.")
+            raise ConfigError(
+                f"{self!r}: the rate would grow without bound; use a factor of at most 1."
+            )
         if not self.parts or any("until" not in part.settings for part in self.parts[:-1]):
-            raise ConfigError(f"{self!r}: a chain needs curves that hand over; give each but the last an until=.")
+            raise ConfigError(
+                f"{self!r}: a chain needs curves that hand over; give each but the last an until=."
+            )
         if len({part.settings["on"] for part in self.parts if "on" in part.settings}) > 1:
             raise ConfigError(f"{self!r}: a chain runs on one unit; give its curves the same on=.")
 
@@ -113,5 +138,8 @@ class Curve:
     def __repr__(self) -> str:
         if self.kind == "chain":
             return f"chain({', '.join(map(repr, self.parts))})"
-        shown = {key: str(value) if isinstance(value, Amount) else value for key, value in self.settings.items()}
+        shown = {
+            key: str(value) if isinstance(value, Amount) else value
+            for key, value in self.settings.items()
+        }
         return f"{self.kind}({', '.join(f'{key}={value!r}' for key, value in shown.items())})"

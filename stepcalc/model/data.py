@@ -33,10 +33,14 @@ class Batch:
     128
     """
 
-    micro: int = checked(at_least(1, "it is the samples in one pass on one replica"), positional=True)
+    micro: int = checked(
+        at_least(1, "it is the samples in one pass on one replica"), positional=True
+    )
     replicas: int = checked(at_least(1, "use 1 for a single device"), 1)
     accumulation: int = checked(at_least(1, "use 1 for no accumulation"), 1)
-    sequence_length: int | None = checked(at_least(1, "leave it out if tokens are not counted"), None)
+    sequence_length: int | None = checked(
+        at_least(1, "leave it out if tokens are not counted"), None
+    )
 
     __attrs_post_init__ = run_checks
 
@@ -47,7 +51,12 @@ class Batch:
 
     @staticmethod
     def from_global(
-        size: int, *, micro: int, replicas: int = 1, sequence_length: int | None = None, rounding: str = "nearest"
+        size: int,
+        *,
+        micro: int,
+        replicas: int = 1,
+        sequence_length: int | None = None,
+        rounding: str = "nearest",
     ) -> BatchFit:
         """Choose the accumulation for a wanted global size, rounding "nearest" (ties up), "down" or "up".
 
@@ -63,7 +72,9 @@ class Batch:
         one_of("nearest", "down", "up")(rounding, Where("Batch.from_global", "rounding", rounding))
         single = Batch(micro, replicas=replicas, sequence_length=sequence_length)
         width = single.global_size
-        accumulation = (size + {"nearest": width // 2, "down": 0, "up": width - 1}[rounding]) // width
+        accumulation = (
+            size + {"nearest": width // 2, "down": 0, "up": width - 1}[rounding]
+        ) // width
         return BatchFit(attrs.evolve(single, accumulation=max(1, accumulation)), size)
 
     def __str__(self) -> str:
@@ -85,7 +96,9 @@ class BatchFit:
 
     def __str__(self) -> str:
         way = "up" if self.difference > 0 else "down"
-        return f"{self.batch}, " + (f"rounded {way} from {self.wanted:,}" if self.difference else "as wanted")
+        return f"{self.batch}, " + (
+            f"rounded {way} from {self.wanted:,}" if self.difference else "as wanted"
+        )
 
 
 @attrs.frozen
@@ -102,20 +115,31 @@ class Ramp:
         width, growth = self.final.micro * self.final.replicas, self.final.global_size - self.start
         where = f"ramp(start={self.start}, step={self.step})"
         if self.start % width or self.step % width:
-            raise ConfigError(f"{where}: a ramp changes the accumulation; use multiples of micro x replicas = {width}.")
+            raise ConfigError(
+                f"{where}: a ramp changes the accumulation; use multiples of micro x replicas = {width}."
+            )
         if growth < 0 or growth % self.step:
             raise ConfigError(
                 f"{where}: whole steps from start do not reach the final size {self.final.global_size}; "
                 "use a start at or below it and a step that divides the difference."
             )
         if growth // self.step >= MOST_PHASES:
-            raise ConfigError(f"{where}: that is more than {MOST_PHASES:,} phases; use a larger step.")
+            raise ConfigError(
+                f"{where}: that is more than {MOST_PHASES:,} phases; use a larger step."
+            )
 
     def phases(self) -> list[tuple[Amount, Batch]]:
-        levels, width = (self.final.global_size - self.start) // self.step, self.final.micro * self.final.replicas
+        levels, width = (
+            (self.final.global_size - self.start) // self.step,
+            self.final.micro * self.final.replicas,
+        )
         return [
             (
-                Amount(self.over.value * Fraction(level, levels or 1), self.over.unit, share=self.over.share),
+                Amount(
+                    self.over.value * Fraction(level, levels or 1),
+                    self.over.unit,
+                    share=self.over.share,
+                ),
                 attrs.evolve(self.final, accumulation=(self.start + level * self.step) // width),
             )
             for level in range(levels + 1)
@@ -152,9 +176,13 @@ def batching(value: object, where: object) -> Batching:
         raise ConfigError(f"{where}: that is more than {MOST_PHASES:,} phases; merge some.")
     found: FrozenMap[Amount, Batch] = mapping_of(amount, _batch)(value, where)
     if sum(start.value == 0 for start in found) != 1:
-        raise ConfigError(f"{where}: exactly one phase must start at 0; give it a key such as '0 updates'.")
+        raise ConfigError(
+            f"{where}: exactly one phase must start at 0; give it a key such as '0 updates'."
+        )
     if len({batch.sequence_length is None for batch in found.values()}) > 1:
-        raise ConfigError(f"{where}: only some phases have a sequence_length; give it to all or to none.")
+        raise ConfigError(
+            f"{where}: only some phases have a sequence_length; give it to all or to none."
+        )
     return found
 
 
@@ -178,7 +206,9 @@ class Data:
     [6, 5, 4]
     """
 
-    samples: int | None = checked(at_least(1, "leave it out for an endless stream"), None, positional=True)
+    samples: int | None = checked(
+        at_least(1, "leave it out for an endless stream"), None, positional=True
+    )
     shards: str = checked(one_of("pad", "drop"), "pad")
     last_batch: str = checked(one_of("keep", "drop", "fill"), "keep")
     leftover: str = checked(one_of("flush", "carry", "drop"), "flush")
@@ -190,7 +220,9 @@ class Data:
             return
         where = f"Data(epoch='{self.epoch}')"
         if self.samples is not None:
-            raise ConfigError(f"{where}: the {self.samples:,} samples already make an epoch; give samples or epoch.")
+            raise ConfigError(
+                f"{where}: the {self.samples:,} samples already make an epoch; give samples or epoch."
+            )
         if (
             self.epoch.share
             or self.epoch.unit not in ("batches", "updates", "samples", "tokens")

@@ -47,7 +47,9 @@ class FrozenMap(Mapping[K, V]):
         return repr(self._items)
 
 
-def checked(check: Callable[[Any, Any], Any], default: Any = attrs.NOTHING, *, positional: bool = False) -> Any:
+def checked(
+    check: Callable[[Any, Any], Any], default: Any = attrs.NOTHING, *, positional: bool = False
+) -> Any:
     """A field that passes through `check(value, where)`. None is let through if it is the default."""
     return attrs.field(default=default, kw_only=not positional, metadata={"check": check})
 
@@ -57,7 +59,9 @@ def run_checks(value: Any) -> None:
     for field in attrs.fields(type(value)):
         given, check = getattr(value, field.name), field.metadata.get("check")
         if check and not (given is None and field.default is None):
-            object.__setattr__(value, field.name, check(given, Where(type(value).__name__, field.name, given)))
+            object.__setattr__(
+                value, field.name, check(given, Where(type(value).__name__, field.name, given))
+            )
 
 
 class Where:
@@ -79,12 +83,18 @@ def field_name(where: object) -> str:
 def check_int(value: object, where: object, least: int = 1, fix: str = "") -> int:
     """An int from any integer type, or from a float such as 1e6 that is exactly one."""
     name = field_name(where)
-    is_whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
+    is_whole = isinstance(value, numbers.Integral) or (
+        isinstance(value, float) and value.is_integer()
+    )
     if isinstance(value, bool) or not is_whole:
-        raise ConfigError(f"{where}: {name} must be a whole number, with no unit; give an int of {least} or more.")
+        raise ConfigError(
+            f"{where}: {name} must be a whole number, with no unit; give an int of {least} or more."
+        )
     number = int(value)  # type: ignore[call-overload]
     if number < least:
-        raise ConfigError(f"{where}: {name} must be at least {least}; {fix or f'give {least} or more'}.")
+        raise ConfigError(
+            f"{where}: {name} must be at least {least}; {fix or f'give {least} or more'}."
+        )
     if number > LIMIT:
         raise ConfigError(f"{where}: {name} must be at most 2**63 - 1; give a smaller number.")
     return int(number)
@@ -98,13 +108,17 @@ def check_float(value: object, where: object) -> float:
     """A finite float of 0 or more, such as a learning rate."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value <= LIMIT:  # type: ignore[operator]
         return float(value)
-    raise ConfigError(f"{where}: {field_name(where)} must be a finite number of 0 or more, such as 3e-4.")
+    raise ConfigError(
+        f"{where}: {field_name(where)} must be a finite number of 0 or more, such as 3e-4."
+    )
 
 
 def one_of(*options: str) -> Callable[[object, object], str]:
     def check(value: object, where: object) -> str:
         if not isinstance(value, str) or value not in options:
-            raise ConfigError(f"{where}: {field_name(where)} is not a known choice; {choices(value, options)}")
+            raise ConfigError(
+                f"{where}: {field_name(where)} is not a known choice; {choices(value, options)}"
+            )
         return value
 
     return check
@@ -136,10 +150,14 @@ def sequence_of(check: Callable[[Any, Any], V]) -> Callable[[object, object], tu
     return each
 
 
-def mapping_of(key: Callable[[Any, Any], K], item: Callable[[Any, Any], V]) -> Callable[[Any, Any], FrozenMap[K, V]]:
+def mapping_of(
+    key: Callable[[Any, Any], K], item: Callable[[Any, Any], V]
+) -> Callable[[Any, Any], FrozenMap[K, V]]:
     def each(value: object, where: object) -> FrozenMap[K, V]:
         if not isinstance(value, Mapping):
-            raise ConfigError(f"{where}: {field_name(where)} must be a mapping; write it as {{key: value}}.")
+            raise ConfigError(
+                f"{where}: {field_name(where)} must be a mapping; write it as {{key: value}}."
+            )
         found = FrozenMap((key(k, where), item(v, where)) for k, v in value.items())
         if len(found) < len(value):
             raise ConfigError(f"{where}: two keys mean the same; remove one.")
@@ -150,5 +168,7 @@ def mapping_of(key: Callable[[Any, Any], K], item: Callable[[Any, Any], V]) -> C
 
 def name(value: object, where: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ConfigError(f"{where}: {short_repr(value)} is not a name; use text that is not empty.")
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is not a name; use text that is not empty."
+        )
     return value

@@ -11,12 +11,22 @@ from stepcalc.errors import ConfigError
 from stepcalc.model import fields
 from stepcalc.model.cadences import Cadence, cadence, interval
 from stepcalc.model.curves import Curve
-from stepcalc.model.fields import at_least, check_bool, check_float, checked, instance, one_of, run_checks
+from stepcalc.model.fields import (
+    at_least,
+    check_bool,
+    check_float,
+    checked,
+    instance,
+    one_of,
+    run_checks,
+)
 
 
 def _curve(value: object, where: object) -> Curve:
     if not isinstance(value, Curve):
-        raise ConfigError(f"{where}: that is not a curve; use one of sc.lr, such as sc.lr.constant(3e-4).")
+        raise ConfigError(
+            f"{where}: that is not a curve; use one of sc.lr, such as sc.lr.constant(3e-4)."
+        )
     return value
 
 
@@ -73,7 +83,9 @@ class SWA:
 def _name(value: object, where: object) -> str:
     name = fields.name(value, where)
     if amount(f"1 {name} steps", where).unit != f"{name} steps":
-        raise ConfigError(f"{where}: '{name} steps' would not read as its steps; avoid 'global' and stray spaces.")
+        raise ConfigError(
+            f"{where}: '{name} steps' would not read as its steps; avoid 'global' and stray spaces."
+        )
     return name
 
 

@@ -12,10 +12,26 @@ from stepcalc.errors import ConfigError, choices
 from stepcalc.model import fields
 from stepcalc.model.cadences import cadence
 from stepcalc.model.data import Data, batching
-from stepcalc.model.fields import FrozenMap, at_least, checked, instance, mapping_of, one_of, run_checks, sequence_of
+from stepcalc.model.fields import (
+    FrozenMap,
+    at_least,
+    checked,
+    instance,
+    mapping_of,
+    one_of,
+    run_checks,
+    sequence_of,
+)
 from stepcalc.model.optimizers import Optimizer, rate
 
-_BUILT_IN = ("optimizer/", "scheduler/", "swa_scheduler", "swa_average", "swa_batch_norm", "epoch_end")
+_BUILT_IN = (
+    "optimizer/",
+    "scheduler/",
+    "swa_scheduler",
+    "swa_average",
+    "swa_batch_norm",
+    "epoch_end",
+)
 
 
 def is_built_in(event: str) -> bool:
@@ -25,7 +41,9 @@ def is_built_in(event: str) -> bool:
 def _length(value: object, where: object) -> Amount:
     length = amount(value, where)
     if length.share:
-        raise ConfigError(f"{where}: a run cannot be a share of itself; give a length such as '3 epochs'.")
+        raise ConfigError(
+            f"{where}: a run cannot be a share of itself; give a length such as '3 epochs'."
+        )
     return length
 
 
@@ -39,9 +57,13 @@ def _event_name(value: object, where: object) -> str:
 def _counting_rule(value: object, where: object) -> str | tuple[str, ...]:
     if isinstance(value, str):
         if value not in ("updates", "all", "last"):
-            raise ConfigError(f"{where}: use 'updates', 'all', 'last', or a list of optimizers such as [{value!r}].")
+            raise ConfigError(
+                f"{where}: use 'updates', 'all', 'last', or a list of optimizers such as [{value!r}]."
+            )
         return value
-    names = sequence_of(fields.name)(sorted(value, key=str) if isinstance(value, (set, frozenset)) else value, where)
+    names = sequence_of(fields.name)(
+        sorted(value, key=str) if isinstance(value, (set, frozenset)) else value, where
+    )
     if not names or len(set(names)) < len(names):
         raise ConfigError(f"{where}: list the optimizers that count, at least one and each once.")
     return names
@@ -83,7 +105,9 @@ class Run:
     data: Data = checked(instance(Data))
     batch: Any = checked(batching)
     length: Any = checked(_length)
-    optimizers: Sequence[Optimizer] = checked(sequence_of(instance(Optimizer)), (Optimizer("model"),))
+    optimizers: Sequence[Optimizer] = checked(
+        sequence_of(instance(Optimizer)), (Optimizer("model"),)
+    )
     events: Mapping[str, Any] = checked(mapping_of(_event_name, cadence), FrozenMap())
     global_step: str | Sequence[str] = checked(_counting_rule, "updates")
     rounding: str = checked(one_of("down", "up"), "down")
@@ -93,18 +117,27 @@ class Run:
         run_checks(self)
         names = [optimizer.name for optimizer in self.optimizers]
         if not names or len(set(names)) < len(names):
-            raise ConfigError(f"Run(optimizers={names}): give at least one optimizer, each with a name of its own.")
+            raise ConfigError(
+                f"Run(optimizers={names}): give at least one optimizer, each with a name of its own."
+            )
         averaged = [optimizer.name for optimizer in self.optimizers if optimizer.swa]
         if len(averaged) > 1:
             raise ConfigError(f"Run(optimizers=...): {averaged} all have swa; keep it on one.")
         chosen = () if isinstance(self.global_step, str) else self.global_step
-        for field, used in (("global_step", chosen), ("lr", [name for change in self.changes for name in change.lr])):
+        for field, used in (
+            ("global_step", chosen),
+            ("lr", [name for change in self.changes for name in change.lr]),
+        ):
             for name in used:
                 if name not in names:
-                    raise ConfigError(f"{field}: the run has no optimizer {name!r}; {choices(name, names)}")
+                    raise ConfigError(
+                        f"{field}: the run has no optimizer {name!r}; {choices(name, names)}"
+                    )
         ticks = [change.at for change in self.changes]
         if ticks != sorted(ticks):
-            raise ConfigError(f"Run(changes=...): they are at batches {ticks}; put them in the order they happened.")
+            raise ConfigError(
+                f"Run(changes=...): they are at batches {ticks}; put them in the order they happened."
+            )
 
 
 def counted_optimizers(run: Run) -> list[str]:

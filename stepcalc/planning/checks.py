@@ -23,8 +23,14 @@ def check(subject: Plan | Resume) -> tuple[Finding, ...]:
     ['no-final-checkpoint']
     """
     if not isinstance(subject, (Plan, Resume)):
-        raise ConfigError(f"check({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
-    found = findings_of(subject) if isinstance(subject, Resume) else internals(subject).origin.findings(subject)
+        raise ConfigError(
+            f"check({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run)."
+        )
+    found = (
+        findings_of(subject)
+        if isinstance(subject, Resume)
+        else internals(subject).origin.findings(subject)
+    )
     return tuple(sorted(found, key=lambda finding: finding.severity != "warning"))
 
 
@@ -40,7 +46,11 @@ def sample_event_ticks(plan: Plan, name: str) -> Iterator[Array]:
     ticks, clock = event_ticks(plan, name), internals(plan).clock
     done = sum(rule.done for rule in rules_named(plan, name))
     yield from itertools.islice(ticks.chunks(done, clock.end), 1)
-    ends = [clock.epochs.ends.first_tick_at(plan.start.epoch + n) for n in (1, 2)] if clock.epochs else []
+    ends = (
+        [clock.epochs.ends.first_tick_at(plan.start.epoch + n) for n in (1, 2)]
+        if clock.epochs
+        else []
+    )
     for tick in [*(end for end in ends if end < clock.end), clock.end]:
         try:
             skipped = ticks.count(tick) - _GLANCE // 2
@@ -66,9 +76,17 @@ def short_window(batches: int, accumulation: int, fix: str) -> Iterator[Finding]
 
 def never_fires(plan: Plan, name: str, fix: str) -> Iterator[Finding]:
     """Silent for an empty run, which has its own finding."""
-    updates, fired = plan.end.updates - plan.start.updates, any(rule.done for rule in rules_named(plan, name))
+    updates, fired = (
+        plan.end.updates - plan.start.updates,
+        any(rule.done for rule in rules_named(plan, name)),
+    )
     if updates and not fired and not plan.events[name]:
-        yield Finding("never-fires", "warning", f"{name!r} never happens in {pluralize(updates, 'update')}.", fix)
+        yield Finding(
+            "never-fires",
+            "warning",
+            f"{name!r} never happens in {pluralize(updates, 'update')}.",
+            fix,
+        )
 
 
 def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iterator[Finding]:
@@ -87,12 +105,12 @@ def mid_window(plan: Plan, name: str, fix: str, *, serious: bool = True) -> Iter
 
 def uneven_cadence(plan: Plan, name: str, fix: str, *, unit: str = "updates") -> Iterator[Finding]:
     """For an event that is meant to be evenly spaced in `unit`. Rounding to whole ones does not count."""
-    readings = [internals(plan).clock.values_at(unit, ticks) for ticks in sample_event_ticks(plan, name)]
+    readings = [
+        internals(plan).clock.values_at(unit, ticks) for ticks in sample_event_ticks(plan, name)
+    ]
     gaps = {gap for each in readings for gap in (each[1:] - each[:-1]).tolist() if gap}
     if gaps and max(gaps) - min(gaps) > 1:
-        message = (
-            f"The gaps between {name!r} events vary from {min(gaps):,} to {max(gaps):,} {unit}: {plan.events[name]}."
-        )
+        message = f"The gaps between {name!r} events vary from {min(gaps):,} to {max(gaps):,} {unit}: {plan.events[name]}."
         yield Finding("uneven-cadence", severity(4 * max(gaps) > 5 * min(gaps)), message, fix)
 
 

@@ -63,17 +63,25 @@ class Clock:
         if unit in self.counters:
             return unit
         if unit == "tokens":
-            raise ConfigError("the run does not count tokens; give the Batch a sequence_length, or use samples.")
+            raise ConfigError(
+                "the run does not count tokens; give the Batch a sequence_length, or use samples."
+            )
         if unit == "epochs" and not self.epochs:
-            raise ConfigError("an endless stream has no epochs; use Data(samples) or Data(epoch='500 updates').")
+            raise ConfigError(
+                "an endless stream has no epochs; use Data(samples) or Data(epoch='500 updates')."
+            )
         if unit in UNITS or unit == RUN:
             return "updates" if unit == RUN else unit
         name = unit[: -len(" steps")]
         matches = (
-            [name] if name in self.optimizers else [each for each in self.optimizers if each.lower() == name.lower()]
+            [name]
+            if name in self.optimizers
+            else [each for each in self.optimizers if each.lower() == name.lower()]
         )
         if len(matches) != 1:
-            raise ConfigError(f"the run has no optimizer {name!r}; {choices(name, self.optimizers)}")
+            raise ConfigError(
+                f"the run has no optimizer {name!r}; {choices(name, self.optimizers)}"
+            )
         return f"{matches[0]} steps"
 
     def counter(self, unit: str) -> Points:
@@ -81,10 +89,18 @@ class Clock:
         return ALL if unit == "batches" else self.counters[unit]
 
     def value_at(self, unit: str, tick: int) -> Number:
-        return self.epochs.value_at(tick) if unit == "epochs" and self.epochs else self.counter(unit).count(tick)
+        return (
+            self.epochs.value_at(tick)
+            if unit == "epochs" and self.epochs
+            else self.counter(unit).count(tick)
+        )
 
     def values_at(self, unit: str, ticks: Array) -> Array:
-        return self.epochs.values_at(ticks) if unit == "epochs" and self.epochs else self.counter(unit).count(ticks)
+        return (
+            self.epochs.values_at(ticks)
+            if unit == "epochs" and self.epochs
+            else self.counter(unit).count(ticks)
+        )
 
     def absolute(self, amount: Amount, low: int = 0, high: int | None = None) -> tuple[str, Number]:
         """An amount's unit and size. A share is one of the stretch from `low` to `high`, by default the run."""
@@ -92,7 +108,9 @@ class Clock:
         if not amount.share:
             return unit, amount.value
         opening = self.value_at(unit, low) if low else 0
-        return unit, amount.value * (self.value_at(unit, self.end if high is None else high) - opening)
+        return unit, amount.value * (
+            self.value_at(unit, self.end if high is None else high) - opening
+        )
 
     def first_tick_at(self, unit: str, value: Number) -> int:
         """The first tick at which the counter reads `value` or more."""
@@ -121,11 +139,18 @@ class Clock:
             return updated if counter is updates else counter.count(tick)
 
         epoch, opened = self.epochs.under_way(tick) if self.epochs else (0, 0)
-        samples, tokens = counters["samples"].count(tick), read(counters["tokens"]) if "tokens" in counters else 0
+        samples, tokens = (
+            counters["samples"].count(tick),
+            read(counters["tokens"]) if "tokens" in counters else 0,
+        )
         steps = {name: read(counters[name + " steps"]) for name in self.optimizers}
-        return Position(tick, updated, read(counters["steps"]), samples, tokens, epoch, tick - opened, steps)
+        return Position(
+            tick, updated, read(counters["steps"]), samples, tokens, epoch, tick - opened, steps
+        )
 
     def validate_range(self) -> None:
         for unit in ("batches", *self.counters):
             if self.value_at(unit, self.end) > LIMIT:
-                raise ConfigError(f"length: the run's {unit} would pass 2**63 - 1; plan a shorter run.")
+                raise ConfigError(
+                    f"length: the run's {unit} would pass 2**63 - 1; plan a shorter run."
+                )

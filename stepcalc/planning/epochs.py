@@ -29,9 +29,14 @@ class Epochs:
 
     def __init__(self, knots: Sequence[Breakpoint], length: int) -> None:
         self.breakpoints, self.length = [knot for knot, _ in itertools.groupby(knots)], length
-        self._ticks, self._values = [tick for tick, _ in self.breakpoints], [value for _, value in self.breakpoints]
+        self._ticks, self._values = (
+            [tick for tick, _ in self.breakpoints],
+            [value for _, value in self.breakpoints],
+        )
         whole = [knot for knot in self.breakpoints if knot[1].denominator == 1]
-        self.ends: Points = self.marks(1, 1) if len(whole) == len(self.breakpoints) else Epochs(whole, length).ends
+        self.ends: Points = (
+            self.marks(1, 1) if len(whole) == len(self.breakpoints) else Epochs(whole, length).ends
+        )
 
     def _pace(self, i: int) -> Number:
         """Batches an epoch, after knot i."""
@@ -69,7 +74,9 @@ class Epochs:
     def first_tick_at(self, value: Number) -> int:
         """The first tick by which this many epochs are done."""
         last, done = self.breakpoints[-1]
-        if type(done) is int and (ahead := value.numerator - done * value.denominator) > 0:  # as below, in ints
+        if (
+            type(done) is int and (ahead := value.numerator - done * value.denominator) > 0
+        ):  # as below, in ints
             return last - (-ahead * self.length // value.denominator)
         i = bisect_left(self._values, value) - 1
         if i < 0:
@@ -86,7 +93,14 @@ class Epochs:
         for tick, value, pace in self.lines(low, high):
             jumped = bisect_right(self._ticks, tick) - bisect_left(self._ticks, tick) > 1
             if not parts or jumped:
-                parts.append((tick - 1, only(tick, passed(value) - (passed(self.value_at(tick - 1)) if parts else 0))))
+                parts.append(
+                    (
+                        tick - 1,
+                        only(
+                            tick, passed(value) - (passed(self.value_at(tick - 1)) if parts else 0)
+                        ),
+                    )
+                )
             ahead = first + passed(value) * step - value
             parts.append((tick, Stride(step * pace, tick + ahead * pace)))
         return splice(parts)

@@ -68,9 +68,19 @@ def resolve_tick(when: When, clock: Clock) -> int:
         if tick < clock.first and clock.value_at(unit, clock.first) == value:
             tick = clock.first
     if not clock.first <= tick <= clock.end:
-        side, edge = ("before its start", clock.first) if tick < clock.first else ("after its end", clock.end)
-        fix = "ask from plan.start on" if tick < clock.first else "the end is '100%', which a length may round short of"
-        raise ConfigError(f"{text}: that is outside the plan, {side} at {clock.position(edge)}; {fix}.")
+        side, edge = (
+            ("before its start", clock.first)
+            if tick < clock.first
+            else ("after its end", clock.end)
+        )
+        fix = (
+            "ask from plan.start on"
+            if tick < clock.first
+            else "the end is '100%', which a length may round short of"
+        )
+        raise ConfigError(
+            f"{text}: that is outside the plan, {side} at {clock.position(edge)}; {fix}."
+        )
     if isinstance(when, Position):
         validate_on_plan(when, clock.position(tick))
     return tick
@@ -79,10 +89,13 @@ def resolve_tick(when: When, clock: Clock) -> int:
 def validate_on_plan(given: Position | Event, own: Position | Event) -> None:
     if given != own:
         pairs = [
-            (field.name, getattr(given, field.name), getattr(own, field.name)) for field in attrs.fields(type(own))
+            (field.name, getattr(given, field.name), getattr(own, field.name))
+            for field in attrs.fields(type(own))
         ]
         differences = ", ".join(
-            f"{name} is {theirs} where the plan has {ours}" for name, theirs, ours in pairs if theirs != ours
+            f"{name} is {theirs} where the plan has {ours}"
+            for name, theirs, ours in pairs
+            if theirs != ours
         )
         raise ConfigError(
             f"this {type(own).__name__} is not on the plan: {differences}; use the plan of the run that saved it."
@@ -143,7 +156,9 @@ class Events(Sequence[Event]):
     (10000000000, 1000000000000, [800, 1600, 2400])
     """
 
-    def __init__(self, rules: Sequence[Rule], clock: Clock, chosen: range | None = None, among: Points = ALL) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], clock: Clock, chosen: range | None = None, among: Points = ALL
+    ) -> None:
         """`among` has a point at index + 1 for each event that is eligible, and `chosen` picks from those."""
         self._rules, self._clock, self._chosen, self._among = rules, clock, chosen, among
         self._ticks = total(rule.ticks for rule in rules)
@@ -168,7 +183,9 @@ class Events(Sequence[Event]):
         if isinstance(which, slice):
             return Events(self._rules, self._clock, self._range[which], self._among)
         if not -len(self) <= operator.index(which) < len(self):
-            raise IndexError(f"there are {len(self):,} {self._rules[0].name!r} events, so no event [{which}].")
+            raise IndexError(
+                f"there are {len(self):,} {self._rules[0].name!r} events, so no event [{which}]."
+            )
         index = self._among.nth(self._range[which] + 1) - 1
         tick = self._ticks.nth(index + 1)
         rule, rank = locate(self._rules, tick, index)
@@ -180,7 +197,11 @@ class Events(Sequence[Event]):
             return
         for first in range(0, len(self), 4096):
             columns = self[first : first + 4096]._arrays()
-            yield from map(Event, itertools.repeat(self._rules[0].name), *(column.tolist() for column in columns))
+            yield from map(
+                Event,
+                itertools.repeat(self._rules[0].name),
+                *(column.tolist() for column in columns),
+            )
 
     def __contains__(self, event: object) -> bool:
         if not isinstance(event, Event) or not self._among.has(event.index + 1):
@@ -189,7 +210,9 @@ class Events(Sequence[Event]):
         return rank in self._range and self[self._range.index(rank)] == event
 
     def _indexes(self) -> Array:
-        validate_array_size(len(self), f"events[:{MOST_ELEMENTS // 100}] or events[::{len(self) // 10**6 + 1}]")
+        validate_array_size(
+            len(self), f"events[:{MOST_ELEMENTS // 100}] or events[::{len(self) // 10**6 + 1}]"
+        )
         return self._among.nth(as_array(self._range) + 1) - 1
 
     def _arrays(self) -> tuple[Array, Array, Array]:
@@ -237,7 +260,9 @@ class Events(Sequence[Event]):
         [0.5, 1.0]
         """
         unit, indexes = self._clock.unit(parse_unit(unit, "to_numpy(unit=...)")), self._indexes()
-        return self._clock.values_at(unit, self._ticks.nth(indexes + 1) if len(indexes) else indexes)
+        return self._clock.values_at(
+            unit, self._ticks.nth(indexes + 1) if len(indexes) else indexes
+        )
 
     def columns(self) -> dict[str, Array]:
         """The events' fields and the counters at each, as `pandas.DataFrame` takes them.
@@ -249,8 +274,13 @@ class Events(Sequence[Event]):
         """
         ticks, steps, indexes = self._arrays()
         units = ["updates", "steps", "samples", "tokens"]
-        units = [unit for unit in units if unit in self._clock.counters] + ["epochs"] * bool(self._clock.epochs)
-        counters = {"global_step" if unit == "steps" else unit: self._clock.values_at(unit, ticks) for unit in units}
+        units = [unit for unit in units if unit in self._clock.counters] + ["epochs"] * bool(
+            self._clock.epochs
+        )
+        counters = {
+            "global_step" if unit == "steps" else unit: self._clock.values_at(unit, ticks)
+            for unit in units
+        }
         names = np.full(len(ticks), self._rules[0].name, dtype=object)
         return {"name": names, "at": ticks, "step": steps, "index": indexes, **counters}
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def format_totals(position: Position) -> str:
     parts = [pluralize(position.updates, "update"), pluralize(position.batches, "batch")]
-    parts += [pluralize(position.samples, "sample")] + [pluralize(position.tokens, "token")] * (position.tokens > 0)
+    parts += [pluralize(position.samples, "sample")] + [pluralize(position.tokens, "token")] * (
+        position.tokens > 0
+    )
     return ", ".join(parts)
 
 
@@ -30,9 +32,7 @@ def format_division(top: int, bottom: int, result: int, noun: str, cause: str) -
     if result * bottom == top:
         return f"{top:,} / {bottom:,} = {result:,} {noun}"
     way = "up" if result * bottom > top else "down"
-    return (
-        f"{top:,} / {bottom:,} = {format_number(Fraction(top, bottom))}, rounded {way} to {result:,} {noun} ({cause})"
-    )
+    return f"{top:,} / {bottom:,} = {format_number(Fraction(top, bottom))}, rounded {way} to {result:,} {noun} ({cause})"
 
 
 def format_epochs(clock: Clock) -> str:

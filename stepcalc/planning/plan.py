@@ -57,7 +57,9 @@ class Plan(Tabular):
     events: Mapping[str, Events] = attrs.field(eq=False)
     _origin: Origin
     _clock: Clock = attrs.field(eq=False)
-    _rules: Sequence[Rule] = attrs.field(eq=lambda rules: tuple((rule.name, rule.done) for rule in rules))
+    _rules: Sequence[Rule] = attrs.field(
+        eq=lambda rules: tuple((rule.name, rule.done) for rule in rules)
+    )
     _rates: Mapping[str, LRSchedule] = attrs.field(eq=False)
 
     def at(self, when: When) -> Position:
@@ -88,10 +90,15 @@ class Plan(Tabular):
         """
         rate = self._rate(optimizer)
         if not isinstance(steps, slice):
-            raise ConfigError(f"lrs(steps={short_repr(steps)}): steps is a slice, such as slice(0, 1000).")
-        earlier = range(rate.steps.count(self.start.batches), rate.steps.count(self.end.batches))[steps]
+            raise ConfigError(
+                f"lrs(steps={short_repr(steps)}): steps is a slice, such as slice(0, 1000)."
+            )
+        earlier = range(rate.steps.count(self.start.batches), rate.steps.count(self.end.batches))[
+            steps
+        ]
         validate_array_size(
-            len(earlier), f"lrs(steps=slice(0, 10**6)) or lrs(steps=slice(None, None, {len(earlier) // 10**6 + 1}))"
+            len(earlier),
+            f"lrs(steps=slice(0, 10**6)) or lrs(steps=slice(None, None, {len(earlier) // 10**6 + 1}))",
         )
         return rate.used(earlier)
 
@@ -102,7 +109,9 @@ class Plan(Tabular):
         >>> [(event.at, event.name) for event in plan.timeline("1 update")]
         [(2, 'optimizer/model'), (2, 'epoch_end'), (2, 'log')]
         """
-        return in_order(self._rules if after is None else rules_after(self, after), self.end.batches)
+        return in_order(
+            self._rules if after is None else rules_after(self, after), self.end.batches
+        )
 
     def explain(self) -> str:
         """The working, with each rounding and its cause.
@@ -125,7 +134,9 @@ class Plan(Tabular):
             )
         rates = [rate for name, rate in self._rates.items() if optimizer in (None, name)]
         if len(rates) > 1:
-            raise ConfigError(f"optimizer=None: several optimizers have a rate; {choices(None, self._rates)}")
+            raise ConfigError(
+                f"optimizer=None: several optimizers have a rate; {choices(None, self._rates)}"
+            )
         if rates:
             return rates[0]
         if self.run is None:
@@ -166,7 +177,16 @@ def assemble(
     for rule in rules:
         named.setdefault(rule.name, []).append(rule)
     events = _EventsByName((name, Events(own, clock)) for name, own in named.items())
-    return Plan(run, clock.position(start), clock.position(clock.end), events, origin, clock, tuple(rules), rates)
+    return Plan(
+        run,
+        clock.position(start),
+        clock.position(clock.end),
+        events,
+        origin,
+        clock,
+        tuple(rules),
+        rates,
+    )
 
 
 def as_plan(given: object, caller: str, source: str = "sc.plan(run)") -> Plan:
@@ -198,15 +218,22 @@ def rules_after(plan: Plan, when: When) -> list[Rule]:
         return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in plan._rules]
     own = rules_named(plan, when.name)
     if not own:
-        raise ConfigError(f"{when}: the plan has no event of that name; {choices(when.name, plan.events)}")
+        raise ConfigError(
+            f"{when}: the plan has no event of that name; {choices(when.name, plan.events)}"
+        )
     before, through = map(event_ticks(plan, when.name).count, (tick - 1, tick))
     if not before <= when.index < through:
         found = f"its index is {before}" if before < through else "none happens"
-        raise ConfigError(f"{when} is not on the plan: at batch {tick} {found}; use the plan of the run that saved it.")
+        raise ConfigError(
+            f"{when} is not on the plan: at batch {tick} {found}; use the plan of the run that saved it."
+        )
     source, rank = locate(own, tick, when.index)
     validate_on_plan(when, Event(when.name, tick, source.step(tick, rank), when.index))
     place = plan._rules.index(source)
-    done = [rank if i == place else rule.ticks.count(tick - (i > place)) for i, rule in enumerate(plan._rules)]
+    done = [
+        rank if i == place else rule.ticks.count(tick - (i > place))
+        for i, rule in enumerate(plan._rules)
+    ]
     return [attrs.evolve(rule, done=n) for rule, n in zip(plan._rules, done)]
 
 
@@ -220,5 +247,9 @@ def summary(plan: Plan) -> Table:
     rows += [(label, text) for label, text in internals(plan).origin.facts(plan)]
     rows.append(("", "at steps (how many)"))
     rows += [(name, str(events)) for name, events in plan.events.items()]
-    warnings = [str(finding) for finding in internals(plan).origin.findings(plan) if finding.severity == "warning"]
+    warnings = [
+        str(finding)
+        for finding in internals(plan).origin.findings(plan)
+        if finding.severity == "warning"
+    ]
     return Table(internals(plan).origin.title, rows, warnings)

@@ -26,7 +26,9 @@ _SHAPES: dict[str, Callable[[Array, float], Array]] = {
     "power": lambda p, power: np.power(np.maximum(1.0 - p, 0.0), power),
     "inverse sqrt": lambda p, _: 1.0 / np.sqrt(1.0 + p),
     "exponential": lambda p, factor: np.power(factor, p),
-    "triangle": lambda p, rise: np.where(p < rise, p / (rise or 1.0), (1.0 - p) / (1.0 - rise or 1.0)),
+    "triangle": lambda p, rise: np.where(
+        p < rise, p / (rise or 1.0), (1.0 - p) / (1.0 - rise or 1.0)
+    ),
 }
 
 
@@ -62,7 +64,9 @@ class Segment:
     def values(self, x: Array) -> Array | float:
         if not self.shape:
             return self.high
-        return self.low + (self.high - self.low) * _SHAPES[self.shape](self.progress(x), self.parameter)
+        return self.low + (self.high - self.low) * _SHAPES[self.shape](
+            self.progress(x), self.parameter
+        )
 
 
 def rescaled(legs: Sequence[Segment], old: Number, new: Number, factor: Number) -> list[Segment]:
@@ -111,9 +115,20 @@ class LRPhase:
     """
 
     def __init__(
-        self, begin: int, legs: Sequence[Segment], axis: Points = ALL, ticks: Points = ALL, in_step: int = 0
+        self,
+        begin: int,
+        legs: Sequence[Segment],
+        axis: Points = ALL,
+        ticks: Points = ALL,
+        in_step: int = 0,
     ) -> None:
-        self.begin, self.legs, self.axis, self.ticks, self.in_step = begin, joined(legs), axis, ticks, in_step
+        self.begin, self.legs, self.axis, self.ticks, self.in_step = (
+            begin,
+            joined(legs),
+            axis,
+            ticks,
+            in_step,
+        )
         self._begins = [math.ceil(leg.begin) for leg in self.legs]
 
     def value_at(self, ticks: Array) -> Array:
@@ -130,7 +145,9 @@ class LRSchedule:
     def __init__(self, steps: Points, regimes: Sequence[LRPhase]) -> None:
         self.steps, self.phases = steps, tuple(regimes)
         self._begins = [regime.begin for regime in regimes]
-        self._steps_before = [steps.count(begin) if begin < NEVER else NEVER for begin in self._begins]
+        self._steps_before = [
+            steps.count(begin) if begin < NEVER else NEVER for begin in self._begins
+        ]
 
     def at(self, ticks: Array) -> Array:
         """The rate in force at each of some sorted ticks."""
@@ -141,7 +158,11 @@ class LRSchedule:
 
     def breakpoints(self) -> list[int]:
         """The ticks at which the curve changes its shape, which a sample of it must not miss."""
-        return [max(each.begin, each.axis.first_tick_at(begin)) for each in self.phases for begin in each._begins]
+        return [
+            max(each.begin, each.axis.first_tick_at(begin))
+            for each in self.phases
+            for begin in each._begins
+        ]
 
     def lr_at(self, tick: int) -> float:
         regime, out = self.phases[max(0, bisect_right(self._begins, tick) - 1)], np.empty(1)
@@ -158,6 +179,10 @@ class LRSchedule:
             for i, part in _runs(self._steps_before, before):
                 regime, x = self.phases[i], before[part]
                 if regime.in_step != 1:
-                    x = x - x % regime.in_step if regime.in_step else regime.value_at(self.steps.nth(x + 1) - 1)
+                    x = (
+                        x - x % regime.in_step
+                        if regime.in_step
+                        else regime.value_at(self.steps.nth(x + 1) - 1)
+                    )
                 regime.write(x, chunk[part])
         return out

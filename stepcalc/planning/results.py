@@ -53,7 +53,9 @@ class Resume(Tabular):
     @property
     def changes(self) -> Mapping[str, tuple[str, str]]:
         """What the resume changed: each row of its table that differs, as (before, after)."""
-        return FrozenMap((label, (old, new)) for label, old, new in self._comparison() if old != new)
+        return FrozenMap(
+            (label, (old, new)) for label, old, new in self._comparison() if old != new
+        )
 
     def _comparison(self) -> Iterator[tuple[str, str, str]]:
         old, new = ({**_totals(plan), **_events(plan)} for plan in (self.before, self.plan))
@@ -76,7 +78,11 @@ class Resume(Tabular):
             ("samples", f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"),
         ]
         warnings = [str(finding) for finding in findings_of(self) if finding.severity == "warning"]
-        return Table(f"Resume after update {start.updates:,} (global_step {start.global_step:,})", rows, warnings)
+        return Table(
+            f"Resume after update {start.updates:,} (global_step {start.global_step:,})",
+            rows,
+            warnings,
+        )
 
 
 def findings_of(resume: Resume) -> tuple[Finding, ...]:
@@ -92,7 +98,9 @@ def _totals(plan: Plan) -> dict[str, str]:
     rows = {label: f"{count:,}" for label, count in counts.items()}
     for name, rate in internals(plan).lr_schedules.items():
         first, last = (rate.lr_at(position.batches) for position in (plan.start, end))
-        rows[f"rate of {name}" if len(internals(plan).lr_schedules) > 1 else "rate"] = f"{first:.4g} to {last:.4g}"
+        rows[f"rate of {name}" if len(internals(plan).lr_schedules) > 1 else "rate"] = (
+            f"{first:.4g} to {last:.4g}"
+        )
     return rows
 
 

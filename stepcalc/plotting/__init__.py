@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 __all__ = ["plot"]
 
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for text that holds a user's names
+_PLAIN: dict[str, Any] = {
+    "parse_math": False,
+    "usetex": False,
+}  # for text that holds a user's names
 
 
 def plot(
@@ -49,10 +52,14 @@ def plot(
     ('samples', ['log'])
     """
     if not isinstance(subject, (Plan, Resume)):
-        raise ConfigError(f"plot({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run).")
+        raise ConfigError(
+            f"plot({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run)."
+        )
     views = views_of(subject, parse_unit(x, "plot(x=...)"), start, until)
     plans = [view.plan for view in views]
-    optimizers = list(dict.fromkeys(each for plan in plans for each in internals(plan).lr_schedules))
+    optimizers = list(
+        dict.fromkeys(each for plan in plans for each in internals(plan).lr_schedules)
+    )
     rows = _rows(plans, events)
     panels = rate_axes, batch_axes, event_axes = _panels(axes, bool(optimizers), len(rows))
 
@@ -68,11 +75,17 @@ def plot(
 def _rows(plans: Sequence[Plan], chosen: object) -> Sequence[str]:
     known = list(dict.fromkeys(event for plan in plans for event in plan.events))
     if chosen is None:
-        return [event for event in known if not is_built_in(event) or any(_stands_out(plan, event) for plan in plans)]
+        return [
+            event
+            for event in known
+            if not is_built_in(event) or any(_stands_out(plan, event) for plan in plans)
+        ]
     rows = sequence_of(name)(chosen, Where("plot", "events", chosen))
     for event in rows:
         if event not in known:
-            raise ConfigError(f"plot(events=...): the plan has no event {short_repr(event)}; {choices(event, known)}")
+            raise ConfigError(
+                f"plot(events=...): the plan has no event {short_repr(event)}; {choices(event, known)}"
+            )
     return rows
 
 
@@ -89,23 +102,36 @@ def _panels(given: object, has_rates: bool, rows: int) -> tuple[Axes, Axes, Axes
         import matplotlib as mpl
         from matplotlib.axes import Axes
     except ImportError as error:
-        raise ImportError("sc.plot needs matplotlib, the 'plot' extra; run: pip install matplotlib") from error
+        raise ImportError(
+            "sc.plot needs matplotlib, the 'plot' extra; run: pip install matplotlib"
+        ) from error
     if given is None:
         from matplotlib import pyplot
 
-        em = mpl.rcParams["font.size"] / 72  # inches, so that rows keep clear of each other in any style
+        em = (
+            mpl.rcParams["font.size"] / 72
+        )  # inches, so that rows keep clear of each other in any style
         heights = [15 * em if has_rates else 2 * em, 8 * em, 1.8 * em * max(1, rows)]
         size = mpl.rcParams["figure.figsize"][0] * 1.25, sum(heights) + 9 * em
         layout = {"height_ratios": heights}
-        given = pyplot.subplots(3, sharex=True, figsize=size, gridspec_kw=layout, constrained_layout=True)[1]
+        given = pyplot.subplots(
+            3, sharex=True, figsize=size, gridspec_kw=layout, constrained_layout=True
+        )[1]
     found = tuple(given) if isinstance(given, (list, tuple, np.ndarray)) else ()
     if len(found) != 3 or not all(isinstance(each, Axes) for each in found):
-        raise ConfigError(f"plot(axes={short_repr(given)}): give three axes, as from plt.subplots(3, sharex=True)[1].")
+        raise ConfigError(
+            f"plot(axes={short_repr(given)}): give three axes, as from plt.subplots(3, sharex=True)[1]."
+        )
     return found[0], found[1], found[2]
 
 
 def _look(view: View, colour: int = 0) -> dict[str, Any]:
-    return {"color": f"C{colour}", "alpha": 0.45 if view.original else 1.0, "linestyle": "-", "marker": ""}
+    return {
+        "color": f"C{colour}",
+        "alpha": 0.45 if view.original else 1.0,
+        "linestyle": "-",
+        "marker": "",
+    }
 
 
 def _draw_rates(axes: Axes, views: Sequence[View], optimizers: Sequence[str]) -> dict[str, Any]:
@@ -150,10 +176,23 @@ def _draw_events(axes: Axes, views: Sequence[View], rows: Sequence[str]) -> None
         found = [view.events(event) for view in views]
         for lane, (view, where) in enumerate(zip(views, found)):
             top = row - 0.35 + lane * height
-            strokes = np.repeat(where, 3), np.tile([top, top + height, np.nan], len(where))  # one line draws fastest
-            axes.plot(*strokes, linewidth=1, solid_capstyle="butt", snap=True, label=event, **_look(view))
+            strokes = (
+                np.repeat(where, 3),
+                np.tile([top, top + height, np.nan], len(where)),
+            )  # one line draws fastest
+            axes.plot(
+                *strokes, linewidth=1, solid_capstyle="butt", snap=True, label=event, **_look(view)
+            )
         if not any(map(len, found)):
-            axes.text(0.5, row, "none", transform=axes.get_yaxis_transform(), ha="center", va="center", alpha=0.6)
+            axes.text(
+                0.5,
+                row,
+                "none",
+                transform=axes.get_yaxis_transform(),
+                ha="center",
+                va="center",
+                alpha=0.6,
+            )
     axes.set_yticks(range(len(rows)))
     axes.set_yticklabels(rows, **_PLAIN)
     axes.set_ylim(len(rows) - 0.4, -0.6)
@@ -161,21 +200,40 @@ def _draw_events(axes: Axes, views: Sequence[View], rows: Sequence[str]) -> None
     axes.grid(False)
 
 
-def _draw_guides(panels: Sequence[Axes], views: Sequence[View], subject: Plan | Resume) -> dict[str, Any]:
+def _draw_guides(
+    panels: Sequence[Axes], views: Sequence[View], subject: Plan | Resume
+) -> dict[str, Any]:
     """Upright lines through every panel: the epochs of the run as it really goes, and the resume."""
     guides = []
     if isinstance(subject, Resume):
         stop = subject.before.start.batches
-        views = [attrs.evolve(view, high=min(view.high, stop)) if view.original else view for view in views]
-        where = [view.x([view.low]) for view in views if not view.original and view.low == view.plan.start.batches]
+        views = [
+            attrs.evolve(view, high=min(view.high, stop)) if view.original else view
+            for view in views
+        ]
+        where = [
+            view.x([view.low])
+            for view in views
+            if not view.original and view.low == view.plan.start.batches
+        ]
         guides.append(("resume", np.concatenate([[], *where]), {"linestyles": "--", "alpha": 0.8}))
     step = max(view.epoch_step() for view in views)
     ends = np.concatenate([view.x(view.epoch_ends(step)) for view in views])
-    guides.append(("epoch end" if step == 1 else f"every {step:,} epochs", ends, {"linestyles": ":", "alpha": 0.5}))
+    guides.append(
+        (
+            "epoch end" if step == 1 else f"every {step:,} epochs",
+            ends,
+            {"linestyles": ":", "alpha": 0.5},
+        )
+    )
     legend = {}
     for (label, where, look), axes in itertools.product(guides, panels):
         if len(where):
-            upright = {"transform": axes.get_xaxis_transform(), "color": axes.title.get_color(), "zorder": 1}
+            upright = {
+                "transform": axes.get_xaxis_transform(),
+                "color": axes.title.get_color(),
+                "zorder": 1,
+            }
             legend[label] = axes.vlines(where, 0, 1, label=label, linewidth=0.8, **upright, **look)
     return legend
 
@@ -183,7 +241,9 @@ def _draw_guides(panels: Sequence[Axes], views: Sequence[View], subject: Plan | 
 def _label_x(panels: Sequence[Axes], views: Sequence[View]) -> None:
     unit, edges = views[0].unit, np.concatenate([view.x([view.low, view.high]) for view in views])
     low, high = edges.min(), edges.max()
-    high = max(high, low * (1 + 1e-12)) if high > low else low + max(1.0, low * 1e-12)  # floats must tell them apart
+    high = (
+        max(high, low * (1 + 1e-12)) if high > low else low + max(1.0, low * 1e-12)
+    )  # floats must tell them apart
     margin = (high - low) / 50
     for axes in panels:
         axes.set_xlim(low - margin, high + margin)
@@ -197,12 +257,19 @@ def _caption(axes: Axes, title: str, legend: dict[str, Any]) -> None:
 
     columns = 5
     if legend:
-        place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "frameon": False}
+        place: dict[str, Any] = {
+            "loc": "lower left",
+            "bbox_to_anchor": (0, 1),
+            "borderaxespad": 0,
+            "frameon": False,
+        }
         drawn = axes.legend(legend.values(), legend, ncol=columns, fontsize="small", **place)
         for text in drawn.get_texts():
             text.set(**_PLAIN)
     lines = math.ceil(len(legend) / columns)
-    axes.set_title(title, pad=rcParams["axes.titlepad"] + 1.4 * lines * rcParams["font.size"], **_PLAIN)
+    axes.set_title(
+        title, pad=rcParams["axes.titlepad"] + 1.4 * lines * rcParams["font.size"], **_PLAIN
+    )
 
 
 def _leave_empty(axes: Axes, reason: str) -> None:

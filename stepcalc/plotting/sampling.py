@@ -35,7 +35,11 @@ class View:
     original: bool = False
 
     def x(self, ticks: Array | Sequence[int]) -> Array:
-        return internals(self.plan).clock.values_at(self.unit, np.asarray(ticks, dtype=np.int64)).astype(float)
+        return (
+            internals(self.plan)
+            .clock.values_at(self.unit, np.asarray(ticks, dtype=np.int64))
+            .astype(float)
+        )
 
     def ticks(self, corners: Sequence[int] = ()) -> Array:
         """Ticks spread along x, with both sides of each corner, and some in each stretch between corners."""
@@ -45,22 +49,37 @@ class View:
         found += [_spread(a, b, _SAMPLES // 4 // len(edges)) for a, b in zip(edges, edges[1:])]
         if high - low >= _SAMPLES:  # where the batch changes, ticks are not spread evenly along x
             counter = clock.counter("samples" if self.unit == "epochs" else self.unit)
-            found.append(counter.nth(_spread(counter.count(low) + 1, counter.count(high), _SAMPLES)))
+            found.append(
+                counter.nth(_spread(counter.count(low) + 1, counter.count(high), _SAMPLES))
+            )
         return np.unique(np.clip(np.concatenate(found), low, high))
 
     def rate(self, rate: LRSchedule) -> tuple[Array, Array]:
         bends = rate.breakpoints()
         ticks = self.ticks(
-            [*bends, *(internals(self.plan).clock.next_update(tick) for tick in bends if tick < self.high)]
+            [
+                *bends,
+                *(
+                    internals(self.plan).clock.next_update(tick)
+                    for tick in bends
+                    if tick < self.high
+                ),
+            ]
         )
         return self.x(ticks), rate.at(ticks)
 
     def batch(self) -> tuple[Array, Array]:
         """The size of a full update, at each tick where it changes."""
         origin, last = internals(self.plan).origin, max(self.low, self.high - 1)
-        phases = [phase.at for phase in origin.resolved.layout.phases] if isinstance(origin, RunOrigin) else []
+        phases = (
+            [phase.at for phase in origin.resolved.layout.phases]
+            if isinstance(origin, RunOrigin)
+            else []
+        )
         ticks = self.ticks([*phases, *self.epoch_ends(self.epoch_step()).tolist()])
-        sizes = np.array([origin.global_size(min(tick, last)) for tick in ticks.tolist()], dtype=float)
+        sizes = np.array(
+            [origin.global_size(min(tick, last)) for tick in ticks.tolist()], dtype=float
+        )
         kept = np.concatenate([[True], sizes[1:] != sizes[:-1]]) | (ticks == self.high)
         return self.x(ticks[kept]), sizes[kept]
 
@@ -100,7 +119,9 @@ class View:
 
     def epoch_ends(self, step: int) -> Array:
         epochs = internals(self.plan).clock.epochs
-        return np.array([epochs.ends.nth(n) for n in self._epochs(step)] if epochs else [], dtype=np.int64)
+        return np.array(
+            [epochs.ends.nth(n) for n in self._epochs(step)] if epochs else [], dtype=np.int64
+        )
 
     def _epochs(self, step: int) -> range:
         epochs = internals(self.plan).clock.epochs
@@ -116,19 +137,36 @@ def _spread(low: int, high: int, most: int) -> Array:
     return low + (shares * (high - low)).astype(np.int64)
 
 
-def views_of(subject: Plan | Resume, unit: str, start: When | None, until: When | None) -> list[View]:
+def views_of(
+    subject: Plan | Resume, unit: str, start: When | None, until: When | None
+) -> list[View]:
     """What to draw, the original first."""
     if isinstance(subject, Plan):
-        whole = [View(subject, internals(subject).clock.unit(unit), subject.start.batches, subject.end.batches)]
+        whole = [
+            View(
+                subject,
+                internals(subject).clock.unit(unit),
+                subject.start.batches,
+                subject.end.batches,
+            )
+        ]
     else:
         before, after, unit = subject.before, subject.plan, internals(subject.plan).clock.unit(unit)
-        whole = [View(before, unit, internals(before).clock.first, before.end.batches, original=True)]
+        whole = [
+            View(before, unit, internals(before).clock.first, before.end.batches, original=True)
+        ]
         whole.append(View(after, unit, after.start.batches, after.end.batches))
     views = whole
     if start is not None:
-        views = [attrs.evolve(view, low=max(view.low, tick)) for view, tick in zip(views, _place(whole, start))]
+        views = [
+            attrs.evolve(view, low=max(view.low, tick))
+            for view, tick in zip(views, _place(whole, start))
+        ]
     if until is not None:
-        views = [attrs.evolve(view, high=min(view.high, tick)) for view, tick in zip(views, _place(whole, until))]
+        views = [
+            attrs.evolve(view, high=min(view.high, tick))
+            for view, tick in zip(views, _place(whole, until))
+        ]
     if all(view.low > view.high for view in views):
         raise ConfigError(
             f"plot(start={short_repr(start)}, until={short_repr(until)}): none of the plan lies between; widen it."
@@ -147,4 +185,7 @@ def _place(views: Sequence[View], when: When) -> list[int]:
         own = others[0]
         tick = resolve_tick(when, internals(own.plan).clock)
     reading = internals(own.plan).clock.value_at(own.unit, tick)
-    return [tick if view is own else internals(view.plan).clock.first_tick_at(view.unit, reading) for view in views]
+    return [
+        tick if view is own else internals(view.plan).clock.first_tick_at(view.unit, reading)
+        for view in views
+    ]

@@ -75,7 +75,10 @@ def test_each_replica_reads_the_hand_that_it_is_dealt(plan, seed):
     for feed in feeds(plan):
         hands = [(epoch, [place for place, _ in each[feed.rank]]) for epoch, each in expected]
         shuffled = size and seed is not None
-        wanted = [Shuffle(size, seed, epoch)[np.array(hand)].tolist() if shuffled else hand for epoch, hand in hands]
+        wanted = [
+            Shuffle(size, seed, epoch)[np.array(hand)].tolist() if shuffled else hand
+            for epoch, hand in hands
+        ]
         assert list(feed.indices(seed)) == wanted
         assert len(feed) == len(wanted)
 
@@ -88,7 +91,9 @@ def test_padding_is_marked_and_every_sample_of_an_update_weighs_the_same(plan):
             own = list(itertools.islice(batches, len(window.parts)))
             marks = [real for hands in own for hand in hands for _, real in hand]
             for part, hands in zip(window.parts, own):
-                assert [real for _, real in hands[feed.rank]] == [i < part.real for i in range(part.size)]
+                assert [real for _, real in hands[feed.rank]] == [
+                    i < part.real for i in range(part.size)
+                ]
                 assert part.sample_weight / len(hands) == pytest.approx(1 / sum(marks))
                 assert part.mean_weight / len(hands) / part.size == pytest.approx(1 / len(marks))
 
@@ -97,16 +102,23 @@ def test_padding_is_marked_and_every_sample_of_an_update_weighs_the_same(plan):
 def test_windows_hold_every_batch_and_event_in_order(plan):
     opening, *windows = Feed(plan, 0).windows()
     assert (opening.at, opening.parts) == (plan.start.batches, [])
-    assert [part.at - 1 for each in windows for part in each.parts] == list(range(opening.at, plan.end.batches))
+    assert [part.at - 1 for each in windows for part in each.parts] == list(
+        range(opening.at, plan.end.batches)
+    )
     updates = range(plan.start.updates + 1, plan.end.updates + 1)
     assert [each.at for each in windows] == [plan.at(sc.updates(n)).batches for n in updates]
-    events = [[*itertools.chain(*each.inside.values()), *each.steps, *each.after] for each in [opening, *windows]]
+    events = [
+        [*itertools.chain(*each.inside.values()), *each.steps, *each.after]
+        for each in [opening, *windows]
+    ]
     assert list(itertools.chain(*events)) == list(plan.timeline())
 
 
 @pytest.mark.parametrize("micro", [7, 20_000])
 def test_an_epoch_longer_than_a_block_reads_each_sample_once(micro):
-    plan = sc.plan(sc.Run(data=sc.Data(100_003), batch=sc.Batch(micro, replicas=2), length="1 epoch"))
+    plan = sc.plan(
+        sc.Run(data=sc.Data(100_003), batch=sc.Batch(micro, replicas=2), length="1 epoch")
+    )
     real = [
         index
         for feed in feeds(plan)

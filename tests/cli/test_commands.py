@@ -52,8 +52,14 @@ def fields(line, status=0):
 
 
 def assert_same_resume(answer, resume):
-    assert (sc.Position(**answer["start"]), sc.Position(**answer["end"])) == (resume.plan.start, resume.plan.end)
-    assert (answer["first_sample"], answer["repeated_samples"]) == (resume.first_sample, resume.repeated_samples)
+    assert (sc.Position(**answer["start"]), sc.Position(**answer["end"])) == (
+        resume.plan.start,
+        resume.plan.end,
+    )
+    assert (answer["first_sample"], answer["repeated_samples"]) == (
+        resume.first_sample,
+        resume.repeated_samples,
+    )
     assert answer["findings"] == [attrs.asdict(finding) for finding in sc.check(resume)]
 
 
@@ -65,7 +71,10 @@ def test_a_fix_names_the_flag():
 def test_plan_as_json_and_as_text():
     plan, answer = read_config("sft.yaml", samples=52_002, devices=8).plan, fields(f"plan {SFT}")
     assert (sc.Position(**answer["start"]), sc.Position(**answer["end"])) == (plan.start, plan.end)
-    assert answer["events"]["checkpoint"]["count"] == 3 and answer["events"]["checkpoint"]["last"]["step"] == 1221
+    assert (
+        answer["events"]["checkpoint"]["count"] == 3
+        and answer["events"]["checkpoint"]["last"]["step"] == 1221
+    )
     assert answer["events"]["validation"] == {"count": 0, "first": None, "last": None}
     text = run("plan --samples 52002 --devices 8 sft.yaml")[1]
     assert "1,221 updates" in text and all(each in text for each in answer["assumptions"])
@@ -74,7 +83,9 @@ def test_plan_as_json_and_as_text():
 
 def test_plan_from_flags_alone():
     assert sc.Position(**fields(f"plan {FLAGS}")["end"]) == sc.plan(RUN).end
-    answer = fields("plan --batch-size 512 --sequence-length 1024 --length '300B tokens' --optimizers 2")
+    answer = fields(
+        "plan --batch-size 512 --sequence-length 1024 --length '300B tokens' --optimizers 2"
+    )
     assert (answer["end"]["updates"], answer["end"]["global_step"]) == (572_204, 2 * 572_204)
     assert len(answer["assumptions"]) == 2
 
@@ -85,7 +96,9 @@ def test_two_cadences_of_one_event_are_joined():
 
 
 def test_check_fails_only_on_a_warning():
-    assert "global-step-stride" in [finding["code"] for finding in fields(f"check {GAN}", status=1)["findings"]]
+    assert "global-step-stride" in [
+        finding["code"] for finding in fields(f"check {GAN}", status=1)["findings"]
+    ]
     assert run(f"plan {GAN}")[0] == 0
     status, out, _ = run(f"check {FLAGS}")
     assert status == 0 and out.startswith("No warnings.")
@@ -98,7 +111,9 @@ def test_check_of_a_resume():
     assert status == 1 and "resume-data" in out
 
 
-@pytest.mark.parametrize("checkpoint", ["10", "'10 updates'", "'1 epoch'", "50%", "trainer_state.json", "."])
+@pytest.mark.parametrize(
+    "checkpoint", ["10", "'10 updates'", "'1 epoch'", "50%", "trainer_state.json", "."]
+)
 def test_ways_to_name_a_checkpoint(checkpoint):
     plan = read_config("short.json", samples=80, devices=1).plan
     args = {"per_device_train_batch_size": 2, "num_train_epochs": 3}
@@ -110,7 +125,9 @@ def test_ways_to_name_a_checkpoint(checkpoint):
 def test_resume_in_lightning():
     plan = read_config("gan.yaml", samples=52_002, optimizers=2).plan
     trainer = {"devices": 3, "num_nodes": 1, "max_steps": 30_000}
-    resume = lightning.resume(plan, plan.events["checkpoint"][1], trainer=trainer, dataloader={"batch_size": 8})
+    resume = lightning.resume(
+        plan, plan.events["checkpoint"][1], trainer=trainer, dataloader={"batch_size": 8}
+    )
     changes = "--new-devices 3 --new-batch-size 8 --new trainer.max_steps=3e4"
     assert_same_resume(fields(f"resume {GAN} --from 10k {changes}"), resume)
 
@@ -168,7 +185,9 @@ def test_bad_input_gets_one_line(line, message):
     assert message in err
 
 
-@pytest.mark.parametrize("line", ["--version", "-h", "plan -h", "check -h", "resume -h", "compare -h"])
+@pytest.mark.parametrize(
+    "line", ["--version", "-h", "plan -h", "check -h", "resume -h", "compare -h"]
+)
 def test_help_and_version(line):
     status, out, err = run(line)
     assert (status, err) == (0, "") and "stepcalc" in out
@@ -177,14 +196,22 @@ def test_help_and_version(line):
 def test_text_from_a_file_cannot_drive_the_terminal(tmp_path):
     path = tmp_path / "config.json"
     path.write_text(json.dumps({"num_train_epochs": 1, "my_steps\x1b[2J\ud800": 1}))
-    assert "my_steps\\x1b[2J\\ud800" in run(["plan", str(path), "--samples", "9", "--devices", "1"])[1]
+    assert (
+        "my_steps\\x1b[2J\\ud800" in run(["plan", str(path), "--samples", "9", "--devices", "1"])[1]
+    )
 
 
 def process(line, *, before="", encoding="utf-8", **streams):
     code = f"{before}\nimport runpy; runpy.run_module('stepcalc', run_name='__main__')"
-    environment = {**os.environ, "PYTHONIOENCODING": encoding, "PYTHONPATH": str(Path(sc.__file__).parents[1])}
+    environment = {
+        **os.environ,
+        "PYTHONIOENCODING": encoding,
+        "PYTHONPATH": str(Path(sc.__file__).parents[1]),
+    }
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
-    return subprocess.run([sys.executable, "-c", code, *shlex.split(line)], env=environment, **streams)
+    return subprocess.run(
+        [sys.executable, "-c", code, *shlex.split(line)], env=environment, **streams
+    )
 
 
 def test_a_terminal_that_is_not_utf8():
@@ -216,4 +243,6 @@ SESSIONS = dict(re.findall(r"```console\n\$ stepcalc (.*?)\n(.*?)```", MANUAL, r
 @pytest.mark.parametrize("line", SESSIONS)
 def test_the_manual_shows_what_is_printed(line):
     _, out, err = run(line)
-    assert doctest.OutputChecker().check_output(SESSIONS[line], out + err, doctest.ELLIPSIS), out + err
+    assert doctest.OutputChecker().check_output(SESSIONS[line], out + err, doctest.ELLIPSIS), (
+        out + err
+    )

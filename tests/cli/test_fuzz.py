@@ -15,21 +15,81 @@ from tests.cli.test_commands import CONFIGS, run
 from tests.helpers.builders import run_of
 
 TEXTS = {path.name: path.read_text() for path in sorted(CONFIGS.iterdir())}
-TEXTS["run.json"] = sc.dumps(run_of(100, lr=sc.lr.cosine(0.1, warmup="3%"), events={"checkpoint": sc.times(3)}))
+TEXTS["run.json"] = sc.dumps(
+    run_of(100, lr=sc.lr.cosine(0.1, warmup="3%"), events={"checkpoint": sc.times(3)})
+)
 CONFIG_NAMES = [name for name in TEXTS if name != "trainer_state.json"]
 
-WORDS = ["auto", "no", "epoch", "steps", "best", "cpu", "ddp", "1e-4", "0,1", "???", "${trainer}", "${..a}", "{}"]
-WORDS += ["cosine_with_min_lr", "polynomial", "warmup_stable_decay", "ModelCheckpoint", "StochasticWeightAveraging"]
+WORDS = [
+    "auto",
+    "no",
+    "epoch",
+    "steps",
+    "best",
+    "cpu",
+    "ddp",
+    "1e-4",
+    "0,1",
+    "???",
+    "${trainer}",
+    "${..a}",
+    "{}",
+]
+WORDS += [
+    "cosine_with_min_lr",
+    "polynomial",
+    "warmup_stable_decay",
+    "ModelCheckpoint",
+    "StochasticWeightAveraging",
+]
 WORDS += ["GradientAccumulationScheduler", "2 epochs", "1e12 updates", "50%", "7 batches", "last"]
-KEYS = [*OPTIONS, *RENAMED, *(key.partition(".")[2] for key in SETTABLE), "class_path", "init_args", "scheduling", "0"]
-KEYS += ["trainer", "fit", "data", "batch_size", "every_n_epochs", "monitor", "save_last", "min_lr", "a.b", "stage"]
-KEYS += ["optimizer", "lr_scheduler", "num_processes", "accelerator_config", "callbacks+", "num_decay_steps"]
+KEYS = [
+    *OPTIONS,
+    *RENAMED,
+    *(key.partition(".")[2] for key in SETTABLE),
+    "class_path",
+    "init_args",
+    "scheduling",
+    "0",
+]
+KEYS += [
+    "trainer",
+    "fit",
+    "data",
+    "batch_size",
+    "every_n_epochs",
+    "monitor",
+    "save_last",
+    "min_lr",
+    "a.b",
+    "stage",
+]
+KEYS += [
+    "optimizer",
+    "lr_scheduler",
+    "num_processes",
+    "accelerator_config",
+    "callbacks+",
+    "num_decay_steps",
+]
 
-numbers = st.integers(-1, 12) | st.sampled_from([0.3, 1.0, 500, 10**6, 10**12, 2**63 - 1, 2**63, 10**400])
-scalars = numbers | st.booleans() | st.none() | st.sampled_from(WORDS) | st.floats() | st.text(max_size=4)
+numbers = st.integers(-1, 12) | st.sampled_from(
+    [0.3, 1.0, 500, 10**6, 10**12, 2**63 - 1, 2**63, 10**400]
+)
+scalars = (
+    numbers | st.booleans() | st.none() | st.sampled_from(WORDS) | st.floats() | st.text(max_size=4)
+)
 keys = st.sampled_from(KEYS)
-values = scalars | st.recursive(scalars, lambda x: st.lists(x, max_size=3) | st.dictionaries(keys, x, max_size=3))
-COMMANDS = ["plan", "plan --explain", "check --json", "resume --from last --new-devices 3", "resume --from 10 --json"]
+values = scalars | st.recursive(
+    scalars, lambda x: st.lists(x, max_size=3) | st.dictionaries(keys, x, max_size=3)
+)
+COMMANDS = [
+    "plan",
+    "plan --explain",
+    "check --json",
+    "resume --from last --new-devices 3",
+    "resume --from 10 --json",
+]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +120,9 @@ def assert_reads_well(folder, name, contents, command):
 def mappings(value):
     if isinstance(value, dict):
         yield value
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+    for each in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    ):
         yield from mappings(each)
 
 
@@ -70,15 +132,34 @@ def test_any_values(folder, name, data, command):
     tree = yaml.safe_load(TEXTS[name])
     for _ in range(data.draw(st.integers(1, 3))):
         section = data.draw(st.sampled_from(list(mappings(tree))))
-        section[data.draw(st.sampled_from(list(section) or KEYS) | keys)] = data.draw(numbers | values)
+        section[data.draw(st.sampled_from(list(section) or KEYS) | keys)] = data.draw(
+            numbers | values
+        )
     assert_reads_well(folder, name, json.dumps(tree).encode(), command)
 
 
-SYNTAX = ["&a ", "*a", "<<: ", "!!int ", "!!map ", "!!seq ", "!!str ", "!x ", "? ", "---\n", "%YAML 9", "0x", "\\U"]
+SYNTAX = [
+    "&a ",
+    "*a",
+    "<<: ",
+    "!!int ",
+    "!!map ",
+    "!!seq ",
+    "!!str ",
+    "!x ",
+    "? ",
+    "---\n",
+    "%YAML 9",
+    "0x",
+    "\\U",
+]
 splices = st.binary(max_size=3) | st.sampled_from([*SYNTAX, *"[]{}:,\"'\n\t-|>=_"]).map(str.encode)
 
 
-@given(st.sampled_from(list(TEXTS)), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 9), splices), max_size=4))
+@given(
+    st.sampled_from(list(TEXTS)),
+    st.lists(st.tuples(st.integers(0, 999), st.integers(0, 9), splices), max_size=4),
+)
 def test_any_bytes(folder, name, edits):
     contents = TEXTS[name].encode()
     for at, length, new in edits:
@@ -89,12 +170,16 @@ def test_any_bytes(folder, name, edits):
 
 texts = numbers.map(str) | st.sampled_from(WORDS) | values.map(json.dumps) | st.text(max_size=6)
 PATHS = [".".join(path) for path, _ in leaves(yaml.safe_load(TEXTS["gan.yaml"]))]
-names = st.sampled_from([*OPTIONS, *SETTABLE, *PATHS, "length", "lr", "keep", "checkpoint", "trainer.callbacks.1.x"])
+names = st.sampled_from(
+    [*OPTIONS, *SETTABLE, *PATHS, "length", "lr", "keep", "checkpoint", "trainer.callbacks.1.x"]
+)
 PLAIN = "samples devices batch-size optimizers transformers length accumulation sequence-length lr warmup from"
 PLAIN += " new-devices new-batch-size new-accumulation"
 flags = (
     st.builds("--{}={}".format, st.sampled_from(PLAIN.split()), texts)
-    | st.builds("--{}={}={}".format, st.sampled_from(["set", "new", "every", "times"]), names, texts)
+    | st.builds(
+        "--{}={}={}".format, st.sampled_from(["set", "new", "every", "times"]), names, texts
+    )
     | st.sampled_from(["--json", "--drop-last"])
 )
 
@@ -103,6 +188,8 @@ flags = (
 @given(st.sampled_from(COMMANDS), st.lists(flags, max_size=3))
 def test_any_flags(source, command, more):
     run = (
-        [str(CONFIGS / source)] if source else ["--batch-size=4", "--length=9epochs", "--times=checkpoint=3", "--lr=1"]
+        [str(CONFIGS / source)]
+        if source
+        else ["--batch-size=4", "--length=9epochs", "--times=checkpoint=3", "--lr=1"]
     )
     assert_ends_well([*command.split(), *run, "--samples=1000", "--devices=2", *more])

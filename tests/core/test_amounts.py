@@ -109,7 +109,9 @@ def test_a_number_means_what_it_looks_like(number, meaning):
 
 
 @pytest.mark.parametrize(
-    "number", [True, np.True_, float("nan"), float("inf"), -1, -0.5, "3", 2**63, 1e300, 10**5000], ids=type
+    "number",
+    [True, np.True_, float("nan"), float("inf"), -1, -0.5, "3", 2**63, 1e300, 10**5000],
+    ids=type,
 )
 def test_what_is_no_count_is_refused(number):
     with pytest.raises(sc.ConfigError, match=r"updates\(\)"):
@@ -131,7 +133,9 @@ def test_an_amount_reads_back_from_its_text(amount, factor):
     assert sc.Amount.parse(str(scaled)) == scaled
 
 
-pieces = st.sampled_from([*"0123456789_,./+-eE kMbT%", "of ", "steps", "ep", "tok", "batch", "9" * 30, "\u0663", "\n"])
+pieces = st.sampled_from(
+    [*"0123456789_,./+-eE kMbT%", "of ", "steps", "ep", "tok", "batch", "9" * 30, "\u0663", "\n"]
+)
 
 
 @given(st.lists(pieces).map("".join) | st.text())
@@ -166,7 +170,11 @@ def test_round_numbers_print_short(text):
 
 
 def test_the_edges_of_the_range():
-    assert sc.updates(Fraction(2**63 - 1, 2)).value * 2 == sc.updates(np.int64(2**63 - 1)).value == 2**63 - 1
+    assert (
+        sc.updates(Fraction(2**63 - 1, 2)).value * 2
+        == sc.updates(np.int64(2**63 - 1)).value
+        == 2**63 - 1
+    )
     assert (
         sc.updates(Fraction(1, 10**40)) == sc.Amount.parse("1e-40 updates")
         and type(sc.updates(Fraction(0)).value) is int

@@ -39,7 +39,9 @@ def test_readings_and_their_inverse(drawn):
     ticks = range(len(readings))
     assert [own.value_at(t) for t in ticks] == readings
     for chosen in (ticks, ticks[:1], ticks[:0]):
-        assert own.values_at(np.array(chosen, dtype=np.int64)) == pytest.approx([float(readings[t]) for t in chosen])
+        assert own.values_at(np.array(chosen, dtype=np.int64)) == pytest.approx(
+            [float(readings[t]) for t in chosen]
+        )
     for value in (Fraction(k, 10) for k in range(math.floor(readings[-1] * 10) + 1)):
         assert own.first_tick_at(value) == next(t for t in ticks if readings[t] >= value)
     done = [math.floor(reading) for reading in readings]

@@ -28,20 +28,34 @@ def test_landings_are_those_of_a_loop(beat, length, pause, rounds, n, before):
     counter = Listed(np.repeat(np.arange(1, high + 1), rises))
     ticks = range(low + 1, high + 1)
     expected = [
-        t for t in ticks if rises[t - 1] and not readings[t - 1] % n and (t - low - 1) % len(one_round) < length
+        t
+        for t in ticks
+        if rises[t - 1] and not readings[t - 1] % n and (t - low - 1) % len(one_round) < length
     ]
 
-    found = exact_multiples(counter, n, low, rounds, period=len(one_round), length=length, beat=len(beat)).within(
-        low, high
-    )
+    found = exact_multiples(
+        counter, n, low, rounds, period=len(one_round), length=length, beat=len(beat)
+    ).within(low, high)
     counts = np.searchsorted(expected, np.arange(high + 1), "right").tolist()
-    assert [found.count(t) for t in range(high + 1)] == found.count(np.arange(high + 1)).tolist() == counts
+    assert (
+        [found.count(t) for t in range(high + 1)]
+        == found.count(np.arange(high + 1)).tolist()
+        == counts
+    )
     assert [found.nth(k + 1) for k in range(len(expected))] == expected
     if expected:
         assert found.nth(np.arange(1, len(expected) + 1)).tolist() == expected
     for t in ticks[::7]:
         for until, period in found.cycles(t).items():
-            assert len({counts[x + period] - counts[x] for x in range(t, min(until, high) - period + 1)}) <= 1
+            assert (
+                len(
+                    {
+                        counts[x + period] - counts[x]
+                        for x in range(t, min(until, high) - period + 1)
+                    }
+                )
+                <= 1
+            )
 
 
 def test_a_modulus_whose_products_pass_int64():
@@ -53,7 +67,9 @@ def test_a_modulus_whose_products_pass_int64():
 
 
 def test_its_cycles_let_a_huge_set_be_tabulated():
-    found = exact_multiples(ALL, 7, 0, 10, period=10**11 + 1, length=10**10, beat=1).within(0, 10**12)
+    found = exact_multiples(ALL, 7, 0, 10, period=10**11 + 1, length=10**10, beat=1).within(
+        0, 10**12
+    )
     assert distinct(found, 10**12).count(10**12) == found.count(10**12)
 
 

@@ -43,9 +43,14 @@ def test_a_rate_is_the_same_however_it_is_asked_for():
     ]
     rate, expected = LRSchedule(ALL, regimes), [1, 1, 0.75, 0.75, 0.5, 0.9, 0.9, 0.8, 0.8]
     assert (
-        rate.at(np.arange(9)).tolist() == [rate.lr_at(t) for t in range(9)] == rate.used(range(9)).tolist() == expected
+        rate.at(np.arange(9)).tolist()
+        == [rate.lr_at(t) for t in range(9)]
+        == rate.used(range(9)).tolist()
+        == expected
     )
-    assert rate.at(np.arange(5, 7)).tolist() == [0.9, 0.9] and rate.used(range(8, 3, -2)).tolist() == [0.8, 0.9, 0.5]
+    assert rate.at(np.arange(5, 7)).tolist() == [0.9, 0.9] and rate.used(
+        range(8, 3, -2)
+    ).tolist() == [0.8, 0.9, 0.5]
 
 
 def test_a_stretch_is_exact():
@@ -54,10 +59,15 @@ def test_a_stretch_is_exact():
 
 
 def test_many_stretches_keep_the_numbers_small_and_the_curve_true():
-    legs, factor = [Segment(0, 1.0, 0.0, "linear", 0, 1000), Segment(1000, 0.0)], Fraction(1_000_003, 1_000_000)
+    legs, factor = (
+        [Segment(0, 1.0, 0.0, "linear", 0, 1000), Segment(1000, 0.0)],
+        Fraction(1_000_003, 1_000_000),
+    )
     for _ in range(100):
         legs = rescaled(legs, 0, 0, factor)
-    assert legs[0].width.denominator < 2**512 and abs(legs[0].width - 1000 * factor**100) < Fraction(1, 2**200)
+    assert legs[0].width.denominator < 2**512 and abs(
+        legs[0].width - 1000 * factor**100
+    ) < Fraction(1, 2**200)
 
 
 def test_a_curve_on_epochs_does_not_jump_when_the_batch_changes_inside_one():

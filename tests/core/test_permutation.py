@@ -11,7 +11,13 @@ from hypothesis import strategies as st
 from stepcalc._math.permutation import Shuffle
 
 seeds = st.integers(-(2**70), 2**70)
-SIZES = [100, 4097, 5000, 2**15, 10**9 + 7]  # a table, and networks of odd and even width, full and half empty
+SIZES = [
+    100,
+    4097,
+    5000,
+    2**15,
+    10**9 + 7,
+]  # a table, and networks of odd and even width, full and half empty
 
 
 def assert_uniform(counts):
@@ -30,9 +36,15 @@ def test_each_index_comes_once(size, seed):
     assert np.array_equal(np.sort(Shuffle(size, seed)[np.arange(size)]), np.arange(size))
 
 
-@given(st.integers(1, 63).flatmap(lambda bits: st.integers(2 ** (bits - 1), 2**bits - 1)), seeds, st.data())
+@given(
+    st.integers(1, 63).flatmap(lambda bits: st.integers(2 ** (bits - 1), 2**bits - 1)),
+    seeds,
+    st.data(),
+)
 def test_a_place_has_its_index_whatever_is_asked_with_it(size, seed, data):
-    places = np.array(data.draw(st.lists(st.integers(0, size - 1), min_size=1, unique=True)), dtype=np.int64)
+    places = np.array(
+        data.draw(st.lists(st.integers(0, size - 1), min_size=1, unique=True)), dtype=np.int64
+    )
     found = Shuffle(size, seed)[places].tolist()
     assert len(set(found)) == len(places)
     assert all(0 <= index < size for index in found)

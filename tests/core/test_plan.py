@@ -52,23 +52,35 @@ def test_explain_gives_each_rounding_its_cause(tune):
     ):
         assert line in tune.explain()
     dropping = plan_of(
-        sc.Data(23, shards="drop", last_batch="drop", leftover="drop"), sc.Batch(2, replicas=2, accumulation=2)
+        sc.Data(23, shards="drop", last_batch="drop", leftover="drop"),
+        sc.Batch(2, replicas=2, accumulation=2),
     )
-    assert dropping.explain().count("rounded down") == 3 and "0 padded, 7 dropped" in dropping.explain()
+    assert (
+        dropping.explain().count("rounded down") == 3
+        and "0 padded, 7 dropped" in dropping.explain()
+    )
     carrying = plan_of(sc.Data(10, leftover="carry"), sc.Batch(1, accumulation=4))
     assert (
-        "10 / 4 = 2.5 an epoch on average" in carrying.explain() and "closes a short last window" in carrying.explain()
+        "10 / 4 = 2.5 an epoch on average" in carrying.explain()
+        and "closes a short last window" in carrying.explain()
     )
 
 
 def test_a_ramp_is_folded():
-    plan = plan_of(None, sc.ramp(sc.Batch(1, accumulation=50), start=1, step=1, over="5000 samples"), "9999 samples")
+    plan = plan_of(
+        None,
+        sc.ramp(sc.Batch(1, accumulation=50), start=1, step=1, over="5000 samples"),
+        "9999 samples",
+    )
     assert "1 to 50 samples in 50 phases" in str(plan) and "46 more phases" in plan.explain()
 
 
 def test_a_ramp_over_nothing_starts_at_its_final_size():
     assert (
-        plan_of(None, sc.ramp(sc.Batch(1, accumulation=5), start=1, step=1, over="0%"), "2 updates").end.samples == 10
+        plan_of(
+            None, sc.ramp(sc.Batch(1, accumulation=5), start=1, step=1, over="0%"), "2 updates"
+        ).end.samples
+        == 10
     )
 
 
@@ -88,11 +100,23 @@ def test_events_are_a_sequence(tune):
         and tune.events["log"][0] not in saves
         and 3 not in saves
     )
-    assert (saves[2:8:2].count_up_to("700 updates"), saves[7:1:-2].count_up_to("700 updates")) == (2, 1)
-    assert (saves[2:8:2].next_after("700 updates"), saves[7:1:-2].next_after("700 updates")) == (saves[6], saves[5])
-    assert saves.next_after(tune.end) is None and not saves[3:3] and saves[3:3].to_numpy().tolist() == []
+    assert (saves[2:8:2].count_up_to("700 updates"), saves[7:1:-2].count_up_to("700 updates")) == (
+        2,
+        1,
+    )
+    assert (saves[2:8:2].next_after("700 updates"), saves[7:1:-2].next_after("700 updates")) == (
+        saves[6],
+        saves[5],
+    )
+    assert (
+        saves.next_after(tune.end) is None
+        and not saves[3:3]
+        and saves[3:3].to_numpy().tolist() == []
+    )
     assert repr(saves[:2]) == "<'checkpoint' events at steps 123, 245 (2)>"
-    assert saves.to_numpy("epochs") == pytest.approx([tune.at(save).batches / 1626 for save in saves])
+    assert saves.to_numpy("epochs") == pytest.approx(
+        [tune.at(save).batches / 1626 for save in saves]
+    )
     assert list(tune.events["optimizer/model"][:]) == list(tune.events["optimizer/model"])
     with pytest.raises(IndexError, match="there are 10 'checkpoint' events"):
         saves[10]
@@ -119,7 +143,10 @@ def test_a_question_outside_the_plan_is_refused(tune):
 
 def test_rates_are_a_fresh_array(tune):
     tune.lrs()[:] = 7
-    assert tune.lrs().max() == 2e-5 and tune.lrs(steps=slice(None, None, -3)).tolist() == tune.lrs()[::-3].tolist()
+    assert (
+        tune.lrs().max() == 2e-5
+        and tune.lrs(steps=slice(None, None, -3)).tolist() == tune.lrs()[::-3].tolist()
+    )
 
 
 def test_long_arrays_of_rates_have_no_seam():
@@ -129,16 +156,24 @@ def test_long_arrays_of_rates_have_no_seam():
 
 def test_a_huge_array_says_how_to_ask_for_a_slice():
     plan = plan_of(None, ONE, sc.updates(10**8 + 1), lr=0.1)
-    with pytest.raises(sc.ConfigError, match=r"100,000,001 elements.*steps=slice\(None, None, 101\)"):
+    with pytest.raises(
+        sc.ConfigError, match=r"100,000,001 elements.*steps=slice\(None, None, 101\)"
+    ):
         plan.lrs()
-    with pytest.raises(sc.ConfigError, match=r"slice, such as events\[:1000000\] or events\[::101\]"):
+    with pytest.raises(
+        sc.ConfigError, match=r"slice, such as events\[:1000000\] or events\[::101\]"
+    ):
         plan.events["optimizer/model"].to_numpy()
 
 
 def test_the_longest_run_does_not_wrap():
     most = 2**63 - 1
     plan = plan_of(
-        None, ONE, sc.updates(most), lr=sc.lr.cyclic(1.0, period=sc.updates(7 / 3)), events={"log": sc.times(7)}
+        None,
+        ONE,
+        sc.updates(most),
+        lr=sc.lr.cyclic(1.0, period=sc.updates(7 / 3)),
+        events={"log": sc.times(7)},
     )
     assert plan.events["log"].to_numpy().tolist() == [-(-k * most // 7) for k in range(1, 8)]
     assert steps(plan.events["optimizer/model"][-2:]) == [most - 1, most] and most % 7 == 0
@@ -148,23 +183,33 @@ def test_the_longest_run_does_not_wrap():
 def test_an_optimizer_may_follow_another_and_be_named_in_any_case():
     gan = [sc.Optimizer("G", every="5 d steps"), sc.Optimizer("D", repeats=2)]
     plan = plan_of(None, ONE, "4 g steps", optimizers=gan, global_step="all")
-    assert (ticks(plan.events["optimizer/G"]), steps(plan.events["optimizer/G"])) == ([3, 5, 8, 10], [5, 10, 17, 22])
+    assert (ticks(plan.events["optimizer/G"]), steps(plan.events["optimizer/G"])) == (
+        [3, 5, 8, 10],
+        [5, 10, 17, 22],
+    )
 
 
 def test_phases_may_start_at_shares_and_steps():
     two = [sc.Optimizer("a"), sc.Optimizer("b", every="2 updates")]
     phases = {"0%": ONE, "6 steps": sc.Batch(10), "80%": sc.Batch(100), "3 b steps": sc.Batch(1000)}
-    assert plan_of(None, phases, "10 updates", optimizers=two, global_step="all").end.samples == 4 + 20 + 2000 + 200
+    assert (
+        plan_of(None, phases, "10 updates", optimizers=two, global_step="all").end.samples
+        == 4 + 20 + 2000 + 200
+    )
     assert plan_of(None, {"0%": ONE, "6 steps": sc.Batch(10)}, "10 updates").end.samples == 46
     for rhythm in ("1 epoch", "10%", sc.every("2 updates", per="epoch") | "3 updates"):
         with pytest.raises(sc.NotModelled, match="use updates here"):
-            plan_of(batch={"0%": ONE, "2 a steps": ONE}, optimizers=[sc.Optimizer("a", every=rhythm)])
+            plan_of(
+                batch={"0%": ONE, "2 a steps": ONE}, optimizers=[sc.Optimizer("a", every=rhythm)]
+            )
 
 
 def test_a_partial_epoch_keeps_a_full_ones_spacing_and_a_whole_one_counts_its_flush():
     def fired(length):
         data, events = sc.Data(10, leftover="carry"), {"log": sc.times(2, per="epoch")}
-        return ticks(plan_of(data, sc.Batch(1, accumulation=4), length, events=events).events["log"])
+        return ticks(
+            plan_of(data, sc.Batch(1, accumulation=4), length, events=events).events["log"]
+        )
 
     assert (fired("9 batches"), fired("1 epoch")) == ([4, 8], [8, 10])
 
@@ -172,7 +217,9 @@ def test_a_partial_epoch_keeps_a_full_ones_spacing_and_a_whole_one_counts_its_fl
 def test_a_rule_may_fire_at_the_start_of_each_epoch_and_be_bounded_by_epochs():
     def fired(**bounds):
         return ticks(
-            plan_of(5, ONE, "3 epochs", events={"log": sc.every("3 updates", per="epoch", **bounds)}).events["log"]
+            plan_of(
+                5, ONE, "3 epochs", events={"log": sc.every("3 updates", per="epoch", **bounds)}
+            ).events["log"]
         )
 
     assert fired(start="0 updates") == [0, 3, 5, 8, 10, 13]
@@ -182,33 +229,58 @@ def test_a_rule_may_fire_at_the_start_of_each_epoch_and_be_bounded_by_epochs():
 
 
 def test_a_phase_may_start_at_part_of_an_epoch():
-    phases = {"0 epochs": ONE, "1.5 epochs": sc.Batch(2), "1.8 epochs": ONE, "3.25 epochs": sc.Batch(5)}
+    phases = {
+        "0 epochs": ONE,
+        "1.5 epochs": sc.Batch(2),
+        "1.8 epochs": ONE,
+        "3.25 epochs": sc.Batch(5),
+    }
     plan = plan_of(20, phases, "4 epochs")
     assert ticks(plan.events["epoch_end"]) == [20, 38, 58, 66]
     rest = sc.resume(
-        plan, "50 updates", batch={"0 epochs": ONE, "1 epoch": sc.Batch(4), "3.4 epochs": sc.Batch(12)}
+        plan,
+        "50 updates",
+        batch={"0 epochs": ONE, "1 epoch": sc.Batch(4), "3.4 epochs": sc.Batch(12)},
     ).plan
     assert ticks(rest.events["epoch_end"]) == [52, 55]
 
 
 def test_an_empty_run_is_a_plan():
     plan = plan_of(
-        length="1 sample", lr=sc.lr.cosine(1, warmup="10%"), events={"log": sc.times(3), "save": sc.at("100%")}
+        length="1 sample",
+        lr=sc.lr.cosine(1, warmup="10%"),
+        events={"log": sc.times(3), "save": sc.at("100%")},
     )
-    assert (plan.start, plan.lrs().tolist(), list(plan.timeline())) == (plan.end, [], [sc.Event("save", 0, 0, 0)])
+    assert (plan.start, plan.lrs().tolist(), list(plan.timeline())) == (
+        plan.end,
+        [],
+        [sc.Event("save", 0, 0, 0)],
+    )
 
 
-@given(st.integers(2, 10**7), st.integers(2, 10**7), st.sampled_from([("updates", 1), ("batches", 1), ("samples", 64)]))
+@given(
+    st.integers(2, 10**7),
+    st.integers(2, 10**7),
+    st.sampled_from([("updates", 1), ("batches", 1), ("samples", 64)]),
+)
 def test_two_strides_on_one_counter_are_counted_at_any_size(a, b, counter):
     (unit, size), total = counter, 10**15
     plan = plan_of(
-        None, sc.Batch(size), sc.updates(total), events={"log": sc.every(f"{a * size} {unit}") | f"{b * size} {unit}"}
+        None,
+        sc.Batch(size),
+        sc.updates(total),
+        events={"log": sc.every(f"{a * size} {unit}") | f"{b * size} {unit}"},
     )
     assert len(plan.events["log"]) == total // a + total // b - total // (a * b // math.gcd(a, b))
 
 
 def test_two_strides_of_samples_are_counted_over_uneven_epochs():
-    plan = plan_of(10**9 + 7, sc.Batch(32), "1e6 epochs", events={"log": sc.every("1000 samples") | "1500 samples"})
+    plan = plan_of(
+        10**9 + 7,
+        sc.Batch(32),
+        "1e6 epochs",
+        events={"log": sc.every("1000 samples") | "1500 samples"},
+    )
     assert len(plan.events["log"]) == sum(
         plan.end.samples // each * sign for each, sign in ((1000, 1), (1500, 1), (3000, -1))
     )
@@ -216,13 +288,17 @@ def test_two_strides_of_samples_are_counted_over_uneven_epochs():
 
 def test_crossings_that_merge_are_counted_over_huge_epochs():
     size, epochs, every = 32 * 10**9 + 4, 1000, 30
-    plan = plan_of(size, sc.Batch(32), sc.epochs(epochs), events={"log": sc.every(sc.samples(every))})
+    plan = plan_of(
+        size, sc.Batch(32), sc.epochs(epochs), events={"log": sc.every(sc.samples(every))}
+    )
     silent = sum(e * size // every == (e * size - 4) // every for e in range(1, epochs + 1))
     assert len(plan.events["log"]) == plan.end.updates - silent < plan.end.updates
 
 
 def test_a_stride_and_the_epoch_ends_are_counted_over_huge_epochs():
-    plan = plan_of(10**9 + 7, ONE, "1000 epochs", events={"save": sc.every("100 updates") | "1 epoch"})
+    plan = plan_of(
+        10**9 + 7, ONE, "1000 epochs", events={"save": sc.every("100 updates") | "1 epoch"}
+    )
     assert len(plan.events["save"]) == plan.end.updates // 100 + 1000 - 10
 
 
@@ -234,8 +310,14 @@ def test_a_union_with_no_short_period_is_walked_but_not_counted():
     for question in (len, lambda events: events[0], lambda events: events.to_numpy()):
         with pytest.raises(sc.NotModelled, match="iterated but not counted"):
             question(logs)
-    assert ticks(itertools.islice(logs, 5000)) == sorted({k * p for p in periods for k in range(1, 3000)})[:5000]
-    assert str(logs) == f"100003, 100019 … ({10**15 // periods[0]:,} to {sum(10**15 // p for p in periods):,})"
+    assert (
+        ticks(itertools.islice(logs, 5000))
+        == sorted({k * p for p in periods for k in range(1, 3000)})[:5000]
+    )
+    assert (
+        str(logs)
+        == f"100003, 100019 … ({10**15 // periods[0]:,} to {sum(10**15 // p for p in periods):,})"
+    )
     assert str(logs) in str(plan)
     rest = sc.resume(plan, "100019 updates", batch=sc.Batch(2)).plan
     assert next(iter(rest.events["log"])) == sc.Event("log", 100_043, 100_043, 2)
@@ -254,25 +336,38 @@ def test_steps_that_every_update_crosses_are_counted_whatever_the_other_rhythms(
     """Listing would not do here: the sparse optimizer alone has a period of more than 10**6 updates."""
     optimizers = [sc.Optimizer("a", repeats=3), sc.Optimizer("b", every=sc.times(10**7 + 19))]
     events = {"all": "3 steps", "each": "4 steps"}
-    plan = plan_of(None, ONE, "1e15 updates", optimizers=optimizers, global_step="all", events=events)
-    assert (len(plan.events["all"]), len(plan.events["each"])) == (10**15, plan.end.global_step // 4)
+    plan = plan_of(
+        None, ONE, "1e15 updates", optimizers=optimizers, global_step="all", events=events
+    )
+    assert (len(plan.events["all"]), len(plan.events["each"])) == (
+        10**15,
+        plan.end.global_step // 4,
+    )
 
 
 def test_a_length_in_the_steps_of_an_irregular_optimizer():
     rhythm = sc.every("2 updates") | "3 updates"
     for n in (8, 4 * 10**14):
         assert (
-            plan_of(None, ONE, sc.steps(n, "a"), optimizers=[sc.Optimizer("a", every=rhythm)]).end.updates == n * 3 // 2
+            plan_of(
+                None, ONE, sc.steps(n, "a"), optimizers=[sc.Optimizer("a", every=rhythm)]
+            ).end.updates
+            == n * 3 // 2
         )
 
 
 def test_marks_on_both_sides_of_an_epochs_end_fire_once_in_a_carried_window():
     events = {"log": sc.every("4 samples", start="1 sample", per="epoch")}
-    plan = plan_of(sc.Data(5, leftover="carry"), sc.Batch(1, accumulation=4), "4 epochs", events=events)
+    plan = plan_of(
+        sc.Data(5, leftover="carry"), sc.Batch(1, accumulation=4), "4 epochs", events=events
+    )
     assert ticks(plan.events["log"]) == [4, 8, 12, 16, 20]
 
 
-TWO = [sc.Optimizer("a", every="2 updates"), sc.Optimizer("b", every=sc.at("1 update", "9 samples"))]
+TWO = [
+    sc.Optimizer("a", every="2 updates"),
+    sc.Optimizer("b", every=sc.at("1 update", "9 samples")),
+]
 SHARED = [sc.Optimizer("a", every="2 updates"), sc.Optimizer("b", every=sc.at("1 update", "50%"))]
 
 
@@ -280,14 +375,25 @@ SHARED = [sc.Optimizer("a", every="2 updates"), sc.Optimizer("b", every=sc.at("1
     ("ask", "words"),
     [
         (lambda: plan_of(None, length="9 steps", optimizers=SHARED), "rhythm is a share of this"),
-        (lambda: plan_of(optimizers=[sc.Optimizer("a", every="2 a steps")]), r"Optimizer\('a', every=.*its own steps"),
-        (lambda: plan_of(optimizers=TWO).lr("0%", "b"), r"Optimizer\('b', lr=None\)"),
-        (lambda: plan_of(None, length="9e18 updates", events={"log": sc.times(3)}), "samples would pass"),
         (
-            lambda: plan_of(None, sc.Batch(1), "9e18 updates", optimizers=[sc.Optimizer("a", repeats=2)]),
+            lambda: plan_of(optimizers=[sc.Optimizer("a", every="2 a steps")]),
+            r"Optimizer\('a', every=.*its own steps",
+        ),
+        (lambda: plan_of(optimizers=TWO).lr("0%", "b"), r"Optimizer\('b', lr=None\)"),
+        (
+            lambda: plan_of(None, length="9e18 updates", events={"log": sc.times(3)}),
+            "samples would pass",
+        ),
+        (
+            lambda: plan_of(
+                None, sc.Batch(1), "9e18 updates", optimizers=[sc.Optimizer("a", repeats=2)]
+            ),
             "a steps would",
         ),
-        (lambda: plan_of(2**62, sc.Batch(1, sequence_length=2), "1 update"), "one epoch's samples or tokens"),
+        (
+            lambda: plan_of(2**62, sc.Batch(1, sequence_length=2), "1 update"),
+            "one epoch's samples or tokens",
+        ),
     ],
 )
 def test_a_run_that_cannot_be_counted_says_why(ask, words):
@@ -314,7 +420,13 @@ def test_a_length_in_the_steps_of_an_irregular_rhythm_is_found_near_or_far():
 def test_a_decay_that_is_a_share_counts_from_the_curves_own_start():
     decay = sc.lr.warmup_stable_decay(1.0, decay="50%", shape="linear", on="updates")
     curve = sc.lr.chain(sc.lr.constant(1.0, until="4 updates"), decay)
-    assert plan_of(None, length="12 updates", lr=curve).lrs()[7:].tolist() == [1, 1, 0.75, 0.5, 0.25]
+    assert plan_of(None, length="12 updates", lr=curve).lrs()[7:].tolist() == [
+        1,
+        1,
+        0.75,
+        0.5,
+        0.25,
+    ]
 
 
 def test_an_array_may_have_the_most_elements_and_no_more(monkeypatch):
@@ -336,13 +448,19 @@ def test_a_long_slice_is_walked_without_a_seam():
 
 
 def test_one_token_and_one_epoch_are_shown():
-    assert "1 update, 1 batch, 1 sample, 1 token, 1 epoch\n" in str(plan_of(1, sc.Batch(1, sequence_length=1)))
+    assert "1 update, 1 batch, 1 sample, 1 token, 1 epoch\n" in str(
+        plan_of(1, sc.Batch(1, sequence_length=1))
+    )
 
 
 @pytest.mark.parametrize(
     ("warmup", "on", "words"),
     [
-        ("5 samples", None, "ends at 3 model steps (5 samples is 5 samples, rounded up to a whole update)"),
+        (
+            "5 samples",
+            None,
+            "ends at 3 model steps (5 samples is 5 samples, rounded up to a whole update)",
+        ),
         ("25%", "updates", "ends at 3 updates (25% is 2.5 updates, rounded up to a whole update)"),
         ("6 samples", None, "ends at 3 model steps\n"),
         ("30%", None, "ends at 3 model steps\n"),
@@ -360,4 +478,8 @@ def test_the_table_of_a_warm_up_that_fills_the_run_or_outlasts_it():
 
 def test_a_phase_that_runs_no_batch_is_not_shown():
     phases = {"0 updates": sc.Batch(1), "4 updates": sc.Batch(2)}
-    assert ["phases" in str(plan_of(None, phases, sc.updates(n))) for n in (0, 4, 5)] == [False, False, True]
+    assert ["phases" in str(plan_of(None, phases, sc.updates(n))) for n in (0, 4, 5)] == [
+        False,
+        False,
+        True,
+    ]

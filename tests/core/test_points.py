@@ -35,7 +35,9 @@ def tiled(pattern, origin, period):
 
 
 def spliced(early, late, low, cut):
-    listed = [point for point in early[1] if low < point <= cut] + [point for point in late[1] if point > cut]
+    listed = [point for point in early[1] if low < point <= cut] + [
+        point for point in late[1] if point > cut
+    ]
     return points.splice([(low, early[0]), (cut, late[0])]), listed
 
 
@@ -59,10 +61,16 @@ def grown(sets):
         st.builds(on_grid, sets, steps.filter(lambda step: step >= 1)),
         st.builds(lambda a, b: (points.total([a[0], b[0]]), sorted(a[1] + b[1])), sets, sets),
         st.builds(
-            lambda a, low, n: (a[0].within(low, low + n), [p for p in a[1] if low < p <= low + n]), sets, small, small
+            lambda a, low, n: (a[0].within(low, low + n), [p for p in a[1] if low < p <= low + n]),
+            sets,
+            small,
+            small,
         ),
         st.builds(
-            lambda a, by: (points.delayed(a[0], by), [p and p + by for p in a[1] if not p or p + by <= TOP]),
+            lambda a, by: (
+                points.delayed(a[0], by),
+                [p and p + by for p in a[1] if not p or p + by <= TOP],
+            ),
             sets,
             small,
         ),
@@ -72,7 +80,9 @@ def grown(sets):
 leaves = st.one_of(
     strides(),
     st.lists(st.integers(0, 40), max_size=6).map(sorted).map(lambda ticks: (Listed(ticks), ticks)),
-    st.builds(lambda tick, n: (points.only(tick, n), [tick] * n), st.integers(0, 40), st.integers(0, 3)),
+    st.builds(
+        lambda tick, n: (points.only(tick, n), [tick] * n), st.integers(0, 40), st.integers(0, 3)
+    ),
     st.integers(1, 3).map(lambda n: (points.each_tick(n), sorted([*range(1, TOP + 1)] * n))),
 )
 sets = st.recursive(leaves, grown, max_leaves=4)
@@ -94,7 +104,9 @@ def test_a_claimed_cycle_really_repeats(drawn, t):
     some, listed = drawn
     for until, period in some.cycles(t).items():
         starts = range(t, min(until, TOP) - period + 1)
-        assert len({bisect_right(listed, x + period) - bisect_right(listed, x) for x in starts}) <= 1
+        assert (
+            len({bisect_right(listed, x + period) - bisect_right(listed, x) for x in starts}) <= 1
+        )
 
 
 @given(sets, sets)
@@ -110,7 +122,9 @@ def test_tabulated_sets_match_the_lists(a, b):
         assert listed(periods.union([left, right], TOP)) == sorted(set(a[1] + b[1]))
         assert periods.gaps(a[0], -1, TOP) == set(np.diff(a[1]).tolist())
     walked = periods.Uncounted([left, right], TOP)
-    assert [point for chunk in walked.chunks(0, TOP) for point in chunk.tolist()] == sorted(set(a[1] + b[1]))
+    assert [point for chunk in walked.chunks(0, TOP) for point in chunk.tolist()] == sorted(
+        set(a[1] + b[1])
+    )
     assert listed(walked) == sorted(set(a[1] + b[1]))
 
 
@@ -144,7 +158,9 @@ def test_the_constants_keep_their_identity():
     assert copy.deepcopy([ALL, NOTHING]) == [ALL, NOTHING]
 
 
-@given(st.lists(leaves, min_size=3, max_size=4), st.lists(st.integers(0, 60), min_size=4, max_size=4))
+@given(
+    st.lists(leaves, min_size=3, max_size=4), st.lists(st.integers(0, 60), min_size=4, max_size=4)
+)
 def test_a_sum_of_several_parts_whether_or_not_they_overlap(parts, lows):
     summed = points.total(part.within(low, low + 20) for (part, _), low in zip(parts, lows))
     listed = sorted(p for (_, own), low in zip(parts, lows) for p in own if low < p <= low + 20)
@@ -161,10 +177,21 @@ def test_sets_claim_their_cycles_as_far_as_they_go():
     assert points.joint_cycles([Stride(4, size=100), Stride(6)], 13)[403] == 12
     assert points.Ranks(Tile(Listed([4, 8, 10]), 0, 10).within(0, 100)).cycles(4)[30] == 3
     assert Stride(Fraction(5, 2), 10, 4).cycles(8) == {9: 1, 19: 5}
-    assert [Stride(3, 10, 4).cycles(t) for t in (6, 7, 19)] == [{9: 1}, {9: 1, 21: 3}, {NEVER - 1: 1}]
-    assert Tile(Stride(3), 50, 100).cycles(50)[NEVER] == 100 and Tile(NOTHING, 0, 9).cycles(4) == {NEVER - 1: 1}
-    assert Tile(Listed([2]), 5, 9).cycles(7) == {NEVER - 1: 1}, "the pattern has no point in its period"
-    assert points.splice([(5, Stride(2)), (50, Stride(7)), (90, NOTHING)]).cycles(50) == {55: 1, 90: 7}
+    assert [Stride(3, 10, 4).cycles(t) for t in (6, 7, 19)] == [
+        {9: 1},
+        {9: 1, 21: 3},
+        {NEVER - 1: 1},
+    ]
+    assert Tile(Stride(3), 50, 100).cycles(50)[NEVER] == 100 and Tile(NOTHING, 0, 9).cycles(4) == {
+        NEVER - 1: 1
+    }
+    assert Tile(Listed([2]), 5, 9).cycles(7) == {NEVER - 1: 1}, (
+        "the pattern has no point in its period"
+    )
+    assert points.splice([(5, Stride(2)), (50, Stride(7)), (90, NOTHING)]).cycles(50) == {
+        55: 1,
+        90: 7,
+    }
     every_tenth = points.pick(Stride(Fraction(5, 2), size=100), Stride(4, size=9))
     assert every_tenth.cycles(10).items() >= {19: 1, 99: 10}.items()
     assert points.pick(Stride(4, size=2), Stride(3)).cycles(7)[11] == 4, "one period still fits"
@@ -174,10 +201,16 @@ def test_sets_claim_their_cycles_as_far_as_they_go():
 
 def test_a_window_keeps_the_plain_form_that_closed_answers_need():
     pieces = points.splice([(0, Stride(2)), (50, Stride(7)), (90, NOTHING)])
-    assert [type(pieces.within(*span)) for span in ((0, 50), (50, 90), (49, 90))] == [Stride, Stride, points.Pieces]
+    assert [type(pieces.within(*span)) for span in ((0, 50), (50, 90), (49, 90))] == [
+        Stride,
+        Stride,
+        points.Pieces,
+    ]
     grid = Stride(4)
     assert points.ranked(points.pick(grid, Stride(6)).within(30, 500), grid).step == 6
-    assert points.ranked(grid, grid) is ALL and points.total([points.each_tick(2), ALL]).step == Fraction(1, 3)
+    assert points.ranked(grid, grid) is ALL and points.total(
+        [points.each_tick(2), ALL]
+    ).step == Fraction(1, 3)
 
 
 def test_sets_that_are_joined_or_picked_again_stay_flat():

@@ -28,15 +28,22 @@ def test_batches_are_those_that_trying_all_finds(size, replicas, largest):
 
     def nearest(candidates):
         sizes = [total for _, _, total in candidates]
-        return {max((n for n in sizes if n <= size), default=None), min(n for n in sizes if n >= size)}
+        return {
+            max((n for n in sizes if n <= size), default=None),
+            min(n for n in sizes if n >= size),
+        }
 
     full = [each for each in every if each[0] == largest and largest * replicas < size]
     sizes = (nearest(every) | (nearest(full) if full else set())) - {None, size}
     assert factors(options.exact) == [each for each in every if each[2] == size]
-    assert sorted(factors(options.near)) == sorted(next(each for each in every if each[2] == n) for n in sizes)
+    assert sorted(factors(options.near)) == sorted(
+        next(each for each in every if each[2] == n) for n in sizes
+    )
     misses = [abs(batch.global_size - size) for batch in options.near]
     assert misses == sorted(misses)
-    assert factors([options.best])[0] == min(every, key=lambda each: (abs(each[2] - size), -each[0], each[2]))
+    assert factors([options.best])[0] == min(
+        every, key=lambda each: (abs(each[2] - size), -each[0], each[2])
+    )
 
 
 def test_a_batch_in_tokens_is_the_nearest_number_of_sequences():
@@ -52,9 +59,14 @@ def test_intervals_are_those_that_trying_all_finds(size, n, final):
     giving = {}
     for k in range(1, size + 1):
         giving.setdefault(len({*range(k, size + 1, k), *[size] * final}), []).append(k)
-    sides = max((k for k in giving if k < n), default=0), min((k for k in giving if k > n), default=0)
+    sides = (
+        max((k for k in giving if k < n), default=0),
+        min((k for k in giving if k > n), default=0),
+    )
     assert list(options.exact) == giving.get(n, [])
-    assert {count: list(found) for count, found in options.near.items()} == {k: giving[k] for k in sides if k}
+    assert {count: list(found) for count, found in options.near.items()} == {
+        k: giving[k] for k in sides if k
+    }
     closest = giving[min(giving, key=lambda count: (abs(count - n), count))]
     assert options.best == sc.updates(min(closest, key=lambda k: (-size if final else size) % k))
 
@@ -64,8 +76,13 @@ def test_the_cadence_fires_as_often_as_promised(run, n, final):
     plan = drawn_plan(run)
     assume(plan.end.updates and not run.changes)
     options = sc.solve.intervals(plan, n, final=final)
-    promised = next(k for k, found in {n: options.exact, **options.near}.items() if options.best.value in found)
-    assert len(sc.plan(attrs.evolve(run, events={"wanted": options.cadence})).events["wanted"]) == promised
+    promised = next(
+        k for k, found in {n: options.exact, **options.near}.items() if options.best.value in found
+    )
+    assert (
+        len(sc.plan(attrs.evolve(run, events={"wanted": options.cadence})).events["wanted"])
+        == promised
+    )
 
 
 def assert_nearest(options, wanted, fitting):
@@ -81,7 +98,12 @@ def test_divisors_are_those_that_trying_all_finds(wanted, period):
     assert_nearest(options, wanted, [k for k in range(1, period + 1) if period % k == 0])
 
 
-@given(testing.runs(), st.data(), st.integers(1, 30), st.sampled_from(["updates", "batches", "steps", "samples"]))
+@given(
+    testing.runs(),
+    st.data(),
+    st.integers(1, 30),
+    st.sampled_from(["updates", "batches", "steps", "samples"]),
+)
 def test_a_dividing_interval_lands_on_each_event_of_the_plan(run, data, wanted, unit):
     plan = drawn_plan(run)
     name, interval = data.draw(st.sampled_from(list(plan.events))), sc.Amount(wanted, unit)
@@ -91,24 +113,34 @@ def test_a_dividing_interval_lands_on_each_event_of_the_plan(run, data, wanted, 
 
     def fires(k):
         own = {"wanted": sc.every(sc.Amount(k, unit))}
-        return set(ticks(events)) <= set(ticks(sc.plan(attrs.evolve(run, events=own)).events["wanted"]))
+        return set(ticks(events)) <= set(
+            ticks(sc.plan(attrs.evolve(run, events=own)).events["wanted"])
+        )
 
     if not events or not fires(1):
         with pytest.raises(sc.ConfigError, match=r"never happens|give the interval in batches"):
             sc.solve.dividing(interval, plan, event=name)
         return
     options = sc.solve.dividing(interval, plan, event=name)
-    readings = [getattr(plan.at(event), "global_step" if unit == "steps" else unit) for event in events]
-    assert_nearest(options, wanted, [k for k in range(1, readings[0] + 1) if not any(n % k for n in readings)])
+    readings = [
+        getattr(plan.at(event), "global_step" if unit == "steps" else unit) for event in events
+    ]
+    assert_nearest(
+        options, wanted, [k for k in range(1, readings[0] + 1) if not any(n % k for n in readings)]
+    )
     assert fires(options.best.value)
 
 
-@given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 60), st.sampled_from(["run", "epoch"]))
+@given(
+    st.integers(1, 12), st.integers(1, 12), st.integers(1, 60), st.sampled_from(["run", "epoch"])
+)
 def test_one_period_gives_the_gcd_of_all_events(start, step, samples, per):
     cadence = sc.every(sc.updates(step), start=sc.updates(min(start, samples)), per=per)
     plan = plan_of(samples, sc.Batch(1), "3000 epochs", events={"log": cadence})
     found = plan.events["log"].to_numpy("updates")
-    assert sc.solve.dividing("5 updates", plan, event="log").period.value == np.gcd.reduce(found[:-1])
+    assert sc.solve.dividing("5 updates", plan, event="log").period.value == np.gcd.reduce(
+        found[:-1]
+    )
 
 
 def test_a_late_change_of_pattern_still_counts():
@@ -147,7 +179,9 @@ def test_huge_questions_need_no_search():
     assert [batch.micro for batch in sc.solve.batches(p * q).exact] == [p * q, q, p, 1]
     assert sc.solve.dividing("1e6 updates", sc.updates(p * q)).best == sc.updates(q)
     assert sc.solve.intervals("1e12 updates", 1).exact == range(5 * 10**11 + 1, 10**12 + 1)
-    plan = plan_of(10**6, sc.Batch(1, accumulation=4), "1e12 batches", events={"log": sc.times(1009)})
+    plan = plan_of(
+        10**6, sc.Batch(1, accumulation=4), "1e12 batches", events={"log": sc.times(1009)}
+    )
     assert sc.solve.dividing("777 updates", plan).best == sc.updates(625)
     assert sc.solve.dividing("777 updates", plan, event="log").best == sc.updates(1)
 
@@ -187,11 +221,23 @@ def test_answers_are_values_that_print(answer, says):
         (lambda: sc.solve.intervals("9 updates", 0), "n must be at least 1"),
         (lambda: sc.solve.intervals("9 updates", 3, final="yes"), "True or False"),
         (lambda: sc.solve.intervals(plan_of(length="1 sample"), 3), "no update"),
-        (lambda: sc.solve.dividing("9 updates", "1 epoch"), "only a plan can turn epochs into updates"),
+        (
+            lambda: sc.solve.dividing("9 updates", "1 epoch"),
+            "only a plan can turn epochs into updates",
+        ),
         (lambda: sc.solve.dividing("9 updates", sc.times(3)), "not a single interval"),
-        (lambda: sc.solve.dividing("9 updates", "20 updates", event="log"), "only a plan has events"),
-        (lambda: sc.solve.dividing("9 updates", plan_of(), event="epoch_ends"), "did you mean 'epoch_end'"),
-        (lambda: sc.solve.dividing("9 updates", plan_of(sc.Data(), length="9 updates")), "endless stream"),
+        (
+            lambda: sc.solve.dividing("9 updates", "20 updates", event="log"),
+            "only a plan has events",
+        ),
+        (
+            lambda: sc.solve.dividing("9 updates", plan_of(), event="epoch_ends"),
+            "did you mean 'epoch_end'",
+        ),
+        (
+            lambda: sc.solve.dividing("9 updates", plan_of(sc.Data(), length="9 updates")),
+            "endless stream",
+        ),
         (lambda: sc.solve.dividing("1 epoch", plan_of()), "sc.times"),
     ],
 )

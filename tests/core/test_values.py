@@ -17,24 +17,38 @@ SWA = sc.SWA("1 epoch", 0.1)
 TWO = [sc.Optimizer("a"), sc.Optimizer("b")]
 
 REFUSED = {
-    "Batch(accumulation=0): accumulation must be at least 1; use 1": lambda: sc.Batch(1, accumulation=0),
+    "Batch(accumulation=0): accumulation must be at least 1; use 1": lambda: sc.Batch(
+        1, accumulation=0
+    ),
     "Batch(micro=True): micro must be a whole number": lambda: sc.Batch(True),
     "Batch(replicas=1.5)": lambda: sc.Batch(1, replicas=1.5),
     "Batch(micro='8')": lambda: sc.Batch("8"),
     "micro must be at most 2**63 - 1": lambda: sc.Batch(2**63),
     "Data(samples=0)": lambda: sc.Data(0),
     "Data(samples=nan)": lambda: sc.Data(float("nan")),
-    "Data(leftover='flsh'): leftover is not a known choice; did you mean 'flush'?": lambda: sc.Data(9, leftover="flsh"),
+    "Data(leftover='flsh'): leftover is not a known choice; did you mean 'flush'?": lambda: sc.Data(
+        9, leftover="flsh"
+    ),
     "give samples or epoch": lambda: sc.Data(9, epoch="5 updates"),
     "Data(epoch='1 epoch')": lambda: sc.Data(epoch="1 epoch"),
     "Data(epoch='0 updates')": lambda: sc.Data(epoch="0 updates"),
-    "use multiples of micro x replicas = 2": lambda: sc.ramp(sc.Batch(2, accumulation=4), start=3, step=2, over="1%"),
-    "do not reach the final size 8": lambda: sc.ramp(sc.Batch(2, accumulation=4), start=2, step=4, over="1%"),
-    "use a larger step": lambda: sc.ramp(sc.Batch(1, accumulation=10_001), start=1, step=1, over="1%"),
-    "more than 10,000 phases; merge": lambda: run_of(batch={sc.updates(n): B for n in range(10_001)}),
+    "use multiples of micro x replicas = 2": lambda: sc.ramp(
+        sc.Batch(2, accumulation=4), start=3, step=2, over="1%"
+    ),
+    "do not reach the final size 8": lambda: sc.ramp(
+        sc.Batch(2, accumulation=4), start=2, step=4, over="1%"
+    ),
+    "use a larger step": lambda: sc.ramp(
+        sc.Batch(1, accumulation=10_001), start=1, step=1, over="1%"
+    ),
+    "more than 10,000 phases; merge": lambda: run_of(
+        batch={sc.updates(n): B for n in range(10_001)}
+    ),
     "exactly one phase must start at 0": lambda: run_of(batch={"5 updates": B}),
     "two keys mean the same": lambda: run_of(batch={"0 updates": B, "0updates": B}),
-    "only some phases": lambda: run_of(batch={"0 updates": B, "1 update": sc.Batch(2, sequence_length=8)}),
+    "only some phases": lambda: run_of(
+        batch={"0 updates": B, "1 update": sc.Batch(2, sequence_length=8)}
+    ),
     "8 is not a Batch": lambda: run_of(batch=8),
     "9 is not a Data": lambda: sc.Run(data=9, batch=B, length="1 epoch"),
     "a share of itself": lambda: run_of(length="50%"),
@@ -65,29 +79,45 @@ REFUSED = {
     "from 0 to 1": lambda: sc.lr.one_cycle(1, rise=30),
     "give warmup= or timescale=": lambda: sc.lr.inverse_sqrt(1),
     "each but the last an until=": lambda: sc.lr.chain(sc.lr.linear(1), sc.lr.linear(1)),
-    "the same on=": lambda: sc.lr.chain(sc.lr.linear(1, until="1%", on="tokens"), sc.lr.linear(1, on="samples")),
+    "the same on=": lambda: sc.lr.chain(
+        sc.lr.linear(1, until="1%", on="tokens"), sc.lr.linear(1, on="samples")
+    ),
     "not a single curve": lambda: sc.lr.chain(0.1),
     # These need the whole run to be seen.
     "that is not a Run": lambda: sc.plan({}),
     "give the Batch a sequence_length": lambda: plan_of(length="10B tokens"),
-    "Data(epoch='9 tokens'): the run does not count tokens": lambda: plan_of(sc.Data(epoch="9 tokens")),
+    "Data(epoch='9 tokens'): the run does not count tokens": lambda: plan_of(
+        sc.Data(epoch="9 tokens")
+    ),
     "length='1 epoch': an endless stream has no epochs": lambda: plan_of(None),
     "events['log']=times(2, per='epoch'): an endless": lambda: plan_of(
         None, length="9 updates", events={"log": sc.times(2, per="epoch")}
     ),
     "no optimizer 'modle'; did you mean 'model'?": lambda: plan_of(length="5 modle steps"),
     "an epoch has no batch": lambda: plan_of(sc.Data(1, last_batch="drop")),
-    "all of it is dropped": lambda: plan_of(sc.Data(6, leftover="drop"), sc.Batch(2, accumulation=4)),
-    "depends on the phases themselves; use a bare share, which counts the length's epochs": lambda: plan_of(
-        batch={"0 updates": B, "5% of samples": B}
+    "all of it is dropped": lambda: plan_of(
+        sc.Data(6, leftover="drop"), sc.Batch(2, accumulation=4)
     ),
-    "depends on its own steps": lambda: plan_of(optimizers=[sc.Optimizer("a", every="2 steps")], global_step="all"),
-    "is a share of this": lambda: plan_of(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.times(9))]),
-    "stop before that": lambda: plan_of(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.at("1 epoch"))]),
+    "depends on the phases themselves; use a bare share, which counts the length's epochs": lambda: (
+        plan_of(batch={"0 updates": B, "5% of samples": B})
+    ),
+    "depends on its own steps": lambda: plan_of(
+        optimizers=[sc.Optimizer("a", every="2 steps")], global_step="all"
+    ),
+    "is a share of this": lambda: plan_of(
+        length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.times(9))]
+    ),
+    "stop before that": lambda: plan_of(
+        length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.at("1 epoch"))]
+    ),
     "that batch is no update": lambda: plan_of(changes=[Change(at=99)]),
     "the run's samples would pass 2**63 - 1": lambda: plan_of(None, length=sc.updates(2**62)),
-    "the run's batches would pass": lambda: plan_of(None, sc.Batch(1, accumulation=4), sc.updates(2**62)),
-    "the run's tokens would pass": lambda: plan_of(None, sc.Batch(1, sequence_length=2**40), sc.updates(2**23)),
+    "the run's batches would pass": lambda: plan_of(
+        None, sc.Batch(1, accumulation=4), sc.updates(2**62)
+    ),
+    "the run's tokens would pass": lambda: plan_of(
+        None, sc.Batch(1, sequence_length=2**40), sc.updates(2**23)
+    ),
     "the run's a steps would pass": lambda: plan_of(optimizers=[sc.Optimizer("a", repeats=2**62)]),
     "one epoch's samples or tokens": lambda: plan_of(2**62, sc.Batch(1, sequence_length=2)),
 }
@@ -104,7 +134,11 @@ def test_values_are_frozen_hashable_and_keep_nothing_of_the_callers():
     run = run_of(events=events, optimizers=optimizers, global_step=["a"], batch={"0 updates": B})
     events.clear()
     optimizers.clear()
-    assert (list(run.events), run.optimizers, run.global_step) == (["log", "save"], tuple(TWO), ("a",))
+    assert (list(run.events), run.optimizers, run.global_step) == (
+        ["log", "save"],
+        tuple(TWO),
+        ("a",),
+    )
     assert run.events == {"log": sc.every("2 updates"), "save": sc.times(2)}
     assert len({run, attrs.evolve(run)}) == 1
     assert run != attrs.evolve(run, events=dict(reversed(list(run.events.items())))), (
@@ -117,8 +151,16 @@ def test_values_are_frozen_hashable_and_keep_nothing_of_the_callers():
 
 
 def test_numpy_integers_and_whole_floats_become_ints():
-    batch, data = sc.Batch(np.int64(2**40), replicas=np.uint8(200), accumulation=np.int32(2**20)), sc.Data(1e6)
-    assert (batch.global_size, type(batch.micro), data.samples, type(data.samples)) == (200 * 2**60, int, 10**6, int)
+    batch, data = (
+        sc.Batch(np.int64(2**40), replicas=np.uint8(200), accumulation=np.int32(2**20)),
+        sc.Data(1e6),
+    )
+    assert (batch.global_size, type(batch.micro), data.samples, type(data.samples)) == (
+        200 * 2**60,
+        int,
+        10**6,
+        int,
+    )
 
 
 @given(st.integers(1, 500), st.integers(1, 9), st.integers(1, 9))
@@ -132,7 +174,9 @@ def test_a_batch_from_a_global_size_says_what_it_rounded(size, micro, replicas):
     for rounding, expected in wanted.items():
         fit = sc.Batch.from_global(size, micro=micro, replicas=replicas, rounding=rounding)
         assert (fit.batch.global_size, fit.difference) == (expected, expected - size)
-        assert ("as wanted" if expected == size else "rounded up" if expected > size else "rounded down") in str(fit)
+        assert (
+            "as wanted" if expected == size else "rounded up" if expected > size else "rounded down"
+        ) in str(fit)
     assert run_of(batch=fit).batch == fit.batch
 
 

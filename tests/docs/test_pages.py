@@ -17,10 +17,14 @@ OPTIONAL = {
 
 
 def blocks(page):
-    return re.findall(r"^```(pycon|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        r"^```(pycon|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
     for package, sign in OPTIONAL.items():
         if any(re.search(sign, code) for _, code in blocks(page)):
@@ -33,7 +37,9 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
             exec(code, names)
         else:
             example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
-            example.globs = names  # not a copy, so that functions from earlier blocks see later names
+            example.globs = (
+                names  # not a copy, so that functions from earlier blocks see later names
+            )
             assert not runner.run(example, clear_globs=False).failed
 
 
@@ -44,5 +50,7 @@ def test_links_and_named_tests_exist(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
     named = re.findall(r"`(\w[\w/]*\.py)::(\w+)`", text)
     assert [
-        test for file, test in named if f"def {test}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")
+        test
+        for file, test in named
+        if f"def {test}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")
     ] == []

@@ -33,7 +33,11 @@ def assumes(config, text):
 
 
 def test_training_arguments_plan_as_the_same_mapping_does():
-    args = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4, "learning_rate": 2e-5}
+    args = {
+        "per_device_train_batch_size": 4,
+        "gradient_accumulation_steps": 4,
+        "learning_rate": 2e-5,
+    }
     args.update(lr_scheduler_type="cosine", warmup_ratio=0.03, logging_steps=10)
     direct = transformers.plan(args=args, dataset_size=52_002, world_size=8)
     config = read_config(CONFIGS / "sft.yaml", samples=52_002, devices=8)
@@ -45,7 +49,12 @@ def test_training_arguments_plan_as_the_same_mapping_does():
 
 def test_a_lightning_config_plans_as_the_same_mappings_do():
     direct = lightning.plan(
-        trainer={"devices": 4, "max_steps": 20_000, "val_check_interval": 0.5, "log_every_n_steps": 100},
+        trainer={
+            "devices": 4,
+            "max_steps": 20_000,
+            "val_check_interval": 0.5,
+            "log_every_n_steps": 100,
+        },
         dataloader={"dataset_size": 5000, "batch_size": 16, "drop_last": True},
         val_dataloader={},
         checkpoint={"every_n_train_steps": 5000, "save_top_k": -1},
@@ -68,7 +77,10 @@ def quoted(text):
 
 
 SAVED_AS = {
-    **{name: lambda text, name=name: text.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{
+        name: lambda text, name=name: text.encode(name)
+        for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")
+    },
     "cp1252": lambda text: f"# d\xe9j\xe0 vu\n{text}".encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
@@ -89,7 +101,9 @@ def test_how_a_file_was_saved_does_not_matter(read, text, way):
 
 def test_a_quoted_number_stays_a_count_or_a_share(read):
     def batches(limit):
-        return read(f"{SMALL}trainer: {{max_epochs: 1, limit_train_batches: '{limit}'}}").plan.end.batches
+        return read(
+            f"{SMALL}trainer: {{max_epochs: 1, limit_train_batches: '{limit}'}}"
+        ).plan.end.batches
 
     assert (batches("1"), batches("1.0"), batches("2e1")) == (1, 100, 20)
 
@@ -130,7 +144,9 @@ def test_devices_come_from_the_file_unless_given(read, trainer, devices):
     assert read(text, devices=7).plan.end.samples == 70
 
 
-@pytest.mark.parametrize("trainer", ["", "devices: auto", "devices: -1", "gpus: null", "devices: '${oc.env:N,2}'"])
+@pytest.mark.parametrize(
+    "trainer", ["", "devices: auto", "devices: -1", "gpus: null", "devices: '${oc.env:N,2}'"]
+)
 def test_devices_that_the_machine_decides_are_asked_for(read, trainer):
     with pytest.raises(sc.ConfigError, match="give --devices"):
         read(f"{SMALL}trainer: {{max_steps: 1, {trainer}}}", devices=None)
@@ -140,7 +156,10 @@ def test_devices_that_the_machine_decides_are_asked_for(read, trainer):
     ("sections", "size"),
     [
         ("data: {batch_size: 4, train_batch_size: 5, val_batch_size: 6}", 5),
-        ("data: {init_args: {batch_size: 4, val_params: {batch_size: 6}}}\nmodel: {batch_size: 7}", 4),
+        (
+            "data: {init_args: {batch_size: 4, val_params: {batch_size: 6}}}\nmodel: {batch_size: 7}",
+            4,
+        ),
         ("model: {batch_size: 7}", 7),
         ("data: {a: {batch_size: 4}, b: {batch_size: 6}}", None),
         ("data: {global_batch_size: 64, test: {batch_size: 6}}", None),
@@ -173,7 +192,10 @@ def test_ways_to_configure_checkpoints(read, text):
 
 
 def test_the_scheduler_of_a_lightning_config_steps_once_an_epoch(read):
-    config = read(SMALL + "trainer: {max_epochs: 3}\noptimizer: {class_path: Adam}\nlr_scheduler: {class_path: StepLR}")
+    config = read(
+        SMALL
+        + "trainer: {max_epochs: 3}\noptimizer: {class_path: Adam}\nlr_scheduler: {class_path: StepLR}"
+    )
     assert [event.at for event in config.plan.events["scheduler/0"]] == [100, 200, 300]
 
 
@@ -189,7 +211,9 @@ def test_what_is_missing_is_asked_for_at_once(read):
 
 
 def test_defaults_and_keys_passed_over_are_listed(read):
-    config = read("per-device-train-batch-size: 100\ntotal_batch_size: 400\nper_device_eval_batch_size: 1")
+    config = read(
+        "per-device-train-batch-size: 100\ntotal_batch_size: 400\nper_device_eval_batch_size: 1"
+    )
     assert config.plan.end.global_step == 30
     assert assumes(config, "num_train_epochs=3") and assumes(config, "on total_batch_size, which")
 
@@ -204,12 +228,19 @@ def test_keywords_and_overrides_win_over_the_file(read):
     plan = read(SFT, batch_size=30, drop_last=True, overrides=changes).plan
     assert (plan.end.batches, steps(plan.events["validation"])) == (33, [9])
     assert read(SFT, samples=52_002, devices=8, transformers="4.45.2").plan.end.global_step == 1218
-    plan = read(GAN, overrides={"trainer.max_steps": "8", "trainer.callbacks.1.init_args.every_n_train_steps": 4}).plan
+    plan = read(
+        GAN,
+        overrides={
+            "trainer.max_steps": "8",
+            "trainer.callbacks.1.init_args.every_n_train_steps": 4,
+        },
+    ).plan
     assert steps(plan.events["checkpoint"]) == [4, 8]
 
 
 @pytest.mark.parametrize(
-    ("text", "key", "meant"), [(GAN, "max_epochs", "trainer.max_epochs"), (SFT, "num_epoch", "num_train_epochs")]
+    ("text", "key", "meant"),
+    [(GAN, "max_epochs", "trainer.max_epochs"), (SFT, "num_epoch", "num_train_epochs")],
 )
 def test_an_override_that_would_do_nothing_is_refused(read, text, key, meant):
     with pytest.raises(sc.ConfigError, match=f"did you mean '{meant}'"):
@@ -227,7 +258,10 @@ def test_a_stored_run(read):
 @pytest.mark.parametrize(
     ("tool", "text"),
     [
-        ("axolotl", "base_model: m\nmicro_batch_size: 2\ngradient_accumulation_steps: 4\nlr_scheduler_type: cosine"),
+        (
+            "axolotl",
+            "base_model: m\nmicro_batch_size: 2\ngradient_accumulation_steps: 4\nlr_scheduler_type: cosine",
+        ),
         ("DeepSpeed", '{"gradient_accumulation_steps": "auto", "zero_optimization": {"stage": 2}}'),
         ("NeoX", '{"train-iters": 1000, # a comment\n "zero_optimization": {}}'),
         ("litgpt", "out_dir: out\ntrain: {micro_batch_size: 4, max_steps: 10}"),
@@ -246,14 +280,17 @@ def test_another_tools_file_is_refused_by_name(read, tool, text):
 
 
 def bomb(item):
-    return "a0: &a0 {k: 1}\n" + "".join(f"a{i + 1}: &a{i + 1} {item % ', '.join([f'*a{i}'] * 9)}\n" for i in range(20))
+    return "a0: &a0 {k: 1}\n" + "".join(
+        f"a{i + 1}: &a{i + 1} {item % ', '.join([f'*a{i}'] * 9)}\n" for i in range(20)
+    )
 
 
 BAD = {
     "larger than the limit of 1 MB": SFT + "#" * 10**6,
     "nesting is deeper than the limit of 50": "a: " + "[" * 400_000,
     "deeper than the limit": "[" * 400_000,
-    "nesting is deeper": "a0: &a0 []\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(60)),
+    "nesting is deeper": "a0: &a0 []\n"
+    + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(60)),
     "aliases stand for more": bomb("[%s]"),
     "more than 100,000 values": bomb("{<<: [%s]}"),
     "YAML aliases": f"a: &a {'x' * 500_000}\nb: [{'*a,' * 90_000}]",
@@ -283,7 +320,9 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(read, message):
         read(BAD[message])
 
 
-@pytest.mark.parametrize("start", ['{"num_train_epochs": 1, "a": %s}', "num_train_epochs: 1\na: %s"])
+@pytest.mark.parametrize(
+    "start", ['{"num_train_epochs": 1, "a": %s}', "num_train_epochs: 1\na: %s"]
+)
 def test_nesting_of_fifty_is_the_most(read, start):
     assert read(start % ("[" * 49 + "]" * 49)).plan.end.updates == 125
     with pytest.raises(sc.ConfigError, match="deeper"):

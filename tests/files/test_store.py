@@ -26,10 +26,14 @@ def resumed_twice():
         lr.one_cycle(0.1, rise=1 / 3, **short),
         lr.cosine(0.1, cycles=2, on="updates"),
     )
-    swa = sc.SWA("90%", lr.cyclic(0.05, period="4 updates", rise=0), every="4 updates", batch_norm=True)
+    swa = sc.SWA(
+        "90%", lr.cyclic(0.05, period="4 updates", rise=0), every="4 updates", batch_norm=True
+    )
     run = sc.Run(
         data=sc.Data(1001, shards="drop", last_batch="fill", leftover="carry"),
-        batch=sc.ramp(sc.Batch(2, replicas=2, accumulation=3, sequence_length=16), start=4, step=4, over="10%"),
+        batch=sc.ramp(
+            sc.Batch(2, replicas=2, accumulation=3, sequence_length=16), start=4, step=4, over="10%"
+        ),
         length="3 epochs",
         optimizers=[
             sc.Optimizer("critic", lr=sc.Scheduler(tour, every="2 updates"), repeats=2, swa=swa),
@@ -47,12 +51,18 @@ def resumed_twice():
     phases = {"0 updates": sc.Batch(3), "2 epochs": sc.Batch(5, accumulation=2)}
     once = sc.resume(sc.plan(run), "100 updates", batch=phases, keep="updates").plan
     return sc.resume(
-        once, "200 updates", length="4 epochs", lr={"generator": lr.linear(1e-4)}, events={"log": "9 steps"}
+        once,
+        "200 updates",
+        length="4 epochs",
+        lr={"generator": lr.linear(1e-4)},
+        events={"log": "9 steps"},
     ).plan
 
 
 def test_format_1_files_still_open_whole_and_rebuild_their_plan():
-    run, position, event = (sc.loads((FILES / f"{kind}.json").read_bytes()) for kind in ("run", "position", "event"))
+    run, position, event = (
+        sc.loads((FILES / f"{kind}.json").read_bytes()) for kind in ("run", "position", "event")
+    )
     plan = resumed_twice()
     assert (run, position, event) == (plan.run, plan.start, plan.events["checkpoint"][0])
     assert sc.resume(sc.plan(run), position).plan == plan
@@ -60,7 +70,9 @@ def test_format_1_files_still_open_whole_and_rebuild_their_plan():
 
 
 @pytest.mark.parametrize(
-    "text", ["\ufeff" + RUN, RUN.replace("\n", "\r\n"), RUN.encode("utf-16"), RUN.encode("utf-8-sig")], ids=type
+    "text",
+    ["\ufeff" + RUN, RUN.replace("\n", "\r\n"), RUN.encode("utf-16"), RUN.encode("utf-8-sig")],
+    ids=type,
 )
 def test_another_encoding_is_the_same_run(text):
     assert sc.loads(text) == sc.loads(RUN)
@@ -95,7 +107,9 @@ def test_only_three_things_are_stored():
 
 
 def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    for key in (
+        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    ):
         yield value, key
         yield from places(value[key])
 
@@ -105,10 +119,17 @@ def test_any_damage_gives_a_value_or_a_stepcalc_error(data, kind):
     document = json.loads((FILES / f"{kind}.json").read_text())
     spots = list(places(document))
     atoms = (
-        st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.sampled_from([[], {}, [[]]])
+        st.none()
+        | st.booleans()
+        | st.integers()
+        | st.floats()
+        | st.text(max_size=5)
+        | st.sampled_from([[], {}, [[]]])
     )
     holder, key = data.draw(st.sampled_from(spots))
-    holder[key] = data.draw(atoms | st.sampled_from(spots).map(lambda spot: json.loads(json.dumps(spot[0][spot[1]]))))
+    holder[key] = data.draw(
+        atoms | st.sampled_from(spots).map(lambda spot: json.loads(json.dumps(spot[0][spot[1]])))
+    )
     try:
         value = sc.loads(json.dumps(document))
         assert sc.loads(sc.dumps(value)) == value

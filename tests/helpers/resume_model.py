@@ -20,7 +20,9 @@ from tests.helpers.simulator import ROWS, Counters, Simulation, TooFar, deal, de
 COUNTERS = ("batches", "updates", "samples", "tokens")
 # `read` is the epoch's samples so far, padding left out, and `place` adds all of each earlier epoch's.
 # `reached` is the place before an epoch's end skipped what it drops. `epochs` counts parts of one.
-START = dict.fromkeys([*COUNTERS, "epoch", "epochs", "batch_in_epoch", "read", "place", "reached"], 0)
+START = dict.fromkeys(
+    [*COUNTERS, "epoch", "epochs", "batch_in_epoch", "read", "place", "reached"], 0
+)
 START["update"] = True
 
 
@@ -34,7 +36,9 @@ def rest_of_epoch(data, rows, batch):
         return deal(data, range(row["read"], data.samples), *shape)
     if data.epoch:
         opened = rows[row["batches"] - row["batch_in_epoch"]]
-        return deal_nominal(data, row[data.epoch.unit] - opened[data.epoch.unit], *shape, batch.sequence_length)
+        return deal_nominal(
+            data, row[data.epoch.unit] - opened[data.epoch.unit], *shape, batch.sequence_length
+        )
     return [[None] * batch.micro * batch.replicas] * (ROWS + 1)
 
 
@@ -47,12 +51,19 @@ def close_epoch(data, row):
 
 def read_on(run, past):
     """The rows of `past`, then one for each tick as if the run never ended. Phases are listed in order."""
-    data, phases = run.data, {sc.batches(0): run.batch} if isinstance(run.batch, sc.Batch) else run.batch
+    data, phases = (
+        run.data,
+        {sc.batches(0): run.batch} if isinstance(run.batch, sc.Batch) else run.batch,
+    )
     phases = [(start.unit, start.value, each) for start, each in phases.items()]
     rows, batch, queue, window = [*past[:-1], dict(past[-1])], None, [], 0
     while len(rows) <= ROWS:
         row = dict(rows[-1])
-        due = [each for unit, start, each in phases if row[unit] >= start][-1] if row["update"] else batch
+        due = (
+            [each for unit, start, each in phases if row[unit] >= start][-1]
+            if row["update"]
+            else batch
+        )
         if due is not batch or not queue:
             batch, queue = due, rest_of_epoch(data, rows, due)
         if not queue:
@@ -73,7 +84,9 @@ def read_on(run, past):
         if not queue:
             close_epoch(data, row)
     ends = [t for t in range(len(past), len(rows)) if not rows[t]["batch_in_epoch"]]
-    for low, high in zip([len(past) - 1, *ends], ends):  # what is unfinished is spread over the batches that remain
+    for low, high in zip(
+        [len(past) - 1, *ends], ends
+    ):  # what is unfinished is spread over the batches that remain
         part = Fraction(rows[low]["epoch"] + 1 - rows[low]["epochs"], high - low)
         for t in range(low + 1, high):
             rows[t]["epochs"] = rows[t - 1]["epochs"] + part
@@ -88,7 +101,11 @@ class Model(Simulation):
     """
 
     def __init__(self, run, past=(START,), goal=None):
-        self.run, self.now, self.goal = run, len(past) - 1, goal or (run.length.unit, run.length.value)
+        self.run, self.now, self.goal = (
+            run,
+            len(past) - 1,
+            goal or (run.length.unit, run.length.value),
+        )
         rows = read_on(run, past)
         self.far = Counters(run, rows, ROWS, flush=False)
         last = self.last_tick(*self.goal)
@@ -100,13 +117,19 @@ class Model(Simulation):
         self.cut = rows[self.now]["epoch"] > past[-1]["epoch"]
 
     def last_tick(self, unit, value):
-        rows, up, tick = self.far.rows, self.run.rounding == "up", min(ROWS, self.far.reach(unit, value))
+        rows, up, tick = (
+            self.far.rows,
+            self.run.rounding == "up",
+            min(ROWS, self.far.reach(unit, value)),
+        )
         if unit == "batches":
             return math.ceil(value) if up else math.floor(value)
         if unit == "epochs" and value == int(value):
             return tick
         closes = unit == "place" and self.run.data.samples and not rows[tick]["batch_in_epoch"]
-        if closes and rows[tick]["reached"] <= value:  # it ends with that epoch, as a length in whole epochs does
+        if (
+            closes and rows[tick]["reached"] <= value
+        ):  # it ends with that epoch, as a length in whole epochs does
             return tick
         tick = self.far.later_update(tick)
         if tick > ROWS or up or rows[tick][unit] == value:
@@ -114,22 +137,38 @@ class Model(Simulation):
         return max(t for t in range(tick) if rows[t]["update"])
 
     def resumed(self, now, batch=None, length=None, keep="samples", **_):
-        run, goal, end = attrs.evolve(self.run, batch=batch or self.run.batch), self.goal, self.rows[-1]
+        run, goal, end = (
+            attrs.evolve(self.run, batch=batch or self.run.batch),
+            self.goal,
+            self.rows[-1],
+        )
         if length:
             goal = length.unit, length.value
         elif run.batch != self.run.batch and keep == "updates":
             goal = "updates", end["updates"]
-        elif run.batch != self.run.batch and goal[0] != "place":  # an earlier place stands, or roundings would add up
+        elif (
+            run.batch != self.run.batch and goal[0] != "place"
+        ):  # an earlier place stands, or roundings would add up
             goal = "place", end["place"]
         return Model(run, [{key: row[key] for key in START} for row in self.rows[: now + 1]], goal)
 
     def updates(self, low=0, high=None):
         """The ticks of the updates after `low`, up to `high` or the end."""
-        return [t for t in range(low + 1, (self.end if high is None else high) + 1) if self.near.rows[t]["update"]]
+        return [
+            t
+            for t in range(low + 1, (self.end if high is None else high) + 1)
+            if self.near.rows[t]["update"]
+        ]
 
     def position(self, tick):
-        row, fields = self.rows[tick], ("batches", "updates", "steps", "samples", "tokens", "epoch", "batch_in_epoch")
-        return (*(row[key] for key in fields), {each.name: row[f"{each.name} steps"] for each in self.run.optimizers})
+        row, fields = (
+            self.rows[tick],
+            ("batches", "updates", "steps", "samples", "tokens", "epoch", "batch_in_epoch"),
+        )
+        return (
+            *(row[key] for key in fields),
+            {each.name: row[f"{each.name} steps"] for each in self.run.optimizers},
+        )
 
     def moved(self, tick, amount):
         """Where an amount falls that used to fall at `tick`: if it has passed it stays, and otherwise it moves.
@@ -165,7 +204,10 @@ def plain_runs(draw, with_epochs=False):
         data = attrs.evolve(data, samples=draw(st.integers(12, 60)))
     length = draw(testing.amounts(units_of(data)))
     more = {"batches": 20, "updates": 10, "samples": 75, "tokens": 225, "epochs": 1}[length.unit]
-    length, rounding = sc.Amount(length.value + more, length.unit), draw(st.sampled_from(["down", "up"]))
+    length, rounding = (
+        sc.Amount(length.value + more, length.unit),
+        draw(st.sampled_from(["down", "up"])),
+    )
     return sc.Run(data=data, batch=draw(batches), length=length, rounding=rounding)
 
 

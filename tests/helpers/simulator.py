@@ -22,7 +22,15 @@ def phase_list(batch):
 
     def row(value, start, each, accumulation):
         unit, share = (start.unit, start.share) if start else ("batches", False)
-        return value, unit, share, each.micro, each.replicas, accumulation, each.sequence_length or 0
+        return (
+            value,
+            unit,
+            share,
+            each.micro,
+            each.replicas,
+            accumulation,
+            each.sequence_length or 0,
+        )
 
     if kind(batch) == "Batch":
         return [row(0, None, batch, batch.accumulation)]
@@ -77,7 +85,15 @@ def read_data(run, steps_to_updates=None):
         if unit.endswith("steps") and value:
             value, unit = steps_to_updates(unit, value), "updates"
         waiting.append((value, unit if value else "batches", shape))
-    row = {"batches": 0, "updates": 0, "samples": 0, "tokens": 0, "epoch": 0, "update": True, "read": []}
+    row = {
+        "batches": 0,
+        "updates": 0,
+        "samples": 0,
+        "tokens": 0,
+        "epoch": 0,
+        "update": True,
+        "read": [],
+    }
     rows, opened, queue, window, shape = [row], row, [], 0, None
 
     def refill():
@@ -94,16 +110,24 @@ def read_data(run, steps_to_updates=None):
         start = next((each["batches"] for each in rows if each["epoch"] >= math.floor(value)), None)
         if start is None or value == math.floor(value):
             return start
-        end = next((each["batches"] for each in rows if each["epoch"] > value), row["batches"] + len(queue))
+        end = next(
+            (each["batches"] for each in rows if each["epoch"] > value), row["batches"] + len(queue)
+        )
         tick = start + math.ceil((value - math.floor(value)) * (end - start))
         return tick if tick <= row["batches"] else None
 
     while len(rows) <= ROWS:
-        due = [(reached(*each[:2]), each[0], i) for i, each in enumerate(waiting)] if row["update"] else []
+        due = (
+            [(reached(*each[:2]), each[0], i) for i, each in enumerate(waiting)]
+            if row["update"]
+            else []
+        )
         due = [each for each in due if each[0] is not None and (shape or not each[1])]
         if due:
             shape = waiting[max(due)[2]][2]
-            waiting = [each for i, each in enumerate(waiting) if i not in [entry[2] for entry in due]]
+            waiting = [
+                each for i, each in enumerate(waiting) if i not in [entry[2] for entry in due]
+            ]
             queue = refill()
             if not queue:  # nothing is left of the epoch under the new batch
                 row["epoch"] += 1
@@ -130,7 +154,9 @@ def read_data(run, steps_to_updates=None):
     ends = [0] + [t for t in range(1, len(rows)) if rows[t]["epoch"] > rows[t - 1]["epoch"]]
     for t, each in enumerate(rows):
         start, end = [*ends, ROWS + len(queue)][each["epoch"] : each["epoch"] + 2]
-        each.update(batch_in_epoch=t - start, epochs=each["epoch"] + Fraction(t - start, end - start))
+        each.update(
+            batch_in_epoch=t - start, epochs=each["epoch"] + Fraction(t - start, end - start)
+        )
     return rows
 
 
@@ -147,7 +173,11 @@ class Counters:
                 later += 1
             rows[end]["update"], rows[later]["update"] = True, False
         names, rule = [optimizer.name for optimizer in run.optimizers], run.global_step
-        self.counted = {"updates": [], "all": names, "last": names[-1:]}[rule] if isinstance(rule, str) else list(rule)
+        self.counted = (
+            {"updates": [], "all": names, "last": names[-1:]}[rule]
+            if isinstance(rule, str)
+            else list(rule)
+        )
         self.stepping = {}
         for optimizer in run.optimizers:
             ticks = {self.later_update(max(1, tick)) for tick in self.fires(optimizer.every)}
@@ -156,7 +186,11 @@ class Counters:
                 total += optimizer.repeats * (t in ticks)
                 row[f"{optimizer.name} steps"] = total
         for row in rows:
-            row["steps"] = sum(row[f"{name} steps"] for name in self.counted) if self.counted else row["updates"]
+            row["steps"] = (
+                sum(row[f"{name} steps"] for name in self.counted)
+                if self.counted
+                else row["updates"]
+            )
 
     def later_update(self, tick):
         while tick <= ROWS and not self.rows[tick]["update"]:
@@ -198,14 +232,28 @@ class Counters:
             return amount and amount.unit == "epochs" and not amount.share and amount.value >= 1
 
         start, until = getattr(rule, "start", None), getattr(rule, "until", None)
-        first, last = self.when(start) if outer(start) else 0, self.when(until) if outer(until) else ROWS
+        first, last = (
+            self.when(start) if outer(start) else 0,
+            self.when(until) if outer(until) else ROWS,
+        )
         ends = [t for t, row in enumerate(self.rows) if not row["batch_in_epoch"]]
         ticks = set()
         for low, high in zip(ends, ends[1:]):
-            if self.flush and low >= self.end > 0:  # the run's last update belongs to no later epoch
+            if (
+                self.flush and low >= self.end > 0
+            ):  # the run's last update belongs to no later epoch
                 break
-            own = self.marks(rule, low, high, high, None if outer(start) else start, None if outer(until) else until)
-            ticks |= {tick for tick in own if not 0 < self.end == low == tick}  # no epoch starts at the run's end
+            own = self.marks(
+                rule,
+                low,
+                high,
+                high,
+                None if outer(start) else start,
+                None if outer(until) else until,
+            )
+            ticks |= {
+                tick for tick in own if not 0 < self.end == low == tick
+            }  # no epoch starts at the run's end
         return {tick for tick in ticks if first <= tick <= last}
 
     def marks(self, rule, low, high, stop, start=..., until=...):
@@ -248,12 +296,16 @@ class Simulation:
         self.run = run
         rows = read_data(run, self.steps_to_updates)
         self.end = end = self.find_end(rows)
-        self.near, self.far = Counters(run, rows, end, flush=True), Counters(run, rows, end, flush=False)
+        self.near, self.far = (
+            Counters(run, rows, end, flush=True),
+            Counters(run, rows, end, flush=False),
+        )
         self.rows = self.near.rows[: end + 1]
         names = [optimizer.name for optimizer in run.optimizers]
         fields = ("batches", "updates", "steps", "samples", "tokens", "epoch", "batch_in_epoch")
         self.positions = [
-            (*(row[field] for field in fields), {name: row[f"{name} steps"] for name in names}) for row in self.rows
+            (*(row[field] for field in fields), {name: row[f"{name} steps"] for name in names})
+            for row in self.rows
         ]
         self.fired, self.rates = {}, {}
         for optimizer in run.optimizers:
@@ -319,7 +371,9 @@ class Simulation:
 
         own = set()
         if kind(optimizer.lr) == "Scheduler":
-            own = self.fired[f"scheduler/{name}"] = {t for t in stepping(optimizer.lr) if t <= start}
+            own = self.fired[f"scheduler/{name}"] = {
+                t for t in stepping(optimizer.lr) if t <= start
+            }
         if optimizer.lr is not None:
             self.rates[name] = follow(optimizer.lr, 0, own)
         if not swa:
@@ -331,7 +385,9 @@ class Simulation:
             mark = math.floor(mark) if unit == "epochs" and step == int(step) else mark
             while (tick := near.tick(unit, mark := mark + step)) <= self.end:
                 averages.add(tick)
-        steps = {t for t in stepping(swa.lr) if t > start} if kind(swa.lr) == "Scheduler" else averages
+        steps = (
+            {t for t in stepping(swa.lr) if t > start} if kind(swa.lr) == "Scheduler" else averages
+        )
         self.fired.update(swa_scheduler=steps, swa_average=averages)
         self.fired["swa_batch_norm"] = {self.end} if swa.batch_norm and averages else set()
         if start <= self.end and name in self.rates:
@@ -347,7 +403,9 @@ class Simulation:
         alike = (swa.anneal.unit, swa.anneal.share) == (swa.every.unit, swa.every.share)
         zero = self.rows[start][unit]
         width = (
-            Fraction(swa.anneal.value, swa.every.value) if alike else self.after(swa.anneal, unit, start, zero) - zero
+            Fraction(swa.anneal.value, swa.every.value)
+            if alike
+            else self.after(swa.anneal, unit, start, zero) - zero
         )
         for t in range(start, self.end + 1):
             held, count = (t, count + 1) if t in steps else (held, count)
@@ -379,7 +437,12 @@ class Simulation:
         """The unit that a curve runs on, and its rate as a function of that unit's reading."""
         parts = curve.settings.get("curves", [curve])
         named = [part.settings["on"] for part in parts if "on" in part.settings]
-        repeating = [part.settings[key] for part in parts for key in ("every", "period") if key in part.settings]
+        repeating = [
+            part.settings[key]
+            for part in parts
+            for key in ("every", "period")
+            if key in part.settings
+        ]
         axis = next(iter(named + [each.unit for each in repeating if not each.share]), default)
         zero, pieces = self.rows[origin][axis], []
         for part in parts:
@@ -396,14 +459,19 @@ class Simulation:
         peak, floor, warm = given["peak"], given.get("floor", 0), after("warmup", zero)
         endless = kind in ("constant", "inverse_sqrt", "step_decay", "cyclic")
         end = after("until", math.inf if endless else max(zero, self.rows[-1][axis]))
-        width = next((after(key) - zero for key in ("timescale", "every", "period") if key in given), 0)
+        width = next(
+            (after(key) - zero for key in ("timescale", "every", "period") if key in given), 0
+        )
         begin, last = warm, end
         if kind == "warmup_stable_decay":
             unit, size = self.near.size(given["decay"], min(origin, self.end))
             if unit == axis and not given["decay"].share:
                 begin = max(warm, end - size)
             else:
-                begin = max(warm, self.convert(unit, max(0, self.convert(axis, end, unit)[1] - size), axis)[1])
+                begin = max(
+                    warm,
+                    self.convert(unit, max(0, self.convert(axis, end, unit)[1] - size), axis)[1],
+                )
         if kind == "one_cycle":
             one = axis not in ("epochs", "samples", "tokens")
             begin = warm = max(zero, zero + given["rise"] * (end - zero) - one)
@@ -416,7 +484,9 @@ class Simulation:
                 )
             if x < warm:
                 return (
-                    value(warm) * (x - zero) / (warm - zero) if kind == "cyclic" else peak * (x - zero) / (warm - zero)
+                    value(warm) * (x - zero) / (warm - zero)
+                    if kind == "cyclic"
+                    else peak * (x - zero) / (warm - zero)
                 )
             if endless:
                 return endless_value(kind, given, min(x, max(warm, end)), zero, warm, width)
@@ -425,7 +495,11 @@ class Simulation:
             if x >= last:
                 return floor
             p = Fraction(x - begin, last - begin) * given.get("cycles", 1) % 1
-            height = float(1 - p) ** given["power"] if kind == "polynomial" else FALLS[given.get("shape", kind)](p)
+            height = (
+                float(1 - p) ** given["power"]
+                if kind == "polynomial"
+                else FALLS[given.get("shape", kind)](p)
+            )
             return floor + (peak - floor) * height
 
         return value, end
@@ -447,4 +521,6 @@ def endless_value(kind, given, x, zero, warm, width):
     if kind == "step_decay":
         return peak * given["factor"] ** ((x - zero) // width)
     p, rise = Fraction(x - warm, width) % 1, given["rise"]
-    return given["floor"] + (peak - given["floor"]) * float(p / rise if p < rise else (1 - p) / (1 - rise))
+    return given["floor"] + (peak - given["floor"]) * float(
+        p / rise if p < rise else (1 - p) / (1 - rise)
+    )

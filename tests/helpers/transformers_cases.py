@@ -13,7 +13,19 @@ import stepcalc as sc
 from tests.helpers import paths
 
 NAMES = {"u": "optimizer/0", "s": "scheduler/0", "l": "log", "v": "validation", "c": "checkpoint"}
-VERSIONS = ["4.26.1", "4.36.2", "4.40.2", "4.45.2", "4.46.3", "4.49.0", "4.51.3", "4.56.2", "4.57.6", "5.3.0", "5.27.0"]
+VERSIONS = [
+    "4.26.1",
+    "4.36.2",
+    "4.40.2",
+    "4.45.2",
+    "4.46.3",
+    "4.49.0",
+    "4.51.3",
+    "4.56.2",
+    "4.57.6",
+    "5.3.0",
+    "5.27.0",
+]
 
 
 def recorded(name):
@@ -34,8 +46,13 @@ def assert_matches(plan, seen):
         assert rows(events[k] for k in range(len(events))) == rows(events[:]) == rows(events)
         assert name == "epoch_end" or rows(events) == [row for row in timeline if row[0] == name]
     ends = [at for _, at, _ in rows(plan.events["epoch_end"])]
-    assert ends == list(accumulate(seen["batches_per_epoch"])) or not (ends or any(seen["batches_per_epoch"]))
-    assert (end.batches - start.batches, end.global_step) == (sum(seen["batches_per_epoch"]), seen["global_step"])
+    assert ends == list(accumulate(seen["batches_per_epoch"])) or not (
+        ends or any(seen["batches_per_epoch"])
+    )
+    assert (end.batches - start.batches, end.global_step) == (
+        sum(seen["batches_per_epoch"]),
+        seen["global_step"],
+    )
     assert end.samples - start.samples == seen["samples"]
     assert plan.lrs().tolist() == pytest.approx(seen["lr"], rel=1e-9, abs=1e-15)
     if "kept" in seen:
@@ -96,11 +113,19 @@ _RARE = {
     "save_total_limit": st.integers(0, 3),
     "ignore_data_skip": st.just(True),
 }
-_RAREST = {"save_only_model": st.just(True), "load_best_model_at_end": st.just(True), "save_steps": some(0, -1)}
+_RAREST = {
+    "save_only_model": st.just(True),
+    "load_best_model_at_end": st.just(True),
+    "save_steps": some(0, -1),
+}
 
 
 def _few(draw, strategies, one_in):
-    return {name: draw(each) for name, each in strategies.items() if draw(some(*[False] * (one_in - 1), True))}
+    return {
+        name: draw(each)
+        for name, each in strategies.items()
+        if draw(some(*[False] * (one_in - 1), True))
+    }
 
 
 def _scheduler(draw):
@@ -127,12 +152,21 @@ def trainer_configs(draw, world_sizes=(1, 2, 3)):
 @st.composite
 def trainer_changes(draw):
     """Arguments to resume with."""
-    return {**_few(draw, {**_ARGUMENTS, **_RARE}, 8), **(_scheduler(draw) if draw(some(*[0] * 9, 1)) else {})}
+    return {
+        **_few(draw, {**_ARGUMENTS, **_RARE}, 8),
+        **(_scheduler(draw) if draw(some(*[0] * 9, 1)) else {}),
+    }
 
 
 @st.composite
 def accelerate_configs(draw, world_sizes=(1, 2, 3)):
-    switches = ["drop_last", "sync_with_dataloader", "step_scheduler_with_optimizer", "split_batches", "even_batches"]
+    switches = [
+        "drop_last",
+        "sync_with_dataloader",
+        "step_scheduler_with_optimizer",
+        "split_batches",
+        "even_batches",
+    ]
     args = {
         "batch_size": draw(some(6, 1, 2, 3, 4, 12)),
         "num_epochs": draw(some(2, 1, 3, 0)),
@@ -145,7 +179,12 @@ def accelerate_configs(draw, world_sizes=(1, 2, 3)):
     }
     world_size = draw(some(*world_sizes))
     size = _size(draw, args["batch_size"] * world_size)
-    return {"args": args, "dataset_size": size, "sized": draw(some(True, True, False)), "world_size": world_size}
+    return {
+        "args": args,
+        "dataset_size": size,
+        "sized": draw(some(True, True, False)),
+        "world_size": world_size,
+    }
 
 
 def spelt_for(version, args):
@@ -156,7 +195,11 @@ def spelt_for(version, args):
         args.update(warmup_steps=0 if ratio else args["warmup_steps"], warmup_ratio=ratio)
     if release < (4, 41) and "eval_strategy" in args:
         args["evaluation_strategy"] = args.pop("eval_strategy")
-    for name, since in (("eval_on_start", (4, 42)), ("save_only_model", (4, 36)), ("lr_scheduler_kwargs", (4, 36))):
+    for name, since in (
+        ("eval_on_start", (4, 42)),
+        ("save_only_model", (4, 36)),
+        ("lr_scheduler_kwargs", (4, 36)),
+    ):
         if release < since:
             args.pop(name, None)
     return args

@@ -14,7 +14,11 @@ from pathlib import Path
 import lightning.pytorch as pl
 import torch
 import torch.distributed as dist
-from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    GradientAccumulationScheduler,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -35,7 +39,14 @@ REFUSALS = (
 
 class Trace(pl.Callback):
     def __init__(self):
-        self.timeline, self.paths, self.at, self.samples, self.first_sample, self.estimate = [], [], 0, 0, None, None
+        self.timeline, self.paths, self.at, self.samples, self.first_sample, self.estimate = (
+            [],
+            [],
+            0,
+            0,
+            None,
+            None,
+        )
         self.epochs, self.trainer, self.unlabelled = 0, None, None
 
     def __deepcopy__(self, memo):  # SWA copies the module, which points here
@@ -91,7 +102,9 @@ class TraceIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint, path, storage_options=None):
         row = ["checkpoint", self.trace.at, checkpoint["global_step"]]
-        if Path(path).stem != "after" and not (Path(path).stem == "last" and self.trace.timeline[-1:] == [row]):
+        if Path(path).stem != "after" and not (
+            Path(path).stem == "last" and self.trace.timeline[-1:] == [row]
+        ):
             self.trace.note(row[0], row[2])
             self.trace.paths.append(f"{self.root}/{len(self.trace.paths)}.ckpt")
             path = self.trace.paths[-1]
@@ -115,10 +128,18 @@ class Stream(IterableDataset):
 class Model(pl.LightningModule):
     def __init__(self, config, trace):
         super().__init__()
-        self.options, self.specs, self.trace = config.get("module", {}), config.get("optimizers", [{}]), trace
+        self.options, self.specs, self.trace = (
+            config.get("module", {}),
+            config.get("optimizers", [{}]),
+            trace,
+        )
         self.automatic_optimization = self.options.get("automatic_optimization", True)
         self.weights = torch.nn.ParameterList(torch.ones(1) for _ in self.specs)
-        self.norm = torch.nn.BatchNorm1d(1, affine=False) if self.options.get("batch_norm") else torch.nn.Identity()
+        self.norm = (
+            torch.nn.BatchNorm1d(1, affine=False)
+            if self.options.get("batch_norm")
+            else torch.nn.Identity()
+        )
 
     def training_step(self, batch, batch_idx):
         loss = self.norm(torch.ones(len(batch), 1, 2) * sum(self.weights)).mean()
@@ -126,8 +147,12 @@ class Model(pl.LightningModule):
         if not self.automatic_optimization:
             self.manual_backward(loss)
             optimizers = self.optimizers()
-            for spec, optimizer in zip(self.specs, optimizers if isinstance(optimizers, list) else [optimizers]):
-                for _ in range(0 if (batch_idx + 1) % spec.get("every", 1) else spec.get("repeats", 1)):
+            for spec, optimizer in zip(
+                self.specs, optimizers if isinstance(optimizers, list) else [optimizers]
+            ):
+                for _ in range(
+                    0 if (batch_idx + 1) % spec.get("every", 1) else spec.get("repeats", 1)
+                ):
                     optimizer.step()
         return loss
 
@@ -136,10 +161,14 @@ class Model(pl.LightningModule):
 
     def lr_scheduler_step(self, scheduler, metric):
         super().lr_scheduler_step(scheduler, metric)
-        self.trace.note("swa_scheduler" if isinstance(scheduler, SWALR) else "scheduler/0", scheduler.last_epoch)
+        self.trace.note(
+            "swa_scheduler" if isinstance(scheduler, SWALR) else "scheduler/0", scheduler.last_epoch
+        )
 
     def on_train_start(self):
-        self.trainer.callback_metrics["loss"] = torch.tensor(1.0)  # a plateau scheduler may ask before any batch
+        self.trainer.callback_metrics["loss"] = torch.tensor(
+            1.0
+        )  # a plateau scheduler may ask before any batch
 
     def configure_optimizers(self):
         if self.options.get("reads_estimate"):
@@ -152,12 +181,20 @@ class Model(pl.LightningModule):
             if "scheduler" in spec:
                 plateau = spec["scheduler"].get("reduce_on_plateau")
                 scheduler = ReduceLROnPlateau(optimizer) if plateau else StepLR(optimizer, 10)
-                entries[-1]["lr_scheduler"] = {"scheduler": scheduler, "monitor": "loss", **spec["scheduler"]}
+                entries[-1]["lr_scheduler"] = {
+                    "scheduler": scheduler,
+                    "monitor": "loss",
+                    **spec["scheduler"],
+                }
         return entries
 
 
 def loader(spec):
-    data = list(range(spec["dataset_size"])) if spec.get("sized", True) else Stream(spec["dataset_size"])
+    data = (
+        list(range(spec["dataset_size"]))
+        if spec.get("sized", True)
+        else Stream(spec["dataset_size"])
+    )
     kind = StatefulDataLoader if spec.get("stateful") else DataLoader
     return kind(data, batch_size=spec["batch_size"], drop_last=spec.get("drop_last", False))
 
@@ -184,7 +221,9 @@ def _fit(config, root, path):
         trainer = build_trainer(config, trace, root)
         trainer.fit(Model(config, trace), loader(config["dataloader"]), validation, ckpt_path=path)
     except Exception as error:
-        if isinstance(error, MisconfigurationException) or any(text in str(error) for text in REFUSALS):
+        if isinstance(error, MisconfigurationException) or any(
+            text in str(error) for text in REFUSALS
+        ):
             return {"error": type(error).__name__}
         raise
     trainer.save_checkpoint(f"{root}/after.ckpt")
@@ -193,14 +232,18 @@ def _fit(config, root, path):
         "batches": trace.at,
         "samples": trace.samples,
         "global_step": trainer.global_step,
-        "first_sample": trace.first_sample if trainer.world_size == 1 else None,  # DDP's sampler shuffles
+        "first_sample": trace.first_sample
+        if trainer.world_size == 1
+        else None,  # DDP's sampler shuffles
         "estimate": trace.estimate,
         "paths": [*trace.paths, f"{root}/after.ckpt"],
     }
 
 
 def _rank(rank, size, config, root, path):
-    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank), WORLD_SIZE=str(size))
+    os.environ.update(
+        MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank), WORLD_SIZE=str(size)
+    )
     dist.init_process_group("gloo", init_method=f"file://{root}/store", rank=rank, world_size=size)
     Path(root, f"{rank}.json").write_text(json.dumps(_fit(config, root, path)))
     dist.barrier()
@@ -218,7 +261,10 @@ def fit(config, folder, path=None):
             if size == 1:
                 return _fit(config, root, path)
             fork = multiprocessing.get_context("fork")
-            ranks = [fork.Process(target=_rank, args=(rank, size, config, root, path)) for rank in range(size)]
+            ranks = [
+                fork.Process(target=_rank, args=(rank, size, config, root, path))
+                for rank in range(size)
+            ]
             for process in ranks:
                 process.start()
             for process in ranks:
@@ -239,9 +285,14 @@ def _recorded(case, folder):
     if resume := case.get("resume"):
         saved = load(paths[resume["index"]])
         loops = saved["loops"]["fit_loop"]
-        counters = {key: loops[key] for key in ("epoch_loop.batch_progress", "epoch_loop.state_dict", "epoch_progress")}
+        counters = {
+            key: loops[key]
+            for key in ("epoch_loop.batch_progress", "epoch_loop.state_dict", "epoch_progress")
+        }
         resume["saved"] = {"global_step": saved["global_step"], "loops": {"fit_loop": counters}}
-        resume["seen"] = fit(changed(case["config"], resume["changes"]), folder, paths[resume["index"]])
+        resume["seen"] = fit(
+            changed(case["config"], resume["changes"]), folder, paths[resume["index"]]
+        )
         resume["seen"].pop("paths", None)
     return json.dumps(case, separators=(",", ":")) + "\n"
 

@@ -15,7 +15,9 @@ WORLD_SIZES = [1, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slo
 @given(accelerate_configs(WORLD_SIZES))
 def test_a_loop(config):
     # Accelerate lets a stream's batch of 1 be split, into empty batches. stepcalc refuses it like any uneven split.
-    assume(config["sized"] or config["args"]["batch_size"] > 1 or not config["args"]["split_batches"])
+    assume(
+        config["sized"] or config["args"]["batch_size"] > 1 or not config["args"]["split_batches"]
+    )
     seen = record(accumulate, config)
     event(f"world_size: {config['world_size']}, {'refused' if 'error' in seen else 'run'}")
     if "error" in seen:

@@ -17,7 +17,10 @@ MODULES = [
     "stepcalc",
     "stepcalc.lr",
     "stepcalc.solve",
-    *(f"stepcalc.frameworks.{name}" for name in ("lightning", "transformers", "accelerate", "graphcore")),
+    *(
+        f"stepcalc.frameworks.{name}"
+        for name in ("lightning", "transformers", "accelerate", "graphcore")
+    ),
     "stepcalc.files.configs",
     "stepcalc.adapters.torch",
     "stepcalc.adapters.poptorch",
@@ -42,14 +45,22 @@ def signature(function):
 
 def public(module):
     module = importlib.import_module(module)
-    return {name: getattr(module, name) for name in module.__all__ if not inspect.ismodule(getattr(module, name))}
+    return {
+        name: getattr(module, name)
+        for name in module.__all__
+        if not inspect.ismodule(getattr(module, name))
+    }
 
 
 def entries(module):
     """The heading and the object of each public name, and of each public member of a class."""
     for name, value in public(module).items():
         if inspect.isclass(value) and ANSWERS.fullmatch(name):
-            fields = [field.name for field in attrs.fields(value) if field.name[0] != "_"] if attrs.has(value) else []
+            fields = (
+                [field.name for field in attrs.fields(value) if field.name[0] != "_"]
+                if attrs.has(value)
+                else []
+            )
             yield name + (f": {', '.join(fields)}" if fields else ""), value
         else:
             yield name + signature(value), value
@@ -63,7 +74,11 @@ def entries(module):
 
 
 def prose(value):
-    return re.split(r"^\s*>>>", inspect.getdoc(value) or "", flags=re.MULTILINE)[0].strip().replace("<", "&lt;")
+    return (
+        re.split(r"^\s*>>>", inspect.getdoc(value) or "", flags=re.MULTILINE)[0]
+        .strip()
+        .replace("<", "&lt;")
+    )
 
 
 def reference():
@@ -72,7 +87,10 @@ def reference():
         sections.append(f"## {module}\n")
         if module == "stepcalc.lr":  # its docstring holds the arguments that all curves share
             sections.append(
-                prose(importlib.import_module(module)).partition("\n\n")[2].partition(" The examples use")[0] + "\n"
+                prose(importlib.import_module(module))
+                .partition("\n\n")[2]
+                .partition(" The examples use")[0]
+                + "\n"
             )
         sections += [f"#### `{heading}`\n\n{prose(value)}\n" for heading, value in entries(module)]
     return "\n".join(sections)
@@ -83,7 +101,10 @@ def surface():
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert surface() == (ROOT / "tests/fixtures/public-api.txt").read_text(encoding="utf-8").splitlines()
+    assert (
+        surface()
+        == (ROOT / "tests/fixtures/public-api.txt").read_text(encoding="utf-8").splitlines()
+    )
 
 
 def test_the_reference_is_current():
@@ -92,7 +113,9 @@ def test_the_reference_is_current():
 
 @pytest.mark.parametrize("module", MODULES)
 def test_every_public_name_has_an_example_and_every_member_a_docstring(module):
-    assert [name for name, value in public(module).items() if ">>>" not in (value.__doc__ or "")] == []
+    assert [
+        name for name, value in public(module).items() if ">>>" not in (value.__doc__ or "")
+    ] == []
     assert [heading for heading, value in entries(module) if not prose(value)] == []
 
 

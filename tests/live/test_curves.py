@@ -50,10 +50,16 @@ def pairs(total, warm, n):
         lambda o: hf.get_polynomial_decay_schedule_with_warmup(o, warm, total, FLOOR, n),
     )
     yield lr.polynomial(PEAK, power=0.5, until=updates(n)), lambda o: theirs.PolynomialLR(o, n, 0.5)
-    yield lr.inverse_sqrt(PEAK, warmup=w, timescale=updates(n)), lambda o: hf.get_inverse_sqrt_schedule(o, warm, n)
+    yield (
+        lr.inverse_sqrt(PEAK, warmup=w, timescale=updates(n)),
+        lambda o: hf.get_inverse_sqrt_schedule(o, warm, n),
+    )
     for ours, shape in (("cosine", "cosine"), ("linear", "linear"), ("sqrt", "1-sqrt")):
         curve = lr.warmup_stable_decay(PEAK, warmup=w, decay=updates(decay), shape=ours)
-        yield curve, lambda o, shape=shape: hf.get_wsd_schedule(o, warm, decay, total, decay_type=shape)
+        yield (
+            curve,
+            lambda o, shape=shape: hf.get_wsd_schedule(o, warm, decay, total, decay_type=shape),
+        )
     yield lr.step_decay(PEAK, every=updates(n), factor=0.5), lambda o: theirs.StepLR(o, n, 0.5)
     yield lr.one_cycle(PEAK), lambda o: theirs.OneCycleLR(o, PEAK, total)
     yield (
@@ -65,8 +71,12 @@ def pairs(total, warm, n):
         lambda o: theirs.CyclicLR(o, FLOOR, PEAK, n, 2 * n),
     )
     yield (
-        lr.chain(lr.linear(PEAK, floor=FLOOR, until=updates(n)), lr.step_decay(PEAK, every="2 updates")),
-        lambda o: theirs.SequentialLR(o, [theirs.LinearLR(o, 1.0, FLOOR / PEAK, n), theirs.StepLR(o, 2)], [n]),
+        lr.chain(
+            lr.linear(PEAK, floor=FLOOR, until=updates(n)), lr.step_decay(PEAK, every="2 updates")
+        ),
+        lambda o: theirs.SequentialLR(
+            o, [theirs.LinearLR(o, 1.0, FLOOR / PEAK, n), theirs.StepLR(o, 2)], [n]
+        ),
     )
 
 
@@ -78,7 +88,9 @@ def test_each_curve_matches_theirs(total, warm, n):
         assert ours == pytest.approx(rates_of(make, total), rel=1e-9, abs=1e-15), curve
 
 
-@given(st.integers(1, 4), st.integers(0, 4), st.integers(0, 5), st.sampled_from(["linear", "cosine"]))
+@given(
+    st.integers(1, 4), st.integers(0, 4), st.integers(0, 5), st.sampled_from(["linear", "cosine"])
+)
 def test_swa_anneals_as_swalr_does(batches, start, anneal, shape):
     sgd, epochs, rates = optimizer(), 10, []
     cosine, averaging = theirs.CosineAnnealingLR(sgd, epochs * batches), None
@@ -94,6 +106,9 @@ def test_swa_anneals_as_swalr_does(batches, start, anneal, shape):
             averaging.step()
     swa = sc.SWA(sc.epochs(start), FLOOR, anneal=sc.epochs(anneal), shape=shape)
     plan = plan_of(
-        batches, sc.Batch(1), sc.epochs(epochs), optimizers=[sc.Optimizer("model", lr=lr.cosine(PEAK), swa=swa)]
+        batches,
+        sc.Batch(1),
+        sc.epochs(epochs),
+        optimizers=[sc.Optimizer("model", lr=lr.cosine(PEAK), swa=swa)],
     )
     assert plan.lrs() == pytest.approx(rates, rel=1e-9)

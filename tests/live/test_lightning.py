@@ -12,7 +12,13 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import stepcalc as sc
 from stepcalc.frameworks import lightning
-from tests.helpers.lightning_cases import RANDOMS, assert_matches, changed, draw_changes, draw_config
+from tests.helpers.lightning_cases import (
+    RANDOMS,
+    assert_matches,
+    changed,
+    draw_changes,
+    draw_config,
+)
 from tests.live.lightning_recorder import Model, Stream, Trace, build_trainer, fit, load, loader
 
 EXAMPLES = int(os.environ.get("STEPCALC_LIVE_EXAMPLES", "40"))
@@ -54,14 +60,23 @@ def test_fits_and_resumes(random):
             assert "error" not in seen
             assert_matches(again.plan, seen)
             assert seen["first_sample"] in (None, again.first_sample)
-            for saved in plan.events["checkpoint"][index : index + 1]:  # the last path is from after the fit
+            for saved in plan.events["checkpoint"][
+                index : index + 1
+            ]:  # the last path is from after the fit
                 assert lightning.resume(plan, saved, **change) == again
             plan = again.plan
 
 
 def test_a_loader_that_ran_dry_in_an_empty_epoch_starts_afresh(tmp_path):
-    config = {"trainer": {"max_epochs": 1}, "dataloader": {"dataset_size": 2, "batch_size": 1, "stateful": True}}
-    plan, seen, change = lightning.plan(**config), fit(config, tmp_path), {"trainer": {"max_epochs": 4, "max_steps": 9}}
+    config = {
+        "trainer": {"max_epochs": 1},
+        "dataloader": {"dataset_size": 2, "batch_size": 1, "stateful": True},
+    }
+    plan, seen, change = (
+        lightning.plan(**config),
+        fit(config, tmp_path),
+        {"trainer": {"max_epochs": 4, "max_steps": 9}},
+    )
     for _ in range(2):
         plan = lightning.resume(plan, plan.events["checkpoint"][0], **change).plan
         seen = fit(changed(config, change), tmp_path, seen["paths"][0])
@@ -80,13 +95,17 @@ def test_live_objects_give_the_plan_of_their_arguments(random):
         live = {"trainer": build_trainer(config, Trace(), folder), "module": Model(config, None)}
     for group in ("dataloader", "val_dataloader"):
         if group in config:
-            live[group] = loader(config[group]) if config[group].get("sized", True) else config[group]
+            live[group] = (
+                loader(config[group]) if config[group].get("sized", True) else config[group]
+            )
     plan = lightning.plan(**live, optimizers=config["optimizers"])
     assert (plan.end, list(plan.timeline())) == (expected.end, list(expected.timeline()))
 
 
 def cpu_trainer(**arguments):
-    return Trainer(accelerator="cpu", logger=False, enable_progress_bar=False, max_epochs=1, **arguments)
+    return Trainer(
+        accelerator="cpu", logger=False, enable_progress_bar=False, max_epochs=1, **arguments
+    )
 
 
 def test_a_distributed_sampler_is_not_divided_twice():
@@ -100,7 +119,9 @@ def test_a_distributed_sampler_is_not_divided_twice():
 def test_a_live_trainer_can_resume():
     trainer = cpu_trainer(callbacks=[callbacks.ModelCheckpoint(every_n_train_steps=4)])
     plan = lightning.plan(trainer=trainer, dataloader=DataLoader(range(10)))
-    assert lightning.resume(plan, plan.events["checkpoint"][0], trainer=trainer).plan.end.batches == 10
+    assert (
+        lightning.resume(plan, plan.events["checkpoint"][0], trainer=trainer).plan.end.batches == 10
+    )
     other = cpu_trainer(callbacks=[callbacks.ModelCheckpoint(every_n_train_steps=5)])
     with pytest.raises(sc.NotModelled, match="callbacks change checkpoint"):
         lightning.resume(plan, plan.events["checkpoint"][0], trainer=other)
@@ -112,7 +133,12 @@ def test_a_live_trainer_can_resume():
         {"max_time": "00:01:00:00"},
         {"val_check_interval": datetime.timedelta(hours=1)},
         {"callbacks": [callbacks.ModelCheckpoint(train_time_interval=datetime.timedelta(hours=1))]},
-        {"callbacks": [callbacks.ModelCheckpoint(), callbacks.ModelCheckpoint(every_n_train_steps=3)]},
+        {
+            "callbacks": [
+                callbacks.ModelCheckpoint(),
+                callbacks.ModelCheckpoint(every_n_train_steps=3),
+            ]
+        },
     ],
 )
 def test_a_live_trainer_that_cannot_be_predicted(arguments):
@@ -121,6 +147,9 @@ def test_a_live_trainer_that_cannot_be_predicted(arguments):
 
 
 def test_a_live_loader_that_cannot_be_predicted():
-    for unknown in (DataLoader(Stream(10)), DataLoader(torch.arange(4), batch_sampler=[[0], [1, 2, 3]])):
+    for unknown in (
+        DataLoader(Stream(10)),
+        DataLoader(torch.arange(4), batch_sampler=[[0], [1, 2, 3]]),
+    ):
         with pytest.raises(sc.NotModelled, match="dataset_size"):
             lightning.plan(dataloader=unknown)

@@ -21,8 +21,12 @@ def stored():
 def executed():
     """The notebook after a fresh run, with no record of where or when that was."""
     notebook = stored()
-    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}  # so plots go inline
-    client = NotebookClient(notebook, record_timing=False, coalesce_streams=True, startup_timeout=300)
+    environment = {
+        name: value for name, value in os.environ.items() if name != "MPLBACKEND"
+    }  # so plots go inline
+    client = NotebookClient(
+        notebook, record_timing=False, coalesce_streams=True, startup_timeout=300
+    )
     client.execute(cwd=str(ROOT), env=environment)
     notebook.metadata.language_info = {"name": "python"}
     return notebook
@@ -40,7 +44,9 @@ def shown(output):
 def test_the_stored_outputs_are_current():
     for old, new in zip(stored().cells, executed().cells):
         outputs = [[shown(output) for output in cell.get("outputs", [])] for cell in (old, new)]
-        assert outputs[0] == outputs[1], "run `python -m tests.live.test_notebook` to refresh the notebook"
+        assert outputs[0] == outputs[1], (
+            "run `python -m tests.live.test_notebook` to refresh the notebook"
+        )
 
 
 def test_it_is_valid_and_names_no_local_path():
@@ -51,10 +57,14 @@ def test_it_is_valid_and_names_no_local_path():
 
 def refresh():
     notebook = executed()
-    for data in (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])):
+    for data in (
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ):
         if "image/png" in data:  # a palette makes a plot a third of the size
             small = io.BytesIO()
-            Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB").quantize(64).save(small, "png")
+            Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB").quantize(
+                64
+            ).save(small, "png")
             data["image/png"] = base64.b64encode(small.getvalue()).decode()
     nbformat.write(notebook, PATH)
 

@@ -44,7 +44,12 @@ def marks(axes, name):
 
 
 def guides(axes, label):
-    return [start[0] for lines in axes.collections if lines.get_label() == label for start, _ in lines.get_segments()]
+    return [
+        start[0]
+        for lines in axes.collections
+        if lines.get_label() == label
+        for start, _ in lines.get_segments()
+    ]
 
 
 def shown(line, x):
@@ -60,7 +65,9 @@ def assert_drawn_exactly(plan, panels, lane):
     rate, _, events = panels
     ticks = range(plan.start.batches, plan.end.batches + 1)
     for name, line in {line.get_label(): line for line in rate.lines}.items():
-        assert [shown(line, tick) for tick in ticks] == pytest.approx([plan.lr(sc.batches(t), name) for t in ticks])
+        assert [shown(line, tick) for tick in ticks] == pytest.approx(
+            [plan.lr(sc.batches(t), name) for t in ticks]
+        )
     for name in texts(events.get_yticklabels()):
         assert marks(events, name)[lane] == sorted({event.at for event in plan.events[name]})
 
@@ -94,12 +101,17 @@ def test_a_resume_lies_over_the_whole_original(run, when, micro):
     assert guides(panels[0], "resume") == [again.plan.start.batches]
 
 
-@pytest.mark.parametrize("unit", ["batches", "updates", "steps", "samples", "tokens", "epochs", "model steps"])
+@pytest.mark.parametrize(
+    "unit", ["batches", "updates", "steps", "samples", "tokens", "epochs", "model steps"]
+)
 def test_x_is_in_any_unit(unit):
     plan = plan_of(101, sc.Batch(2, accumulation=3, sequence_length=16), "3 epochs", events=EVENTS)
     panels = drawn(plan, x=unit)
     assert marks(panels[2], "log") == [plan.events["log"].to_numpy(unit).tolist()]
-    assert all(guides(axes, "epoch end") == plan.events["epoch_end"].to_numpy(unit).tolist() for axes in panels)
+    assert all(
+        guides(axes, "epoch end") == plan.events["epoch_end"].to_numpy(unit).tolist()
+        for axes in panels
+    )
 
 
 def test_short_updates_are_dots_below_the_full_size():
@@ -109,9 +121,18 @@ def test_short_updates_are_dots_below_the_full_size():
 
 
 def test_a_huge_run_keeps_its_corners_in_few_points():
-    phases = {"0 updates": sc.Batch(2), "1e9 updates": sc.Batch(64), "1000000003 updates": sc.Batch(4)}
-    events = {"log": "10 updates", "burst": sc.every("1 update", start="5e11 updates", until="5.1e11 updates")}
-    plan = plan_of(10**6, phases, "1e12 updates", lr=sc.lr.cosine(1.0, warmup="20 updates"), events=events)
+    phases = {
+        "0 updates": sc.Batch(2),
+        "1e9 updates": sc.Batch(64),
+        "1000000003 updates": sc.Batch(4),
+    }
+    events = {
+        "log": "10 updates",
+        "burst": sc.every("1 update", start="5e11 updates", until="5.1e11 updates"),
+    }
+    plan = plan_of(
+        10**6, phases, "1e12 updates", lr=sc.lr.cosine(1.0, warmup="20 updates"), events=events
+    )
     panels = rate, batch, rows = drawn(plan)
     assert [shown(rate.lines[0], n) for n in (0, 10, 20)] == [0, 0.5, 1]
     assert [shown(batch.lines[0], 10**9 + n) for n in (-1, 0, 2, 3)] == [2, 64, 64, 4]
@@ -158,9 +179,15 @@ def test_a_zoom_covers_both_runs_of_a_resume():
 
 
 def test_each_optimizer_has_a_line_and_only_a_sparse_one_a_row():
-    optimizers = [sc.Optimizer("critic", lr=0.4), sc.Optimizer("generator", lr=0.1, every="5 updates")]
+    optimizers = [
+        sc.Optimizer("critic", lr=0.4),
+        sc.Optimizer("generator", lr=0.1, every="5 updates"),
+    ]
     rate, _, events = drawn(plan_of(optimizers=optimizers))
-    assert {line.get_label(): shown(line, 0) for line in rate.lines} == {"critic": 0.4, "generator": 0.1}
+    assert {line.get_label(): shown(line, 0) for line in rate.lines} == {
+        "critic": 0.4,
+        "generator": 0.1,
+    }
     assert texts(rate.get_legend().get_texts())[:2] == ["rate of critic", "rate of generator"]
     assert texts(events.get_yticklabels()) == ["optimizer/generator"]
 
@@ -174,9 +201,21 @@ def test_an_empty_run_with_nothing_to_show_says_so():
 def test_framework_plans_and_resumes_are_drawn():
     loader = {"dataset_size": 200, "batch_size": 2}
     saves = {"every_n_train_steps": 30}
-    fit = lightning.plan(trainer={"max_epochs": 3}, dataloader=loader, checkpoint=saves, accumulation_scheduler={1: 4})
-    trainer = transformers.plan(args={"save_steps": 10, "logging_steps": 4}, dataset_size=200, world_size=2)
-    for plan in (fit, trainer, accelerate.plan(args={}, dataset_size=200), sc.device_calls(trainer).plan):
+    fit = lightning.plan(
+        trainer={"max_epochs": 3},
+        dataloader=loader,
+        checkpoint=saves,
+        accumulation_scheduler={1: 4},
+    )
+    trainer = transformers.plan(
+        args={"save_steps": 10, "logging_steps": 4}, dataset_size=200, world_size=2
+    )
+    for plan in (
+        fit,
+        trainer,
+        accelerate.plan(args={}, dataset_size=200),
+        sc.device_calls(trainer).plan,
+    ):
         assert_drawn_exactly(plan, drawn(plan, x="batches"), 0)
     assert drawn(fit, x="epochs")[1].lines[0].get_xydata().tolist() == [[0, 2], [1, 8], [3, 8]]
     for again in (
@@ -192,7 +231,12 @@ def test_names_are_shown_as_they_are():
     plan = plan_of(length=sc.steps(9, odd), optimizers=optimizers, events={odd: "2 updates"})
     panels = rate, _, events = sc.plot(plan, x=f"{odd} steps")
     render(panels)
-    for text in (rate.title, rate.get_legend().get_texts()[0], events.xaxis.label, *events.get_yticklabels()):
+    for text in (
+        rate.title,
+        rate.get_legend().get_texts()[0],
+        events.xaxis.label,
+        *events.get_yticklabels(),
+    ):
         assert odd in text.get_text()
 
 
@@ -200,7 +244,9 @@ def test_the_users_style_is_followed_and_left_alone():
     with mpl.style.context("dark_background"):
         style = dict(mpl.rcParams)
         rate, _, _ = sc.plot(plan_of(lr=0.1))
-        assert mpl.colors.same_color(rate.lines[0].get_color(), style["axes.prop_cycle"].by_key()["color"][0])
+        assert mpl.colors.same_color(
+            rate.lines[0].get_color(), style["axes.prop_cycle"].by_key()["color"][0]
+        )
         assert rate.collections[0].get_color()[0][:3].tolist() == [1, 1, 1]
         assert dict(mpl.rcParams) == style
 

@@ -23,7 +23,9 @@ class Net(torch.nn.Module):
     def __init__(self, dropout=0.0):
         super().__init__()
         torch.manual_seed(0)
-        self.layers = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Dropout(dropout), torch.nn.Linear(4, 1))
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(3, 4), torch.nn.Dropout(dropout), torch.nn.Linear(4, 1)
+        )
         self.double()
 
     def forward(self, x, y):
@@ -40,7 +42,10 @@ def weights(net):
 
 
 def sgd(kind, net):
-    groups = [{"params": net.layers[0].parameters()}, {"params": net.layers[2].parameters(), "lr": 0.5}]
+    groups = [
+        {"params": net.layers[0].parameters()},
+        {"params": net.layers[2].parameters(), "lr": 0.5},
+    ]
     return kind(groups, lr=1.0, momentum=0.5)
 
 
@@ -60,7 +65,9 @@ RUN = sc.Run(
 
 
 def calls_of(**changes):
-    return sc.device_calls(sc.plan(attrs.evolve(RUN, **changes)), tolerance="1 update", short_last=False)
+    return sc.device_calls(
+        sc.plan(attrs.evolve(RUN, **changes)), tolerance="1 update", short_last=False
+    )
 
 
 def plain_training(calls, data, seed):
@@ -69,7 +76,9 @@ def plain_training(calls, data, seed):
     optimizer, history, rates = sgd(torch.optim.SGD, net), [weights(net)], plan.lrs()
     batches = zip(*(PlanSampler(plan, rank, seed) for rank in range(plan.run.batch.replicas)))
     for update in range(plan.end.updates):
-        chosen = [i for _ in range(plan.run.batch.accumulation) for part in next(batches) for i in part]
+        chosen = [
+            i for _ in range(plan.run.batch.accumulation) for part in next(batches) for i in part
+        ]
         for group, ratio in zip(optimizer.param_groups, (1, 0.5)):
             group["lr"] = ratio * rates[update - update % calls.updates_per_call]
         optimizer.zero_grad()
@@ -81,7 +90,9 @@ def plain_training(calls, data, seed):
 
 @settings(max_examples=25)
 @given(
-    batch=st.builds(sc.Batch, st.integers(1, 3), replicas=st.integers(1, 3), accumulation=st.integers(1, 3)),
+    batch=st.builds(
+        sc.Batch, st.integers(1, 3), replicas=st.integers(1, 3), accumulation=st.integers(1, 3)
+    ),
     data=st.builds(
         sc.Data,
         st.integers(27, 50),
@@ -117,7 +128,9 @@ def test_a_restart_from_any_event_ends_with_the_same_bits():
         net, files, seen = Net(dropout=0.5), [], []
         loop, optimizer = loop_of(calls, net)
         if file:
-            for part, state in zip((net, optimizer, loop), torch.load(io.BytesIO(file), weights_only=True)):
+            for part, state in zip(
+                (net, optimizer, loop), torch.load(io.BytesIO(file), weights_only=True)
+            ):
                 part.load_state_dict(state)
 
         def save(event):
@@ -151,7 +164,10 @@ def test_a_stopped_loop_goes_on_where_it_was():
 def test_a_restart_keeps_the_seed_and_a_handler_the_mode():
     net, data = Net(), dataset(40)
     loop, again = loop_of(calls_of(), net)[0], loop_of(calls_of(), Net())[0]
-    loop.run(loop.loader(data, seed=7), {"checkpoint": lambda event: net.eval(), "log": lambda event: loop.stop()})
+    loop.run(
+        loop.loader(data, seed=7),
+        {"checkpoint": lambda event: net.eval(), "log": lambda event: loop.stop()},
+    )
     assert net.training
     again.load_state_dict(loop.state_dict())
     with pytest.raises(sc.ConfigError, match="so far had seed=7"):
@@ -223,7 +239,9 @@ def test_each_phase_runs_as_a_program_of_its_own():
     plan = sc.plan(attrs.evolve(RUN, length="6 updates"))
     rest = sc.resume(plan, plan.end, batch=sc.Batch(4), length="12 updates").plan
     loop = loop_of(sc.device_calls(rest, short_last=False), Net())[0]
-    assert torch.cat(list(loop.loader(range(40)))).tolist() == [i for batch in PlanSampler(rest) for i in batch]
+    assert torch.cat(list(loop.loader(range(40)))).tolist() == [
+        i for batch in PlanSampler(rest) for i in batch
+    ]
 
 
 def test_misuse_is_a_clear_error():
@@ -235,7 +253,9 @@ def test_misuse_is_a_clear_error():
     for message, misuse in {
         "not a DeviceCalls": lambda: options_for(calls.plan),
         "trainingModel": lambda: Loop(calls, net, optimizer),
-        "options_for": lambda: Loop(calls, poptorch.trainingModel(net, poptorch.Options(), optimizer), optimizer),
+        "options_for": lambda: Loop(
+            calls, poptorch.trainingModel(net, poptorch.Options(), optimizer), optimizer
+        ),
         "only then": lambda: loop_of(calls, net, averaged=AveragedModel(net)),
         "dataset has 39": lambda: loop.loader(dataset(39)),
         "the plan decides that": lambda: loop.loader(dataset(40), batch_size=2),
@@ -261,14 +281,18 @@ def rejects(error, function, *arguments):
 
 
 class TestTheStandIn:
-    @pytest.mark.parametrize("case", [each for each in recorded("poptorch") if "error" not in each["observed"]])
+    @pytest.mark.parametrize(
+        "case", [each for each in recorded("poptorch") if "error" not in each["observed"]]
+    )
     def test_loads_as_poptorch_was_recorded_to(self, case):
         config = case["config"]
         options = poptorch.Options().deviceIterations(config["device_iterations"])
         options.replicationFactor(config["replication_factor"])
         options.Training.gradientAccumulation(config["gradient_accumulation"])
         options.Distributed.configureProcessId(config["process_id"], config["num_processes"])
-        loader = poptorch.DataLoader(options, range(config["dataset_size"]), config["batch_size"], config["drop_last"])
+        loader = poptorch.DataLoader(
+            options, range(config["dataset_size"]), config["batch_size"], config["drop_last"]
+        )
         assert [len(batch) for batch in loader] == case["observed"]["batch_sizes"]
 
     def test_rejects_what_poptorch_rejects(self):
@@ -282,7 +306,9 @@ class TestTheStandIn:
         assert rejects(AssertionError, model, *data[:6])
         assert rejects(RuntimeError, model(*data[:8]).backward)
         assert rejects(poptorch.Error, model, *data[:4])
-        assert rejects(RuntimeError, optimizer.load_state_dict, sgd(torch.optim.SGD, net).state_dict())
+        assert rejects(
+            RuntimeError, optimizer.load_state_dict, sgd(torch.optim.SGD, net).state_dict()
+        )
         optimizer.param_groups[0]["weight_decay"] = 0.1
         assert rejects(poptorch.Error, model.setOptimizer, optimizer)
 

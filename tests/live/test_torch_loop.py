@@ -34,7 +34,10 @@ class Waves:
 def runs(draw):
     """Runs of every kind, on one replica."""
     run = draw(testing.runs())
-    return attrs.evolve(run, batch={start: attrs.evolve(each, replicas=1) for start, each in batch_phases(run.batch)})
+    return attrs.evolve(
+        run,
+        batch={start: attrs.evolve(each, replicas=1) for start, each in batch_phases(run.batch)},
+    )
 
 
 class Training:
@@ -44,12 +47,17 @@ class Training:
         torch.manual_seed(0)
         self.model = nn.ModuleDict({name: nn.Linear(2, 1).double() for name in plan.end.steps})
         self.optimizers = {
-            name: torch.optim.SGD(part.parameters(), lr=0.1, momentum=0.5) for name, part in self.model.items()
+            name: torch.optim.SGD(part.parameters(), lr=0.1, momentum=0.5)
+            for name, part in self.model.items()
         }
         self.averaged = AveragedModel(self.model) if "swa_average" in plan.events else None
         self.noise, self.mean = noise, mean
         self.history, self.rates = [], {name: [] for name in self.model}
-        loss = self.loss if shared else {name: lambda x, name=name: self.loss(x, name) for name in self.model}
+        loss = (
+            self.loss
+            if shared
+            else {name: lambda x, name=name: self.loss(x, name) for name in self.model}
+        )
         options = {"before_step": self.note_rate, "averaged": self.averaged, **options}
         self.loop = Loop(plan, self.model, self.optimizers, loss, **options)
         for set_seed in (torch.manual_seed, random.seed, np.random.seed):
@@ -57,7 +65,9 @@ class Training:
 
     def loss(self, x, name=""):
         if self.noise:
-            x = nn.functional.dropout(x, self.noise) + self.noise * (random.random() + np.random.normal())
+            x = nn.functional.dropout(x, self.noise) + self.noise * (
+                random.random() + np.random.normal()
+            )
         losses = (sum(part(x)[:, 0] for part in self.model.values()) - len(name)).tanh() ** 2
         return losses.mean() if self.mean else losses
 
@@ -66,11 +76,15 @@ class Training:
 
     def run(self, then=lambda event: None, loader=None):
         def note(event):
-            self.history.append((event, {name: loss.item() for name, loss in self.loop.losses.items()}))
+            self.history.append(
+                (event, {name: loss.item() for name, loss in self.loop.losses.items()})
+            )
             assert self.loop.position.batches == event.at
             then(event)
 
-        self.loop.run(loader or self.loop.loader(Waves()), dict.fromkeys(self.loop.plan.events, note))
+        self.loop.run(
+            loader or self.loop.loader(Waves()), dict.fromkeys(self.loop.plan.events, note)
+        )
         return self
 
     @property
@@ -83,7 +97,11 @@ class Training:
 
     @property
     def weights(self):
-        return [each.tolist() for module in filter(None, [self.model, self.averaged]) for each in module.parameters()]
+        return [
+            each.tolist()
+            for module in filter(None, [self.model, self.averaged])
+            for each in module.parameters()
+        ]
 
     def save(self):
         return through_a_file([each.state_dict() for each in (self.loop, *self.parts)])
@@ -123,7 +141,9 @@ def test_what_happens_is_the_timeline_at_the_planned_rates(run, shared, data):
     assert training.loop.position == plan.end
     for name, used in training.rates.items():
         steps = plan.end.steps[name] - plan.start.steps[name]
-        assert used == (plan.lrs(name).tolist() if name in internals(plan).lr_schedules else [0.1] * steps)
+        assert used == (
+            plan.lrs(name).tolist() if name in internals(plan).lr_schedules else [0.1] * steps
+        )
 
 
 @fewer
@@ -144,7 +164,9 @@ def test_accumulated_updates_match_one_large_batch_each(run, mean):
             optimizer = naive.optimizers[name]
             optimizer.param_groups[0]["lr"] = training.rates[name].pop(0)
             optimizer.zero_grad()
-            large = torch.stack([Waves()[index] for batch in batches[opened : event.at] for index in batch])
+            large = torch.stack(
+                [Waves()[index] for batch in batches[opened : event.at] for index in batch]
+            )
             naive.loss(large, name).mean().backward()
             optimizer.step()
         elif kind == "swa_average":
@@ -160,9 +182,15 @@ def test_accumulated_updates_match_one_large_batch_each(run, mean):
 def test_a_restart_from_any_event_between_updates_changes_nothing(run, data):
     plan = sc.plan(run)
     events = list(plan.timeline())
-    last_steps = {event.at: i for i, event in enumerate(events) if event.name.startswith("optimizer/")}
+    last_steps = {
+        event.at: i for i, event in enumerate(events) if event.name.startswith("optimizer/")
+    }
     updates = {plan.at(sc.updates(n)).batches for n in range(plan.end.updates + 1)}
-    between = [i for i, event in enumerate(events) if event.at in updates and i >= last_steps.get(event.at, 0)]
+    between = [
+        i
+        for i, event in enumerate(events)
+        if event.at in updates and i >= last_steps.get(event.at, 0)
+    ]
     assume(between)
     cut = data.draw(st.sampled_from(between))
     whole = Training(plan, noise=0.3)
@@ -186,7 +214,9 @@ def test_a_stopped_loop_goes_on_or_is_saved():
 
 
 def test_a_loader_without_a_generator_does_not_move_the_random_state():
-    plain = Training(simple(), noise=0.3).run(loader=DataLoader(Waves(), batch_sampler=PlanSampler(simple())))
+    plain = Training(simple(), noise=0.3).run(
+        loader=DataLoader(Waves(), batch_sampler=PlanSampler(simple()))
+    )
     assert plain.weights == Training(simple(), noise=0.3).run().weights
 
 
@@ -213,10 +243,18 @@ def test_a_finished_run_is_extended_with_new_events_and_restarts(edited):
     plan = simple(events={"checkpoint": sc.times(2)})
     changes = {"length": "4 epochs", "events": {"checkpoint": "3 updates", "log": "5 updates"}}
     script = simple(**changes) if edited else plan
-    longer = Training(script).load(saved_at(Training(plan), plan.events["checkpoint"][-1]), **changes)
+    longer = Training(script).load(
+        saved_at(Training(plan), plan.events["checkpoint"][-1]), **changes
+    )
     later = saved_at(longer, longer.loop.plan.events["checkpoint"][0])
     own = [(event.name, event.step) for event in longer.events if event.name in changes["events"]]
-    assert own == [("checkpoint", 9), ("log", 10), ("checkpoint", 12), ("checkpoint", 15), ("log", 15)]
+    assert own == [
+        ("checkpoint", 9),
+        ("log", 10),
+        ("checkpoint", 12),
+        ("checkpoint", 15),
+        ("log", 15),
+    ]
     for again in (Training(script).load(later, **changes), Training(plan).load(later)):
         assert again.run().weights == longer.weights
         assert again.events == longer.events[-len(again.events) :]
@@ -228,12 +266,17 @@ def test_a_restart_keeps_the_order_of_the_samples(order):
     first.run(lambda event: first.loop.stop(), first.loop.loader(Waves(), **order))
     saved = Training(simple()).load(first.save()).save()
     again = Training(simple()).load(saved)
-    with pytest.raises(sc.ConfigError, match=r"it has seed=0.*loader\(dataset, (seed=7|shuffle=False)\)"):
+    with pytest.raises(
+        sc.ConfigError, match=r"it has seed=0.*loader\(dataset, (seed=7|shuffle=False)\)"
+    ):
         again.run()
     for each in (first, again):
         each.run(loader=each.loop.loader(Waves(), **order))
     assert again.weights == first.weights
-    assert Training(simple()).load([{**saved[0], "order": None}, *saved[1:]]).run().weights != first.weights
+    assert (
+        Training(simple()).load([{**saved[0], "order": None}, *saved[1:]]).run().weights
+        != first.weights
+    )
 
 
 def test_a_plain_loader_of_the_plans_size_and_a_column_of_losses_are_accepted():
@@ -269,14 +312,18 @@ def test_loading_never_undoes_an_edit_in_silence():
         Training(simple(optimizers=[sc.Optimizer("model", lr=0.5, repeats=2)])).load(saved, lr=0.5)
     with pytest.raises(sc.ConfigError, match="has changes="):
         Training(sc.resume(simple(), "1 update", lr=0.5).plan).load(saved)
-    assert Training(simple(length="3 epochs")).load(saved, length="3 epochs").loop.plan.end.epoch == 3
+    assert (
+        Training(simple(length="3 epochs")).load(saved, length="3 epochs").loop.plan.end.epoch == 3
+    )
 
 
 def test_a_plan_of_device_calls_keeps_its_moved_events_through_a_restart():
     events = {"checkpoint": "3 updates", "log": "5 updates"}
     plan = sc.device_calls(simple(length="16 updates", events=events), tolerance="1 update").plan
     saved = saved_at(Training(plan), plan.events["checkpoint"][0])
-    assert Training(plan).load(saved).run().events == list(plan.timeline(plan.events["checkpoint"][0]))
+    assert Training(plan).load(saved).run().events == list(
+        plan.timeline(plan.events["checkpoint"][0])
+    )
 
 
 def test_replicas_sync_once_an_update_and_a_shared_loss_is_taken_once():
@@ -292,13 +339,17 @@ def test_replicas_sync_once_an_update_and_a_shared_loss_is_taken_once():
     layer, synced = Replicated(2, 1).double(), []
     layer.weight.register_hook(lambda _: synced.append(layer.syncing))
     optimizers = {name: torch.optim.SGD([each], lr=0.1) for name, each in layer.named_parameters()}
-    plan = simple(data=sc.Data(10), length="1 epoch", optimizers=[sc.Optimizer(name) for name in optimizers])
+    plan = simple(
+        data=sc.Data(10), length="1 epoch", optimizers=[sc.Optimizer(name) for name in optimizers]
+    )
     loop = Loop(plan, nn.Sequential(layer), optimizers, lambda x: layer(x).mean())
     loop.run(loop.loader(Waves()))
     assert synced == [False, False, True, False, True]
 
 
-@pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="this torch scales gradients only on a GPU")
+@pytest.mark.skipif(
+    not hasattr(torch.amp, "GradScaler"), reason="this torch scales gradients only on a GPU"
+)
 def test_an_update_that_the_scaler_skips_moves_no_event_or_rate():
     plan, norms, weights = simple(), [], []
     model, scaler = nn.Linear(1, 1, bias=False), torch.amp.GradScaler("cpu", init_scale=1024.0)
@@ -310,8 +361,17 @@ def test_an_update_that_the_scaler_skips_moves_no_event_or_rate():
     def clip(name):
         norms.append(nn.utils.clip_grad_norm_(model.parameters(), 0.5).item())
 
-    loop = Loop(plan, model, torch.optim.SGD(model.parameters(), lr=1.0), loss, before_step=clip, scaler=scaler)
-    loop.run(loop.loader(torch.ones(22, 1)), {"log": lambda event: weights.append(model.weight.item())})
+    loop = Loop(
+        plan,
+        model,
+        torch.optim.SGD(model.parameters(), lr=1.0),
+        loss,
+        before_step=clip,
+        scaler=scaler,
+    )
+    loop.run(
+        loop.loader(torch.ones(22, 1)), {"log": lambda event: weights.append(model.weight.item())}
+    )
     assert norms == pytest.approx([float("inf")] + [1.0] * 7)
     assert weights == pytest.approx([0.0, *np.cumsum(-0.5 * plan.lrs()[1:])], rel=1e-5)
     assert scaler.get_scale() == 512.0
@@ -319,10 +379,19 @@ def test_an_update_that_the_scaler_skips_moves_no_event_or_rate():
 
 def test_swa_ends_with_the_users_batch_norm_pass():
     swa = sc.SWA("1 epoch", 0.01, batch_norm=True)
-    plan, data = simple(optimizers=[sc.Optimizer("model", lr=0.1, swa=swa)]), torch.arange(22.0)[:, None]
+    plan, data = (
+        simple(optimizers=[sc.Optimizer("model", lr=0.1, swa=swa)]),
+        torch.arange(22.0)[:, None],
+    )
     model = nn.BatchNorm1d(1)
     averaged = AveragedModel(model)
-    loop = Loop(plan, model, torch.optim.SGD(model.parameters(), lr=1), lambda x: model(x)[:, 0], averaged=averaged)
+    loop = Loop(
+        plan,
+        model,
+        torch.optim.SGD(model.parameters(), lr=1),
+        lambda x: model(x)[:, 0],
+        averaged=averaged,
+    )
     with pytest.raises(sc.ConfigError, match="update_bn"):
         loop.run(loop.loader(data))
     loop.run(loop.loader(data), {"swa_batch_norm": lambda event: update_bn([data], averaged)})
@@ -342,22 +411,36 @@ def with_loss(loss):
 TWO = simple(optimizers=[sc.Optimizer("a"), sc.Optimizer("b")])
 AVERAGED = simple(optimizers=[sc.Optimizer("model", lr=1, swa=sc.SWA("1 epoch", 0.1))])
 MISTAKES = {
-    "ran out after batch 4 of 22": lambda: Training(simple()).run(loader=[torch.ones(2, 2).double()] * 4),
+    "ran out after batch 4 of 22": lambda: Training(simple()).run(
+        loader=[torch.ones(2, 2).double()] * 4
+    ),
     "the world size is 1": lambda: Training(simple(batch=sc.Batch(1, replicas=2))).run(loader=[0]),
-    "another plan, start or rank": lambda: Training(simple()).run(loader=Training(TWO).loop.loader(Waves())),
+    "another plan, start or rank": lambda: Training(simple()).run(
+        loader=Training(TWO).loop.loader(Waves())
+    ),
     "the dataset has 23 samples": lambda: Training(simple()).loop.loader(range(23)),
     "did you mean 'log'": lambda: Training(simple()).loop.run([], {"logs": print}),
-    "at batch 2 an update is under way": lambda: save_at("save", simple(events={"save": "2 batches"})),
+    "at batch 2 an update is under way": lambda: save_at(
+        "save", simple(events={"save": "2 batches"})
+    ),
     "at batch 3 an update is under way": lambda: save_at("optimizer/a", TWO),
-    "events are due before the first batch": lambda: Training(simple(events={"log": sc.at("0%")})).save(),
-    "resume after that step": lambda: Training(sc.resume(TWO, TWO.events["optimizer/a"][0]).plan).run(),
+    "events are due before the first batch": lambda: Training(
+        simple(events={"log": sc.at("0%")})
+    ).save(),
+    "resume after that step": lambda: Training(
+        sc.resume(TWO, TWO.events["optimizer/a"][0]).plan
+    ).run(),
     "map each of those names": lambda: Loop(TWO, nn.Identity(), None, print),
     "give one for each": lambda: Loop(TWO, nn.Identity(), {"a": None}, print),
     "if the plan has SWA": lambda: Training(AVERAGED, averaged=None),
     "not the model's": lambda: Training(AVERAGED, averaged=AveragedModel(nn.Linear(3, 1))),
     r"shape \(2, 2\) for batch 1": lambda: with_loss(lambda x: x.expand(2, 2)),
-    "set the size in the run's Batch": lambda: Training(simple()).loop.loader(Waves(), batch_size=2),
-    "it has batch_size=4": lambda: Training(simple(), mean=True).run(loader=DataLoader(range(22), batch_size=4)),
+    "set the size in the run's Batch": lambda: Training(simple()).loop.loader(
+        Waves(), batch_size=2
+    ),
+    "it has batch_size=4": lambda: Training(simple(), mean=True).run(
+        loader=DataLoader(range(22), batch_size=4)
+    ),
     "returned None": lambda: with_loss(lambda x: None),
     "what Loop.state_dict returned": lambda: Training(simple()).loop.load_state_dict({"model": {}}),
 }

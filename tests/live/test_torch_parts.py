@@ -24,7 +24,9 @@ def through_a_file(state):
 
 
 def sgd(*rates):
-    return torch.optim.SGD([{"params": torch.nn.Parameter(torch.ones(1)), "lr": rate} for rate in rates], lr=1.0)
+    return torch.optim.SGD(
+        [{"params": torch.nn.Parameter(torch.ones(1)), "lr": rate} for rate in rates], lr=1.0
+    )
 
 
 def rates_used(scheduler, steps):
@@ -38,7 +40,14 @@ def rates_used(scheduler, steps):
 
 def simple(lr=None, length="12 updates", replicas=1):
     optimizers = [sc.Optimizer("model", lr=lr or sc.lr.cosine(0.1, warmup="2 updates"))]
-    return sc.plan(sc.Run(data=sc.Data(50), batch=sc.Batch(4, replicas=replicas), length=length, optimizers=optimizers))
+    return sc.plan(
+        sc.Run(
+            data=sc.Data(50),
+            batch=sc.Batch(4, replicas=replicas),
+            length=length,
+            optimizers=optimizers,
+        )
+    )
 
 
 @fewer
@@ -56,7 +65,9 @@ def test_groups_follow_the_plan_in_proportion_through_a_restart(plan, data):
         assert used == [[rate, rate / 4, 0.0] for rate in rates + [plan.lr(plan.end, name)] * 2]
 
 
-@pytest.mark.parametrize("change", [{"length": "30 updates"}, {"batch": sc.Batch(2)}, {"lr": sc.lr.linear(3.0)}])
+@pytest.mark.parametrize(
+    "change", [{"length": "30 updates"}, {"batch": sc.Batch(2)}, {"lr": sc.lr.linear(3.0)}]
+)
 @pytest.mark.parametrize("steps", [0, 5, 12])
 def test_a_state_loads_onto_a_plan_resumed_with_changes(change, steps):
     before = PlanLR(sgd(1.0, 2.0), simple())
@@ -77,7 +88,9 @@ def test_a_state_from_before_the_plan_is_refused():
 
 def test_rates_are_fetched_as_a_long_run_needs_them():
     plan = simple(sc.lr.cyclic(1.0, period="7 updates"), "1e12 updates")
-    assert rates_used(PlanLR(sgd(0.0), plan), 2100) == [[rate] for rate in plan.lrs(steps=slice(2100))]
+    assert rates_used(PlanLR(sgd(0.0), plan), 2100) == [
+        [rate] for rate in plan.lrs(steps=slice(2100))
+    ]
 
 
 def test_a_tensor_rate_is_set_in_place_and_a_later_group_joins_in():
@@ -101,7 +114,10 @@ def test_a_loader_gives_the_same_batches_each_time(workers):
 
 def test_the_order_depends_on_seed_and_epoch_but_not_on_the_replicas():
     def order(replicas, seed):
-        ranks = [PlanSampler(simple(length="2 epochs", replicas=replicas), rank, seed) for rank in range(replicas)]
+        ranks = [
+            PlanSampler(simple(length="2 epochs", replicas=replicas), rank, seed)
+            for rank in range(replicas)
+        ]
         return [index for batches in zip(*ranks) for dealt in zip(*batches) for index in dealt]
 
     found = order(1, 7)

@@ -44,7 +44,9 @@ def finish(*processes):
 
 
 def results(folder):
-    return torch.load(folder / "checkpoint.pt", weights_only=True)["model"], (folder / "log.txt").read_text()
+    return torch.load(folder / "checkpoint.pt", weights_only=True)["model"], (
+        folder / "log.txt"
+    ).read_text()
 
 
 def test_the_example_ends_bit_for_bit_the_same_however_often_it_is_killed(tmp_path):
@@ -52,7 +54,9 @@ def test_the_example_ends_bit_for_bit_the_same_however_often_it_is_killed(tmp_pa
     with child(example, whole) as process:
         finish(process)
     weights, log = results(whole)
-    assert [int(line.split()[1]) for line in log.splitlines() if "loss" in line] == list(range(2, 321, 2))
+    assert [int(line.split()[1]) for line in log.splitlines() if "loss" in line] == list(
+        range(2, 321, 2)
+    )
     assert float(log.split()[-1]) > 0.9  # it learnt
 
     kills, journal = 0, killed / "log.txt"
@@ -76,7 +80,13 @@ def test_the_example_starts_under_torchrun_and_ends_alone(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={port}"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc_per_node=2",
+        f"--master_port={port}",
+    ]
     loopback = ["--master_addr=127.0.0.1", "--local_addr=127.0.0.1"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     command = [*torchrun, *loopback, EXAMPLE, tmp_path / "two", *options, "--pause-after", "40"]
@@ -86,9 +96,13 @@ def test_the_example_starts_under_torchrun_and_ends_alone(tmp_path):
         finally:
             launcher.terminate()  # which, unlike a kill, it passes on to its workers
     assert results(tmp_path / "two")[1].splitlines()[-1].startswith("step 40 ")
-    with child(example, tmp_path / "two", *options) as rest, child(example, tmp_path / "one", *options) as alone:
+    with child(example, tmp_path / "two", *options) as rest, child(
+        example, tmp_path / "one", *options
+    ) as alone:
         finish(rest, alone)
-    torch.testing.assert_close(results(tmp_path / "two")[0], results(tmp_path / "one")[0], rtol=0, atol=1e-4)
+    torch.testing.assert_close(
+        results(tmp_path / "two")[0], results(tmp_path / "one")[0], rtol=0, atol=1e-4
+    )
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +117,9 @@ def folder(tmp_path_factory):
         {"name": "dropout begun", "dropout": 0.5, "stop_at": 5},
         {"name": "dropout ended", "dropout": 0.5, "load": "dropout begun"},
     ]
-    with child(in_world, 0, 2, folder, jobs) as first, child(in_world, 1, 2, folder, jobs) as second:
+    with child(in_world, 0, 2, folder, jobs) as first, child(
+        in_world, 1, 2, folder, jobs
+    ) as second:
         finish(first, second)
     return folder
 

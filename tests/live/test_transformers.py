@@ -10,7 +10,12 @@ from transformers import TrainingArguments, __version__
 
 import stepcalc as sc
 from stepcalc.frameworks import transformers
-from tests.helpers.transformers_cases import assert_matches, spelt_for, trainer_changes, trainer_configs
+from tests.helpers.transformers_cases import (
+    assert_matches,
+    spelt_for,
+    trainer_changes,
+    trainer_configs,
+)
 from tests.live.transformers_recorder import EXAMPLES, FIXED, record, train
 
 WORLD_SIZES = [1] * 18 + [2, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slow
@@ -59,7 +64,9 @@ def test_a_run_and_two_resumes(config, data):
             source = folders[n] / f"checkpoint-{saves[crash].step}"
             if isinstance(again, sc.Resume):
                 earlier = [each.step for each in saves[:crash]] + [plan.start.global_step]
-                if saves[crash].step not in earlier:  # a state cannot tell two saves of one step apart
+                if (
+                    saves[crash].step not in earlier
+                ):  # a state cannot tell two saves of one step apart
                     assert transformers.resume(plan, seen["saved"], **how) == again
                 first_sample, again = again.first_sample, again.plan
             plan = again
@@ -74,12 +81,22 @@ def test_live_arguments_give_the_plan_of_their_mapping(config):
         live = TrainingArguments(tempfile.gettempdir(), **FIXED, **args)
         for form in (live, live.to_dict()):
             own = transformers.plan(args=form, **config, version=__version__)
-            assert (list(own.timeline()), own.lrs().tolist()) == (list(plan.timeline()), plan.lrs().tolist())
+            assert (list(own.timeline()), own.lrs().tolist()) == (
+                list(plan.timeline()),
+                plan.lrs().tolist(),
+            )
 
 
 def test_live_arguments_bring_their_release_and_their_limits(tmp_path):
-    heading = repr(transformers.plan(args=TrainingArguments(tmp_path, **FIXED), dataset_size=80)).splitlines()[0]
+    heading = repr(
+        transformers.plan(args=TrainingArguments(tmp_path, **FIXED), dataset_size=80)
+    ).splitlines()[0]
     assert heading == f"Plan for the Trainer of transformers {__version__}"
-    for unknowable in ({"auto_find_batch_size": True}, {"accelerator_config": {"split_batches": True}}):
+    for unknowable in (
+        {"auto_find_batch_size": True},
+        {"accelerator_config": {"split_batches": True}},
+    ):
         with pytest.raises(sc.NotModelled):
-            transformers.plan(args=TrainingArguments(tmp_path, **FIXED, **unknowable), dataset_size=80)
+            transformers.plan(
+                args=TrainingArguments(tmp_path, **FIXED, **unknowable), dataset_size=80
+            )

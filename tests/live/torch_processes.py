@@ -33,19 +33,28 @@ def in_world(rank, size, folder, jobs):
     dist.destroy_process_group()
 
 
-def train(folder, name, *, rank=0, replicas=1, samples=45, data=(), dropout=0.0, load=None, stop_at=None):
+def train(
+    folder, name, *, rank=0, replicas=1, samples=45, data=(), dropout=0.0, load=None, stop_at=None
+):
     """Train two models against each other with a global batch of 12, and save all as `name`."""
     torch.manual_seed(0)
     dataset = torch.randn(samples, 3, dtype=torch.float64)
     model = nn.ModuleDict({"critic": nn.Linear(3, 1), "generator": nn.Linear(3, 3)}).double()
     wrapped = nn.ModuleDict(
-        {key: nn.parallel.DistributedDataParallel(part) if replicas > 1 else part for key, part in model.items()}
+        {
+            key: nn.parallel.DistributedDataParallel(part) if replicas > 1 else part
+            for key, part in model.items()
+        }
     )
     torch.manual_seed(1 + rank + 10 * bool(load))
 
     def critic(x):
         fake = model["generator"](x).detach()
-        scores = wrapped["critic"](nn.functional.dropout(torch.cat([fake, x]), dropout)).tanh().view(2, -1)
+        scores = (
+            wrapped["critic"](nn.functional.dropout(torch.cat([fake, x]), dropout))
+            .tanh()
+            .view(2, -1)
+        )
         return scores[0] - scores[1]
 
     def generator(x):
@@ -53,7 +62,10 @@ def train(folder, name, *, rank=0, replicas=1, samples=45, data=(), dropout=0.0,
 
     batch = sc.Batch.from_global(12, micro=2, replicas=replicas).batch
     rate = sc.lr.cosine(0.1)
-    rhythms = [sc.Optimizer("critic", lr=rate, repeats=2), sc.Optimizer("generator", lr=rate, every="2 updates")]
+    rhythms = [
+        sc.Optimizer("critic", lr=rate, repeats=2),
+        sc.Optimizer("generator", lr=rate, every="2 updates"),
+    ]
     run = sc.Run(
         data=sc.Data(samples, **dict(data)),
         batch=batch,
@@ -61,8 +73,13 @@ def train(folder, name, *, rank=0, replicas=1, samples=45, data=(), dropout=0.0,
         optimizers=rhythms,
         events={"checkpoint": "1 update", "log": "1 update"},
     )
-    optimizers = {key: torch.optim.SGD(part.parameters(), lr=1, momentum=0.5) for key, part in model.items()}
-    loop, log = Loop(sc.plan(run), wrapped, optimizers, {"critic": critic, "generator": generator}), []
+    optimizers = {
+        key: torch.optim.SGD(part.parameters(), lr=1, momentum=0.5) for key, part in model.items()
+    }
+    loop, log = (
+        Loop(sc.plan(run), wrapped, optimizers, {"critic": critic, "generator": generator}),
+        [],
+    )
     parts = {"model": model, **optimizers}
     if load:
         saved = torch.load(folder / load, weights_only=True)

@@ -21,7 +21,13 @@ import transformers
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 EXAMPLES = int(os.environ.get("STEPCALC_LIVE_EXAMPLES", "30"))
-FIXED = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "optim": "sgd", "per_device_eval_batch_size": 1}
+FIXED = {
+    "use_cpu": True,
+    "report_to": "none",
+    "disable_tqdm": True,
+    "optim": "sgd",
+    "per_device_eval_batch_size": 1,
+}
 REFUSALS = (ValueError, TypeError, ZeroDivisionError)
 
 
@@ -50,7 +56,13 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(1))
-        self.seen = {"timeline": [], "batches_per_epoch": [], "samples": 0, "lr": [], "first_sample": None}
+        self.seen = {
+            "timeline": [],
+            "batches_per_epoch": [],
+            "samples": 0,
+            "lr": [],
+            "first_sample": None,
+        }
 
     def forward(self, x, labels):
         if self.training:
@@ -74,7 +86,9 @@ class Observer(transformers.TrainerCallback):
         self.model, self.crash, self.copy_to = model, crash, copy_to
 
     def on_train_begin(self, args, state, control, **_):
-        inner = getattr(self.trainer.optimizer, "optimizer", self.trainer.optimizer)  # under Accelerate's wrapper
+        inner = getattr(
+            self.trainer.optimizer, "optimizer", self.trainer.optimizer
+        )  # under Accelerate's wrapper
         inner.register_step_pre_hook(self.model.on_update)
 
     def on_epoch_begin(self, args, state, control, **_):
@@ -106,7 +120,11 @@ class InOrder(transformers.Trainer):
     """A sample's value is then its place in the epoch."""
 
     def _get_train_sampler(self, *_):
-        return SequentialSampler(self.train_dataset) if isinstance(self.train_dataset, Samples) else None
+        return (
+            SequentialSampler(self.train_dataset)
+            if isinstance(self.train_dataset, Samples)
+            else None
+        )
 
 
 def train(config, folder, resume_from=None, crash=None, copy_to=None):
@@ -119,7 +137,12 @@ def train(config, folder, resume_from=None, crash=None, copy_to=None):
     trainer.train(resume_from_checkpoint=resume_from and str(resume_from))
     _barrier()
     kept = sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*"))
-    return {**model.seen, "global_step": trainer.state.global_step, "kept": kept, "state": vars(trainer.state)}
+    return {
+        **model.seen,
+        "global_step": trainer.state.global_step,
+        "kept": kept,
+        "state": vars(trainer.state),
+    }
 
 
 def accumulate(config):
@@ -132,15 +155,20 @@ def accumulate(config):
         cpu=True,
         step_scheduler_with_optimizer=args["step_scheduler_with_optimizer"],
         gradient_accumulation_plugin=GradientAccumulationPlugin(
-            num_steps=args["gradient_accumulation_steps"], sync_with_dataloader=args["sync_with_dataloader"]
+            num_steps=args["gradient_accumulation_steps"],
+            sync_with_dataloader=args["sync_with_dataloader"],
         ),
-        dataloader_config=DataLoaderConfiguration(args["split_batches"], even_batches=args["even_batches"]),
+        dataloader_config=DataLoaderConfiguration(
+            args["split_batches"], even_batches=args["even_batches"]
+        ),
     )
     sgd = torch.optim.SGD(model.parameters(), lr=args["learning_rate"])
     sgd.register_step_pre_hook(model.on_update)
     sgd.register_step_post_hook(lambda *_: model.note("u", len(model.seen["lr"])))
     lengths = args["num_warmup_steps"], args["num_training_steps"]
-    schedule = transformers.get_scheduler(args["lr_scheduler_type"], sgd, *lengths, args["lr_scheduler_kwargs"])
+    schedule = transformers.get_scheduler(
+        args["lr_scheduler_type"], sgd, *lengths, args["lr_scheduler_kwargs"]
+    )
     step = schedule.step
     schedule.step = lambda: (step(), model.note("s", schedule.last_epoch))
     loader = DataLoader(_data(config), batch_size=args["batch_size"], drop_last=args["drop_last"])
@@ -161,7 +189,9 @@ def record(run, config, *more):
     """The main process's record with the samples of all, or {"error": ...} if the framework refuses."""
     if config["world_size"] == 1:
         return _quietly(run, config, *more)
-    futures = [worker.submit(_quietly, run, config, *more) for worker in _workers(config["world_size"])]
+    futures = [
+        worker.submit(_quietly, run, config, *more) for worker in _workers(config["world_size"])
+    ]
     records = [future.result() for future in futures]
     return {**records[0], "samples": sum(each.get("samples", 0) for each in records)}
 
@@ -195,13 +225,21 @@ _STORES = tempfile.TemporaryDirectory()
 def _workers(world_size):
     """One process for each rank, kept for later runs. They meet through a file and talk over loopback."""
     spawn, store = multiprocessing.get_context("spawn"), Path(_STORES.name) / str(world_size)
-    return [ProcessPoolExecutor(1, spawn, _join, (rank, world_size, store)) for rank in range(world_size)]
+    return [
+        ProcessPoolExecutor(1, spawn, _join, (rank, world_size, store))
+        for rank in range(world_size)
+    ]
 
 
 def _join(rank, world_size, store):
     torch.set_num_threads(1)
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size), LOCAL_WORLD_SIZE=str(world_size)
+        RANK=str(rank),
+        LOCAL_RANK=str(rank),
+        WORLD_SIZE=str(world_size),
+        LOCAL_WORLD_SIZE=str(world_size),
     )
-    dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), world_size, rank)
+    dist.init_process_group(
+        "gloo", f"file://{store}", datetime.timedelta(seconds=120), world_size, rank
+    )

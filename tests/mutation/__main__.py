@@ -26,7 +26,11 @@ TARGETS = [
     for path in sorted(ROOT.glob(f"stepcalc/{part}.py"))
 ]
 TESTS = [
-    *(path for path in sorted(ROOT.glob("tests/**/test_*.py")) if path.parent.name not in ("live", "released")),
+    *(
+        path
+        for path in sorted(ROOT.glob("tests/**/test_*.py"))
+        if path.parent.name not in ("live", "released")
+    ),
     *(ROOT / f"tests/live/test_{name}.py" for name in ("curves", "plot", "poptorch", "torch_loop")),
 ]
 PATIENCE = 6  # seconds of tests, after which a mutant has survived
@@ -37,7 +41,9 @@ class Trial(Recorder):
     """Runs the tests once to see which lines each reaches. Then each mutant meets its own in a forked process."""
 
     def __init__(self, mutants):
-        names = {".".join(mutant.path.relative_to(ROOT).with_suffix("").parts) for mutant in mutants}
+        names = {
+            ".".join(mutant.path.relative_to(ROOT).with_suffix("").parts) for mutant in mutants
+        }
         super().__init__([*map(importlib.import_module, names)])
         self.mutants, self.verdicts = mutants, {}
 
@@ -78,7 +84,9 @@ class Trial(Recorder):
                 if time.process_time() > stop:
                     break
                 self.forget()
-                signal.setitimer(signal.ITIMER_PROF, 3 + 3 * case.seconds)  # it took `seconds` even when traced
+                signal.setitimer(
+                    signal.ITIMER_PROF, 3 + 3 * case.seconds
+                )  # it took `seconds` even when traced
                 case.run()
         except (Exception, pytest.fail.Exception):
             if not mutant:
@@ -95,13 +103,22 @@ def report(verdicts):
             groups[label(mutant)][verdict] += 1
     for name, counts in groups.items():
         dead, total = counts.total() - counts["SURVIVED"], counts.total()
-        print(f"{name:36} {dead:5} of {total:5} died ({dead / total:.1%}), {counts['hung']} by hanging")
+        print(
+            f"{name:36} {dead:5} of {total:5} died ({dead / total:.1%}), {counts['hung']} by hanging"
+        )
     return dead < 0.9 * total
 
 
 def main(pattern=""):
     os.environ["HYPOTHESIS_PROFILE"] = "unshrunk"
-    trial = Trial([each for path in TARGETS for each in mutants_of(path, ROOT) if re.search(pattern, each.text)])
+    trial = Trial(
+        [
+            each
+            for path in TARGETS
+            for each in mutants_of(path, ROOT)
+            if re.search(pattern, each.text)
+        ]
+    )
     options = ["-q", "-x", "--tb=line", "--disable-warnings", "-p", "no:cacheprovider"]
     return pytest.main([*options, *map(str, TESTS)], plugins=[trial]) or report(trial.verdicts)
 

@@ -44,7 +44,12 @@ class Recorder:
     def __init__(self, modules):
         self.cases, self.all = collections.defaultdict(list), []
         self._paths = {module.__file__ for module in modules}
-        self._caches = [each for module in modules for each in vars(module).values() if hasattr(each, "cache_clear")]
+        self._caches = [
+            each
+            for module in modules
+            for each in vars(module).values()
+            if hasattr(each, "cache_clear")
+        ]
         self._lines, self._turns, self.recording = set(), collections.Counter(), True
 
     def forget(self):
@@ -61,7 +66,9 @@ class Recorder:
         with pytest.MonkeyPatch.context() as patch, self._case(functools.partial(_rerun, item)):
             if law:
                 patch.setattr(law, "inner_test", self._noting(law.inner_test))
-            sys.settrace(lambda frame, *_: self._note if frame.f_code.co_filename in self._paths else None)
+            sys.settrace(
+                lambda frame, *_: self._note if frame.f_code.co_filename in self._paths else None
+            )
             yield
             sys.settrace(None)
 
@@ -72,9 +79,15 @@ class Recorder:
     def _noting(self, law):
         @functools.wraps(law)
         def example(**given):
-            given = {name: Draws(each) if isinstance(each, st.DataObject) else each for name, each in given.items()}
+            given = {
+                name: Draws(each) if isinstance(each, st.DataObject) else each
+                for name, each in given.items()
+            }
             # A law may use up its arguments, and a set caches its size.
-            unused = {name: each if isinstance(each, Draws) else copy.deepcopy(each) for name, each in given.items()}
+            unused = {
+                name: each if isinstance(each, Draws) else copy.deepcopy(each)
+                for name, each in given.items()
+            }
             with self._case(functools.partial(_replay, law, unused)):
                 law(**given)
 

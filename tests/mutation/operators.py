@@ -29,11 +29,17 @@ def edits(node):
         yield "operand", ast.UnaryOp(node.op, node.operand)
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") in NAMES:
         yield "func", ast.Name(NAMES[node.func.id], ast.Load())
-    if isinstance(node, ast.Attribute) and node.attr in ("ceil", "floor") and getattr(node.value, "id", "") == "math":
+    if (
+        isinstance(node, ast.Attribute)
+        and node.attr in ("ceil", "floor")
+        and getattr(node.value, "id", "") == "math"
+    ):
         yield "attr", NAMES[node.attr]
     if isinstance(node, (ast.If, ast.IfExp, ast.While)):
         yield "test", ast.UnaryOp(ast.Not(), node.test)
-    if isinstance(node, (ast.Assign, ast.Return, ast.Expr)) and not isinstance(node.value, (ast.Constant, type(None))):
+    if isinstance(node, (ast.Assign, ast.Return, ast.Expr)) and not isinstance(
+        node.value, (ast.Constant, type(None))
+    ):
         # The value is lost, or the statement does nothing. It stays in the text, so a generator stays one.
         yield "value", ast.BoolOp(ast.And(), [ast.Constant(None), node.value])
 
@@ -43,12 +49,20 @@ def sites(tree):
     seen = set()
     for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
         for statement in reversed(
-            [node for line in function.body for node in ast.walk(line) if isinstance(node, ast.stmt)]
+            [
+                node
+                for line in function.body
+                for node in ast.walk(line)
+                if isinstance(node, ast.stmt)
+            ]
         ):
             for node in ast.walk(statement):
                 if id(node) not in seen:
                     seen.add(id(node))
-                    yield from ((node, *edit, range(statement.lineno, node.end_lineno + 1)) for edit in edits(node))
+                    yield from (
+                        (node, *edit, range(statement.lineno, node.end_lineno + 1))
+                        for edit in edits(node)
+                    )
 
 
 class Mutant(NamedTuple):
@@ -74,7 +88,9 @@ def mutants_of(path, root):
         before, after = (ast.unparse(each).partition("\n")[0][:80] for each in (node, changed))
         swapped = field != "test" and isinstance(node, (ast.expr, ast.AugAssign))
         text = f"{path.relative_to(root)}:{node.lineno}:{node.col_offset}  {before}  ->  {after}"
-        yield Mutant(path, number, lines, "swaps" if swapped else "negated conditions and lost values", text)
+        yield Mutant(
+            path, number, lines, "swaps" if swapped else "negated conditions and lost values", text
+        )
 
 
 def live_functions():

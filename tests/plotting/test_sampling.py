@@ -24,7 +24,11 @@ def test_a_long_stretch_is_sampled_evenly_along_x_and_on_both_sides_of_a_corner(
     low, corner = 10**6, 10**9 + 12_345
     view = View(plan, unit, low, plan.end.batches)
     ticks = view.ticks([corner, 5])
-    assert {low, corner - 1, corner, plan.end.batches} <= set(ticks.tolist()) and ticks[0] == low and len(ticks) < 4600
+    assert (
+        {low, corner - 1, corner, plan.end.batches} <= set(ticks.tolist())
+        and ticks[0] == low
+        and len(ticks) < 4600
+    )
     x = view.x(ticks)
     assert np.diff(x).max() < (x[-1] - x[0]) / 200
 
@@ -40,16 +44,33 @@ def test_epoch_lines_come_at_round_numbers_and_are_few(epochs):
 
 
 def test_the_batch_line_ends_with_the_last_batch_that_is_shown():
-    plan = plan_of(None, {"0 updates": ONE, "4 updates": sc.Batch(2), "5 updates": sc.Batch(3)}, "9 updates")
+    plan = plan_of(
+        None, {"0 updates": ONE, "4 updates": sc.Batch(2), "5 updates": sc.Batch(3)}, "9 updates"
+    )
     lines = [[each.tolist() for each in View(plan, "updates", 0, high).batch()] for high in (4, 5)]
     assert lines == [[[0, 4], [1, 1]], [[0, 4, 5], [1, 2, 2]]]
 
 
-@given(st.integers(1, 9), st.integers(1, 3), st.sampled_from(["flush", "carry"]), st.integers(0, 9), st.integers(0, 20))
-def test_short_updates_are_those_in_view_with_less_than_a_full_batch(samples, accumulation, leftover, low, length):
-    plan = plan_of(sc.Data(samples, leftover=leftover), sc.Batch(1, accumulation=accumulation), "9 epochs")
-    high, closes = min(low + length, plan.end.batches), [0, *plan.events["optimizer/model"].to_numpy().tolist()]
-    short = [(b, b - a) for a, b in zip(closes, closes[1:]) if b - a < accumulation and low < b <= high]
+@given(
+    st.integers(1, 9),
+    st.integers(1, 3),
+    st.sampled_from(["flush", "carry"]),
+    st.integers(0, 9),
+    st.integers(0, 20),
+)
+def test_short_updates_are_those_in_view_with_less_than_a_full_batch(
+    samples, accumulation, leftover, low, length
+):
+    plan = plan_of(
+        sc.Data(samples, leftover=leftover), sc.Batch(1, accumulation=accumulation), "9 epochs"
+    )
+    high, closes = (
+        min(low + length, plan.end.batches),
+        [0, *plan.events["optimizer/model"].to_numpy().tolist()],
+    )
+    short = [
+        (b, b - a) for a, b in zip(closes, closes[1:]) if b - a < accumulation and low < b <= high
+    ]
     assert list(zip(*View(plan, "batches", low, high).short_updates())) == short
 
 

@@ -96,12 +96,16 @@ def assert_takes_old_arguments(function, text):
     positional, defaults = old_parameters(text)
     new = dict(inspect.signature(function).parameters)
     new.pop("self", None)
-    new_positional = [name for name in new if new[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD]
+    new_positional = [
+        name for name in new if new[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD
+    ]
     assert new_positional[: len(positional)] == positional
     assert set(defaults) <= set(new)
     for name, parameter in new.items():
         if name not in defaults:
-            assert parameter.default is not parameter.empty or parameter.kind is parameter.VAR_KEYWORD
+            assert (
+                parameter.default is not parameter.empty or parameter.kind is parameter.VAR_KEYWORD
+            )
         elif defaults[name] and "<>" not in defaults[name]:
             assert repr(parameter.default) == defaults[name]
 

@@ -27,12 +27,18 @@ def test_the_end_and_every_counter_follow_a_new_batch_or_length(run, data):
 @given(plain_runs(), st.data())
 def test_phases_to_come_stay_until_a_new_batch_replaces_them(run, data):
     def phases(unit):
-        later = st.dictionaries(testing.amounts([unit], zero=False), batches, min_size=1, max_size=3)
-        in_order = later.map(lambda each: dict(sorted(each.items(), key=lambda item: item[0].value)))
+        later = st.dictionaries(
+            testing.amounts([unit], zero=False), batches, min_size=1, max_size=3
+        )
+        in_order = later.map(
+            lambda each: dict(sorted(each.items(), key=lambda item: item[0].value))
+        )
         return st.builds(lambda first, rest: {sc.batches(0): first, **rest}, batches, in_order)
 
     phased = st.sampled_from(["updates", "batches", "samples", "tokens"]).flatmap(phases)
-    for _, after, _, again in resumes(data, attrs.evolve(run, batch=data.draw(phased)), batch=batches | phased):
+    for _, after, _, again in resumes(
+        data, attrs.evolve(run, batch=data.draw(phased)), batch=batches | phased
+    ):
         assert_same_counters(after, again.plan)
 
 
@@ -47,7 +53,11 @@ def test_where_the_loader_picks_up_and_what_it_never_reads(run, data):
         here, batch = after.rows[after.now], after.run.batch
         first = here["read"] if run.data.samples else here["samples"]
         skip, odd = divmod(first, batch.micro * batch.replicas)
-        assert (again.epoch, again.first_sample, again.skip_batches) == (here["epoch"], first, None if odd else skip)
+        assert (again.epoch, again.first_sample, again.skip_batches) == (
+            here["epoch"],
+            first,
+            None if odd else skip,
+        )
         was, unseen = before.rows[after.now], 0
         if run.data.samples and was["read"]:
             unseen = max(0, reached(before, was["epoch"]) - reached(after, was["epoch"]))
@@ -63,7 +73,11 @@ def test_optimizers_keep_their_rhythms_and_global_step_counts_them(run, data):
         sc.Optimizer("a", every=sc.updates(data.draw(repeats)), repeats=data.draw(repeats)),
         sc.Optimizer("b", every=data.draw(rhythms), repeats=data.draw(repeats)),
     ]
-    run = attrs.evolve(run, optimizers=optimizers, global_step=data.draw(st.sampled_from(["all", "updates", ["a"]])))
+    run = attrs.evolve(
+        run,
+        optimizers=optimizers,
+        global_step=data.draw(st.sampled_from(["all", "updates", ["a"]])),
+    )
     for before, after, _, again in resumes(data, run):
         if after.now in after.near.stepping["b"] - before.near.stepping["b"]:
             return  # it steps at the next update instead, which this model cannot say

@@ -23,7 +23,11 @@ def assert_fires(plan, model, name, fired):
     """The whole run has these ticks, and the rest has the later ones with their steps and indexes."""
     fired = sorted(tick for tick in set(fired) if tick <= model.end)
     assert ticks(sc.plan(plan.run).events[name]) == fired
-    rest = [(name, tick, model.rows[tick]["steps"], k) for k, tick in enumerate(fired) if tick > model.now]
+    rest = [
+        (name, tick, model.rows[tick]["steps"], k)
+        for k, tick in enumerate(fired)
+        if tick > model.now
+    ]
     assert [row(event) for event in plan.events[name] if event.at > model.now] == rest
 
 
@@ -37,7 +41,9 @@ def test_absolute_cadences_fire_where_the_new_counters_cross_them(run, data):
     for before, after, change, again in resumes(data, run, events=new):
         fired = fired or {"old": before.near.fires(events["old"])}
         events.update(change.get("events", {}))
-        since.update(dict.fromkeys(change.get("events", {}), after.now + 1))  # a new one fires after the resume
+        since.update(
+            dict.fromkeys(change.get("events", {}), after.now + 1)
+        )  # a new one fires after the resume
         for name, cadence in events.items():
             first = max(after.now, since.get(name, 0))
             past = {tick for tick in fired.get(name, ()) if tick <= after.now}
@@ -52,7 +58,10 @@ def test_absolute_cadences_fire_where_the_new_counters_cross_them(run, data):
 @given(plain_runs(), shares, st.lists(shares, min_size=1, max_size=3), st.data())
 def test_shares_stay_move_or_become_overdue(run, interval, moments, data):
     run = attrs.evolve(run, events={"every": sc.every(interval), "at": sc.at(*moments)})
-    multiples = [attrs.evolve(interval, value=k * interval.value) for k in range(1, int(1 / interval.value) + 1)]
+    multiples = [
+        attrs.evolve(interval, value=k * interval.value)
+        for k in range(1, int(1 / interval.value) + 1)
+    ]
     marks, fired = {"every": multiples, "at": moments}, {}
     for before, after, _, again in resumes(data, run):
         if not after.end:
@@ -66,7 +75,10 @@ def test_shares_stay_move_or_become_overdue(run, interval, moments, data):
 @fewer
 @given(plain_runs(), shares, shares, st.integers(1, 4), st.data())
 def test_a_share_that_bounds_a_cadence_stays_or_moves(run, start, until, stride, data):
-    events = {"from": sc.every(sc.updates(stride), start=start), "to": sc.every(sc.updates(stride), until=until)}
+    events = {
+        "from": sc.every(sc.updates(stride), start=start),
+        "to": sc.every(sc.updates(stride), until=until),
+    }
     bounds = None
     for before, after, _, again in resumes(data, attrs.evolve(run, events=events)):
         bounds = bounds or (before.near.when(start), before.near.when(until))
@@ -76,7 +88,9 @@ def test_a_share_that_bounds_a_cadence_stays_or_moves(run, start, until, stride,
 
 
 def spread(n, updates):
-    return {updates[math.ceil(Fraction(k * len(updates), n)) - 1] for k in range(1, n + 1) if updates}
+    return {
+        updates[math.ceil(Fraction(k * len(updates), n)) - 1] for k in range(1, n + 1) if updates
+    }
 
 
 @fewer
@@ -85,7 +99,11 @@ def test_times_spreads_its_unfired_events_over_the_rest_of_the_run(run, n, data)
     fired = None
     for before, after, _, again in resumes(data, attrs.evolve(run, events={"save": sc.times(n)})):
         fired = spread(n, before.updates()) if fired is None else fired
-        past, old, new = {t for t in fired if t <= after.now}, before.updates(after.now), after.updates(after.now)
+        past, old, new = (
+            {t for t in fired if t <= after.now},
+            before.updates(after.now),
+            after.updates(after.now),
+        )
         if len(old) == len(new):  # the end has not moved, so each keeps its update
             fired = past | {tick for was, tick in zip(old, new) if was in fired}
         else:
@@ -102,7 +120,9 @@ def test_times_per_epoch_spreads_its_unfired_events_over_the_rest_of_the_epoch(r
         fired = before.near.fires(cadence) if fired is None else fired
         past, later = {t for t in fired if t <= now}, after.near.fires(cadence)
         if here["batch_in_epoch"]:
-            old_close, close = (model.far.reach("epoch", here["epoch"] + 1) for model in (before, after))
+            old_close, close = (
+                model.far.reach("epoch", here["epoch"] + 1) for model in (before, after)
+            )
             old, new = before.updates(now, old_close), after.updates(now, close)
             if not new and not after.cut:
                 return  # under "carry", the rest of an epoch can have batches but no update to spread over

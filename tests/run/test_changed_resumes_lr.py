@@ -15,8 +15,12 @@ from tests.helpers.resume_model import fewer, plain_runs, resumes, units_of, wit
 
 
 def schedulers(units):
-    curves = testing.curves([*units, "model steps", "%"]).map(lambda curve: curve.parts[-1])  # no chains
-    return st.builds(sc.Scheduler, curves, every=st.none() | testing.amounts(units, part=3, zero=False))
+    curves = testing.curves([*units, "model steps", "%"]).map(
+        lambda curve: curve.parts[-1]
+    )  # no chains
+    return st.builds(
+        sc.Scheduler, curves, every=st.none() | testing.amounts(units, part=3, zero=False)
+    )
 
 
 class Schedule:
@@ -27,9 +31,17 @@ class Schedule:
         self.axis, self.value, self.ends_with_run = "updates", lambda _: lr, False
         if isinstance(lr, sc.Scheduler):
             self.axis, self.value = model.curve(lr.curve, "model steps", origin)
-            self.warm, self.end = self.reading(model, "warmup", sc.updates(0)), model.rows[-1][self.axis]
-            if lr.curve.kind == "one_cycle":  # its rise is its warm-up, and ends a step early, as torch's does
-                early, rise = self.axis not in ("epochs", "samples", "tokens"), lr.curve.settings["rise"]
+            self.warm, self.end = (
+                self.reading(model, "warmup", sc.updates(0)),
+                model.rows[-1][self.axis],
+            )
+            if (
+                lr.curve.kind == "one_cycle"
+            ):  # its rise is its warm-up, and ends a step early, as torch's does
+                early, rise = (
+                    self.axis not in ("epochs", "samples", "tokens"),
+                    lr.curve.settings["rise"],
+                )
                 self.warm += max(0, rise * (self.end - self.warm) - early)
             self.ends_with_run = self.would_end_with(model)
         self.follow(model)
@@ -40,7 +52,10 @@ class Schedule:
 
     def would_end_with(self, model):
         curve = self.lr.curve
-        if curve.kind in ("constant", "inverse_sqrt", "step_decay", "cyclic") and "until" not in curve.settings:
+        if (
+            curve.kind in ("constant", "inverse_sqrt", "step_decay", "cyclic")
+            and "until" not in curve.settings
+        ):
             return False
         return self.reading(model, "until", sc.share(1)) == model.rows[-1][self.axis]
 
@@ -61,10 +76,15 @@ class Schedule:
                 fresh = Schedule(model, self.lr, self.origin)
                 if fresh.warm < new:
                     pace, self.end = Fraction(new - fresh.warm, new - pivot), new
-                    self.value = lambda x: value(x) if x < pivot else fresh.value(fresh.warm + (x - pivot) * pace)
+                    self.value = lambda x: (
+                        value(x) if x < pivot else fresh.value(fresh.warm + (x - pivot) * pace)
+                    )
             elif min(old, new) > pivot:
                 pace = Fraction(old - pivot, new - pivot)
-                self.value, self.end = lambda x: value(x if x <= pivot else pivot + (x - pivot) * pace), new
+                self.value, self.end = (
+                    lambda x: value(x if x <= pivot else pivot + (x - pivot) * pace),
+                    new,
+                )
 
     def rate(self, model, tick):
         held = max([self.origin, *(t for t in self.steps if t <= tick)])
@@ -77,7 +97,9 @@ def assert_rates(plan, model, rates):
     assert [plan.lr(sc.batches(t)) for t in span] == pytest.approx(rates, abs=1e-7)
     used = [rate for t, rate in zip(span[1:], rates) if t in model.near.stepping["model"]]
     repeats = model.run.optimizers[0].repeats
-    assert plan.lrs().tolist() == pytest.approx([rate for rate in used for _ in range(repeats)], abs=1e-7)
+    assert plan.lrs().tolist() == pytest.approx(
+        [rate for rate in used for _ in range(repeats)], abs=1e-7
+    )
 
 
 def assert_later(plan, model, name, due):
@@ -89,7 +111,9 @@ def assert_later(plan, model, name, due):
 @given(plain_runs(), st.integers(1, 2), st.integers(1, 2), st.data())
 def test_curves_are_stretched_left_alone_finished_or_replaced(run, rhythm, repeats, data):
     rates = schedulers(units_of(run.data))
-    optimizer = sc.Optimizer("model", lr=data.draw(rates), every=sc.updates(rhythm), repeats=repeats)
+    optimizer = sc.Optimizer(
+        "model", lr=data.draw(rates), every=sc.updates(rhythm), repeats=repeats
+    )
     run, schedule = attrs.evolve(run, optimizers=[optimizer]), None
     with within_reach():
         for before, after, change, again in resumes(data, run, lr=rates | st.just(0.5)):
@@ -99,7 +123,11 @@ def test_curves_are_stretched_left_alone_finished_or_replaced(run, rhythm, repea
             else:
                 schedule.resume(after)
             assert_later(again.plan, after, "scheduler/model", schedule.steps)
-            assert_rates(again.plan, after, [schedule.rate(after, t) for t in range(after.now, after.end + 1)])
+            assert_rates(
+                again.plan,
+                after,
+                [schedule.rate(after, t) for t in range(after.now, after.end + 1)],
+            )
 
 
 def averages_of(model, every, start):
@@ -121,7 +149,9 @@ def rates_with_swa(model, swa, start, first, second, averages):
         elif isinstance(swa.lr, sc.Scheduler):
             yield second.rate(model, tick)
         else:
-            done = min(1, sum(t <= tick for t in averages) * Fraction(swa.every.value, swa.anneal.value))
+            done = min(
+                1, sum(t <= tick for t in averages) * Fraction(swa.every.value, swa.anneal.value)
+            )
             yield first.rate(model, start) * (1 - done) + swa.lr * done
 
 
@@ -129,7 +159,10 @@ def rates_with_swa(model, swa, start, first, second, averages):
 @given(plain_runs(), st.data())
 def test_swa_begins_averages_and_anneals_across_resumes(run, data):
     units = units_of(run.data)
-    every, count = data.draw(testing.amounts(units, part=3, zero=False)), data.draw(st.integers(1, 4))
+    every, count = (
+        data.draw(testing.amounts(units, part=3, zero=False)),
+        data.draw(st.integers(1, 4)),
+    )
     swa = sc.SWA(
         data.draw(testing.amounts([*units, "%"])),
         data.draw(schedulers(units) | st.just(0.05)),
@@ -153,8 +186,12 @@ def test_swa_begins_averages_and_anneals_across_resumes(run, data):
                 second = Schedule(after, swa.lr, start) if start <= after.end else None
             averages = averages_of(after, every, start)
             own = second.steps if second and isinstance(swa.lr, sc.Scheduler) else averages
-            assert_later(again.plan, after, "scheduler/model", [t for t in first.steps if t <= start])
+            assert_later(
+                again.plan, after, "scheduler/model", [t for t in first.steps if t <= start]
+            )
             assert_later(again.plan, after, "swa_scheduler", own)
             assert_later(again.plan, after, "swa_average", averages)
             assert_later(again.plan, after, "swa_batch_norm", [after.end] * bool(averages))
-            assert_rates(again.plan, after, list(rates_with_swa(after, swa, start, first, second, averages)))
+            assert_rates(
+                again.plan, after, list(rates_with_swa(after, swa, start, first, second, averages))
+            )

@@ -24,7 +24,9 @@ def rests(draw):
     """A whole plan that is short enough for a check to see all of it, and its rest from some update."""
     batch = sc.Batch(1, accumulation=draw(st.integers(1, 3)))
     events = {name: draw(cadences) for name in ("log", "validation", "checkpoint")}
-    whole = plan_of(draw(st.integers(1, 20)), batch, sc.epochs(draw(st.integers(1, 3))), events=events)
+    whole = plan_of(
+        draw(st.integers(1, 20)), batch, sc.epochs(draw(st.integers(1, 3))), events=events
+    )
     start = draw(st.just(0) | st.integers(0, whole.end.updates))
     return whole, sc.resume(whole, sc.updates(start)).plan if start else whole
 
@@ -32,7 +34,10 @@ def rests(draw):
 def found(subject, code):
     """Each finding's severity, and the numbers in its message."""
     return [
-        (each.severity, *(float(n) for n in re.findall(r"\d+(?:\.\d+)?", each.message.replace(",", ""))))
+        (
+            each.severity,
+            *(float(n) for n in re.findall(r"\d+(?:\.\d+)?", each.message.replace(",", ""))),
+        )
         for each in sc.check(subject)
         if each.code == code
     ]
@@ -45,31 +50,56 @@ def updates_at(plan, name):
 @given(rests())
 def test_findings_about_events_are_those_that_their_lists_show(drawn):
     whole, rest = drawn
-    made, closes = rest.end.updates - rest.start.updates, {0, *whole.events["optimizer/model"].to_numpy().tolist()}
+    made, closes = (
+        rest.end.updates - rest.start.updates,
+        {0, *whole.events["optimizer/model"].to_numpy().tolist()},
+    )
     assert found(rest, "empty-run") == [("warning", 0)] * (not made)
     assume(made)
-    assert found(rest, "never-fires") == [("warning", made) for name in whole.run.events if not whole.events[name]]
+    assert found(rest, "never-fires") == [
+        ("warning", made) for name in whole.run.events if not whole.events[name]
+    ]
 
-    inside = {name: [event for event in rest.events[name] if event.at not in closes] for name in whole.run.events}
-    firsts = [("note" if name == "log" else "warning", own[0].at, own[0].step) for name, own in inside.items() if own]
+    inside = {
+        name: [event for event in rest.events[name] if event.at not in closes]
+        for name in whole.run.events
+    }
+    firsts = [
+        ("note" if name == "log" else "warning", own[0].at, own[0].step)
+        for name, own in inside.items()
+        if own
+    ]
     assert sorted(found(rest, "mid-window")) == sorted(firsts)
 
     saves, end = updates_at(whole, "checkpoint"), whole.end.updates
-    assert found(rest, "no-final-checkpoint") == [("warning", last, end) for last in saves[-1:] if last < end]
+    assert found(rest, "no-final-checkpoint") == [
+        ("warning", last, end) for last in saves[-1:] if last < end
+    ]
     stale = [
         save.step
         for save in rest.events["checkpoint"]
-        if save.step and not any(each.step == save.step and each.at <= save.at for each in whole.events["validation"])
+        if save.step
+        and not any(
+            each.step == save.step and each.at <= save.at for each in whole.events["validation"]
+        )
     ]
-    assert [each[:2] for each in found(rest, "save-without-validation")] == [("note", step) for step in stale[:1]]
+    assert [each[:2] for each in found(rest, "save-without-validation")] == [
+        ("note", step) for step in stale[:1]
+    ]
 
 
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 3))
-def test_an_interval_that_restarts_is_uneven_if_its_gaps_differ_by_more_than_one(samples, interval, epochs):
-    plan = plan_of(samples, ONE, sc.epochs(epochs), events={"log": sc.every(sc.updates(interval), per="epoch")})
+def test_an_interval_that_restarts_is_uneven_if_its_gaps_differ_by_more_than_one(
+    samples, interval, epochs
+):
+    plan = plan_of(
+        samples, ONE, sc.epochs(epochs), events={"log": sc.every(sc.updates(interval), per="epoch")}
+    )
     steps = updates_at(plan, "log")
     gaps = sorted(b - a for a, b in zip(steps, steps[1:])) or [0]
-    wanted = [("warning" if gaps[-1] > 1.25 * gaps[0] else "note", gaps[0], gaps[-1])] * (gaps[-1] > gaps[0] + 1)
+    wanted = [("warning" if gaps[-1] > 1.25 * gaps[0] else "note", gaps[0], gaps[-1])] * (
+        gaps[-1] > gaps[0] + 1
+    )
     assert [each[:3] for each in found(plan, "uneven-cadence")] == wanted
 
 
@@ -80,37 +110,76 @@ def test_findings_about_the_data_are_those_that_the_counters_show(data, batch, e
     plan = plan_of(data, batch, sc.epochs(epochs))
     batches, dropped = plan.end.batches // epochs, data.samples * epochs - plan.end.samples
     short = batches % batch.accumulation * (data.leftover == "flush")
-    assert found(plan, "short-window") == [("note", batches, short, batch.accumulation)] * bool(short)
+    assert found(plan, "short-window") == [("note", batches, short, batch.accumulation)] * bool(
+        short
+    )
     severity = "warning" if 20 * dropped > data.samples * epochs else "note"
-    assert [each[:3] for each in found(plan, "dropped-samples")] == [(severity, dropped, epochs)] * bool(dropped)
+    assert [each[:3] for each in found(plan, "dropped-samples")] == [
+        (severity, dropped, epochs)
+    ] * bool(dropped)
 
 
-@given(st.integers(0, 12), st.integers(1, 12), st.integers(0, 14), st.integers(0, 20), st.sampled_from([0, 0.5]))
+@given(
+    st.integers(0, 12),
+    st.integers(1, 12),
+    st.integers(0, 14),
+    st.integers(0, 20),
+    st.sampled_from([0, 0.5]),
+)
 def test_a_curve_is_held_against_the_updates_that_it_has(start, length, warmup, until, floor):
     assume(warmup < until)
     curve = sc.lr.linear(1.0, floor=floor, warmup=sc.updates(warmup), until=sc.updates(until))
-    rest = sc.resume(plan_of(None, ONE, sc.updates(start + length), lr=1.0), sc.updates(start), lr=curve).plan
+    rest = sc.resume(
+        plan_of(None, ONE, sc.updates(start + length), lr=1.0), sc.updates(start), lr=curve
+    ).plan
     assert found(rest, "warmup-exceeds-run") == [("warning", warmup, length)] * (warmup >= length)
     wanted = []
     if warmup < length < until:
-        wanted = [("warning" if 4 * length < 3 * until else "note", pytest.approx(100 * length / until, abs=0.51))]
+        wanted = [
+            (
+                "warning" if 4 * length < 3 * until else "note",
+                pytest.approx(100 * length / until, abs=0.51),
+            )
+        ]
     elif until < length:
-        wanted = [("warning" if not floor or 4 * (length - until) > start + length else "note", start + until)]
+        wanted = [
+            (
+                "warning" if not floor or 4 * (length - until) > start + length else "note",
+                start + until,
+            )
+        ]
     assert [each[:2] for each in found(rest, "schedule-length")] == wanted
 
 
-@given(st.integers(0, 4), st.integers(1, 9), st.integers(0, 5), st.integers(1, 2), st.integers(0, 8), st.booleans())
-def test_a_scheduler_is_too_slow_if_it_holds_zero_or_never_steps(start, every, warmup, repeats, later, one_cycle):
+@given(
+    st.integers(0, 4),
+    st.integers(1, 9),
+    st.integers(0, 5),
+    st.integers(1, 2),
+    st.integers(0, 8),
+    st.booleans(),
+)
+def test_a_scheduler_is_too_slow_if_it_holds_zero_or_never_steps(
+    start, every, warmup, repeats, later, one_cycle
+):
     """A one-cycle curve starts above zero, so there it must skip the whole rise."""
     curve = sc.lr.linear(1.0, warmup=sc.updates(warmup), on="updates")
     if one_cycle:
         curve = sc.lr.one_cycle(1.0, rise=(warmup + 1) / 8, on="updates")
-    run = plan_of(None, ONE, sc.updates(start + 8), optimizers=[sc.Optimizer("model", lr=1.0, repeats=repeats)])
+    run = plan_of(
+        None,
+        ONE,
+        sc.updates(start + 8),
+        optimizers=[sc.Optimizer("model", lr=1.0, repeats=repeats)],
+    )
     plan = sc.resume(run, sc.updates(start), lr=sc.Scheduler(curve, every=sc.updates(every))).plan
     held = min([*updates_at(plan, "scheduler/model"), start + 8]) - start
     harmful = held == 8 or (warmup > 0 and (held > warmup or not one_cycle))
     wanted = [("warning", every, held * repeats)] * (harmful and held > 1 and later < held)
-    assert [each[:3] for each in found(sc.resume(plan, sc.updates(start + later)).plan, "scheduler-clock")] == wanted
+    assert [
+        each[:3]
+        for each in found(sc.resume(plan, sc.updates(start + later)).plan, "scheduler-clock")
+    ] == wanted
 
 
 def test_five_percent_dropped_is_still_a_note():
@@ -131,5 +200,8 @@ def test_a_fault_that_shows_only_at_an_early_epoch_end_or_at_the_end_is_seen():
 
 def test_one_amount_in_steps_is_enough_for_the_stride_to_matter():
     two = {"optimizers": [sc.Optimizer("a"), sc.Optimizer("b")], "global_step": "all"}
-    plans = [plan_of(9, ONE, events={"log": sc.at("3 updates", each)}, **two) for each in ("4 steps", "50% of steps")]
+    plans = [
+        plan_of(9, ONE, events={"log": sc.at("3 updates", each)}, **two)
+        for each in ("4 steps", "50% of steps")
+    ]
     assert [found(plan, "global-step-stride") for plan in plans] == [[("warning", 18, 9)], []]

@@ -17,7 +17,14 @@ def model(**fields):
 
 # The code, its severity, words of the message, words of the fix, the run's fields, and the fields as fixed.
 CASES = [
-    ("empty-run", "warning", "no update", "'1 update'", {"length": "0.1 updates"}, {"length": "1 update"}),
+    (
+        "empty-run",
+        "warning",
+        "no update",
+        "'1 update'",
+        {"length": "0.1 updates"},
+        {"length": "1 update"},
+    ),
     (
         "short-window",
         "note",
@@ -138,7 +145,14 @@ CASES = [
         {"events": {"log": "500 updates"}},
         {"events": {"log": sc.times(10)}},
     ),
-    ("never-fires", "warning", "'optimizer/model'", "shorter every", model(every="3 epochs"), model(every="1 epoch")),
+    (
+        "never-fires",
+        "warning",
+        "'optimizer/model'",
+        "shorter every",
+        model(every="3 epochs"),
+        model(every="1 epoch"),
+    ),
     (
         "never-fires",
         "warning",
@@ -168,7 +182,11 @@ CASES = [
         "warning",
         "from 10 to 17",
         "per='run'",
-        {"data": sc.Data(10**12 + 7), "length": "9 epochs", "events": {"log": sc.every("10 batches", per="epoch")}},
+        {
+            "data": sc.Data(10**12 + 7),
+            "length": "9 epochs",
+            "events": {"log": sc.every("10 batches", per="epoch")},
+        },
         {"events": {"log": "10 batches"}},
     ),
     (
@@ -211,21 +229,36 @@ def found(subject, code):
 
 
 @pytest.mark.parametrize(
-    ("code", "severity", "message", "fix", "fields", "fixed"), CASES, ids=[case[0] for case in CASES]
+    ("code", "severity", "message", "fix", "fields", "fixed"),
+    CASES,
+    ids=[case[0] for case in CASES],
 )
-def test_a_finding_has_this_runs_numbers_and_its_fix_works(code, severity, message, fix, fields, fixed):
+def test_a_finding_has_this_runs_numbers_and_its_fix_works(
+    code, severity, message, fix, fields, fixed
+):
     run = attrs.evolve(run_of(100, ONE, "2 epochs"), **fields)
     (finding,) = found(sc.plan(run), code)
     assert finding.severity == severity and message in finding.message and fix in finding.fix
-    assert (code in str(sc.plan(run))) == (code in sc.plan(run)._repr_html_()) == (severity == "warning")
+    assert (
+        (code in str(sc.plan(run)))
+        == (code in sc.plan(run)._repr_html_())
+        == (severity == "warning")
+    )
     assert not found(sc.plan(attrs.evolve(run, **fixed)), code)
 
 
 def test_a_sound_run_and_its_resumes_draw_no_warning():
     events = {"log": "10 updates", "validation": sc.times(10), "checkpoint": sc.times(10)}
-    plan = plan_of(52_002, sc.Batch(4, replicas=8, accumulation=4), "3 epochs", lr=SLOW, events=events)
+    plan = plan_of(
+        52_002, sc.Batch(4, replicas=8, accumulation=4), "3 epochs", lr=SLOW, events=events
+    )
     save, per_epoch = plan.events["checkpoint"][4], sc.Scheduler(sc.lr.cosine(1.0), every="1 epoch")
-    changes = [{}, {"batch": sc.Batch(4, replicas=6, accumulation=5)}, {"length": "5 epochs"}, {"lr": per_epoch}]
+    changes = [
+        {},
+        {"batch": sc.Batch(4, replicas=6, accumulation=5)},
+        {"length": "5 epochs"},
+        {"lr": per_epoch},
+    ]
     for subject in (plan, *(sc.resume(plan, save, **each) for each in changes)):
         assert {finding.severity for finding in sc.check(subject)} == {"note"}
 
@@ -235,13 +268,18 @@ def test_a_resume_inside_a_window():
         plan = plan_of(100, WINDOW, events={"checkpoint": cadence})
         return found(sc.resume(plan, plan.events["checkpoint"][0]), "resume-data")
 
-    assert "goes back by 2 samples" in resumed("10 batches")[0].message and not resumed("10 updates")
+    assert "goes back by 2 samples" in resumed("10 batches")[0].message and not resumed(
+        "10 updates"
+    )
 
 
 def test_a_resume_that_loses_data_or_cannot_skip_to_its_place():
     plan = plan_of(sc.Data(100, last_batch="drop"), sc.Batch(10), "2 epochs")
     lost, offset = found(sc.resume(plan, "2 updates", batch=sc.Batch(30)), "resume-data")
-    assert (lost.severity, offset.severity) == ("warning", "note") and "20 more samples" in lost.message
+    assert (lost.severity, offset.severity) == (
+        "warning",
+        "note",
+    ) and "20 more samples" in lost.message
     assert not found(sc.resume(plan, "1 epoch", batch=sc.Batch(30)), "resume-data")
 
 
@@ -260,7 +298,11 @@ def test_extending_a_finished_curve():
     plan = plan_of(100, ONE, lr=SLOW)
     longer = sc.resume(plan, plan.end, length="2 epochs")
     (finding,) = found(longer, "resume-lr")
-    assert finding.severity == "warning" and "ends at update 100" in finding.message and str(finding) in str(longer)
+    assert (
+        finding.severity == "warning"
+        and "ends at update 100" in finding.message
+        and str(finding) in str(longer)
+    )
     assert not sc.check(sc.resume(plan, plan.end, length="2 epochs", lr=SLOW))
     (jump,) = sc.check(sc.resume(plan, plan.end, length="2 epochs", lr=0.5))
     assert (jump.code, jump.severity) == ("resume-lr", "note") and "from 0 to 0.5" in jump.message
@@ -273,7 +315,10 @@ def test_check_wants_a_plan():
 
 def test_a_small_rate_that_doubles_is_a_jump():
     plan = plan_of(100, ONE, lr=1e-5)
-    assert [len(found(sc.resume(plan, "50%", lr=lr), "resume-lr")) for lr in (2e-5, 1.001e-5)] == [1, 0]
+    assert [len(found(sc.resume(plan, "50%", lr=lr), "resume-lr")) for lr in (2e-5, 1.001e-5)] == [
+        1,
+        0,
+    ]
 
 
 def test_the_fix_for_a_curve_of_the_wrong_length_suits_its_cause():
@@ -281,4 +326,6 @@ def test_the_fix_for_a_curve_of_the_wrong_length_suits_its_cause():
     plan = plan_of(100, ONE, lr=sc.lr.linear(1.0))
     subjects = plan_of(100, ONE, lr=outlasting), sc.resume(plan, plan.end, length="2 epochs")
     fixes = [finding.fix for subject in subjects for finding in found(subject, "schedule-length")]
-    assert fixes[-1] == "give sc.resume a new lr." and not any("resume" in fix for fix in fixes[:-1])
+    assert fixes[-1] == "give sc.resume a new lr." and not any(
+        "resume" in fix for fix in fixes[:-1]
+    )

@@ -38,7 +38,11 @@ def test_counting_and_indexing_are_inverses(run, fraction):
         k = int((len(events) - 1) * fraction)
         event = events[k]
         assert event.index == k and event in events
-        assert (events.count_up_to(sc.batches(event.at - 1)) if event.at else 0) <= k < events.count_up_to(event)
+        assert (
+            (events.count_up_to(sc.batches(event.at - 1)) if event.at else 0)
+            <= k
+            < events.count_up_to(event)
+        )
         later = events.next_after(event)
         assert later == (events[events.count_up_to(event)] if events[-1].at > event.at else None)
         if not event.name.startswith("optimizer/"):
@@ -54,14 +58,18 @@ def test_counters_never_fall(run, a, b):
     assert {type(n) for n in (*row(late)[:7], *late.steps.values())} == {int}
 
 
-@given(st.sampled_from([1, 10**14]).flatmap(testing.datasets), testing.batches(), st.integers(1, 50))
+@given(
+    st.sampled_from([1, 10**14]).flatmap(testing.datasets), testing.batches(), st.integers(1, 50)
+)
 def test_samples_are_conserved(data, batch, epochs):
     assume(data.samples and data.samples >= batch.global_size)
     plan = sc.plan(sc.Run(data=data, batch=batch, length=sc.epochs(epochs)))
     line = next(line for line in str(plan).splitlines() if "padded" in line)
     padded, dropped = (int(word.replace(",", "")) for word in line.split()[1:4:2])
     assert plan.end.samples == epochs * data.samples + padded - dropped
-    assert padded < epochs * batch.micro * batch.replicas and dropped < epochs * (batch.global_size + batch.replicas)
+    assert padded < epochs * batch.micro * batch.replicas and dropped < epochs * (
+        batch.global_size + batch.replicas
+    )
 
 
 @given(runs, testing.batches(3), fractions, fractions)
@@ -89,12 +97,16 @@ def test_the_array_path_equals_the_scalar_path(run, fraction):
         for chosen in (slice(first, first + 5), slice(None, None, -1 - len(events) // 4)):
             scalars = [events[k] for k in range(len(events))[chosen]]
             assert list(events[chosen]) == scalars
-            assert events[chosen].to_numpy("samples").tolist() == [plan.at(event).samples for event in scalars]
+            assert events[chosen].to_numpy("samples").tolist() == [
+                plan.at(event).samples for event in scalars
+            ]
     for optimizer in run.optimizers:
         stepped = plan.events[f"optimizer/{optimizer.name}"]
         if optimizer.lr is not None:
             chosen = slice(int(len(stepped) * fraction) % 7, None, 1 + len(stepped) // 6)
-            scalars = [plan.lr(sc.batches(event.at - 1), optimizer.name) for event in stepped[chosen]]
+            scalars = [
+                plan.lr(sc.batches(event.at - 1), optimizer.name) for event in stepped[chosen]
+            ]
             assert np.array_equal(plan.lrs(optimizer.name, steps=chosen), scalars)
 
 
@@ -112,4 +124,6 @@ def test_values_and_plans_survive_json_pickle_and_copy(run):
 def test_any_plan_can_be_explained_and_checked(run):
     plan = drawn_plan(run)
     assert f"{plan.end.updates:,} update" in plan.explain()
-    assert all(str(finding) in str(plan) for finding in sc.check(plan) if finding.severity == "warning")
+    assert all(
+        str(finding) in str(plan) for finding in sc.check(plan) if finding.severity == "warning"
+    )

@@ -17,14 +17,18 @@ from stepcalc.model.data import Data
 _PLANNED_OPTIONS = {
     "batch_size": "set the size in the run's Batch",
     "drop_last": "use Data(last_batch='drop') to drop a short batch",
-    **dict.fromkeys(["sampler", "batch_sampler", "auto_distributed_partitioning"], "choose the order with seed="),
+    **dict.fromkeys(
+        ["sampler", "batch_sampler", "auto_distributed_partitioning"], "choose the order with seed="
+    ),
 }
 
 
 def check_source(data: Data, dataset: object, options: Mapping[str, Any]) -> None:
     """The arguments of `Loop.loader`."""
     if isinstance(dataset, Sized) and data.samples not in (None, len(dataset)):
-        raise ConfigError(f"Data({data.samples}): the dataset has {len(dataset):,} samples; plan with that.")
+        raise ConfigError(
+            f"Data({data.samples}): the dataset has {len(dataset):,} samples; plan with that."
+        )
     for name, fix in _PLANNED_OPTIONS.items():
         if name in options:
             raise ConfigError(
@@ -50,7 +54,9 @@ def check_loader(loader: Iterable[Any], feed: Feed) -> None:
 
 def kept_order(order: str | None, sampler: object) -> str | None:
     """The order that a run reads in, as the argument that gives it. None is not known, and so agrees with any."""
-    if not isinstance(sampler, PlanSampler) or not sampler._feed._samples:  # a stream has only one order
+    if (
+        not isinstance(sampler, PlanSampler) or not sampler._feed._samples
+    ):  # a stream has only one order
         return order
     own = "shuffle=False" if sampler._seed is None else f"seed={sampler._seed}"
     if order not in (None, own):

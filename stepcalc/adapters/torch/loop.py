@@ -17,7 +17,13 @@ from stepcalc.adapters._feed import Feed, Part, Window, layout_of, opens_cleanly
 from stepcalc.adapters.torch.guards import check_loader, check_source, kept_order, modes_kept
 from stepcalc.adapters.torch.sampler import PlanSampler, own_rank, world
 from stepcalc.adapters.torch.scheduler import PlanLR
-from stepcalc.adapters.torch.state import for_this_rank, from_each_rank, plan_to_resume, random_state, set_random_state
+from stepcalc.adapters.torch.state import (
+    for_this_rank,
+    from_each_rank,
+    plan_to_resume,
+    random_state,
+    set_random_state,
+)
 from stepcalc.amounts import batches
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.files.store import dumps, loads
@@ -68,19 +74,37 @@ class Loop:
         self._data = layout_of(as_plan(plan, "Loop")).phases[0].data
         names = list(plan.end.steps)
         if len(names) > 1 and not isinstance(optimizers, Mapping):
-            raise ConfigError(f"Loop(optimizers=...): the plan has {names}; map each of those names to an optimizer.")
+            raise ConfigError(
+                f"Loop(optimizers=...): the plan has {names}; map each of those names to an optimizer."
+            )
         if ("swa_average" in plan.events) != (averaged is not None):
-            raise ConfigError("Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then.")
+            raise ConfigError(
+                "Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then."
+            )
         if averaged is not None and _shapes(averaged) != _shapes(model):
-            raise ConfigError("Loop(averaged=...): its parameters are not the model's; pass AveragedModel(model).")
-        self._optimizers, self._loss = _by_name("optimizers", optimizers, names), _by_name("loss", loss, names)
-        self._model, self._before_step, self._scaler, self._averaged = model, before_step, scaler, averaged
+            raise ConfigError(
+                "Loop(averaged=...): its parameters are not the model's; pass AveragedModel(model)."
+            )
+        self._optimizers, self._loss = (
+            _by_name("optimizers", optimizers, names),
+            _by_name("loss", loss, names),
+        )
+        self._model, self._before_step, self._scaler, self._averaged = (
+            model,
+            before_step,
+            scaler,
+            averaged,
+        )
         self._start(plan, plan.start if opens_cleanly(plan) else None, None, {})
 
-    def _start(self, plan: Plan, mark: Event | Position | None, order: str | None, own: Mapping[str, Any]) -> None:
+    def _start(
+        self, plan: Plan, mark: Event | Position | None, order: str | None, own: Mapping[str, Any]
+    ) -> None:
         self.plan = plan
         self.losses: dict[str, torch.Tensor] = dict(own.get("losses", {}))
-        self._random = own.get("random")  # set only as the run goes on, so that nothing draws from it first
+        self._random = own.get(
+            "random"
+        )  # set only as the run goes on, so that nothing draws from it first
         self._mark = self._first_mark = mark  # all up to here is done
         self._tick, self._order = plan.start.batches, order
         self._in_update = self._stopping = False
@@ -90,27 +114,38 @@ class Loop:
         """Every counter now: in a handler, at the event's tick."""
         return self.plan.at(batches(self._tick))
 
-    def loader(self, dataset: Any, *, seed: int = 0, shuffle: bool = True, **options: Any) -> DataLoader[Any]:
+    def loader(
+        self, dataset: Any, *, seed: int = 0, shuffle: bool = True, **options: Any
+    ) -> DataLoader[Any]:
         """A DataLoader with these options for the rest of the run, with a PlanSampler and a private generator."""
         check_source(self._data, dataset, options)
         sampler = PlanSampler(self._rest(), seed=seed, shuffle=shuffle)
         # It seeds the workers, which should not repeat the draws of another rank or of the run before a restart.
-        generator = torch.Generator().manual_seed(int(keys_of(int(seed), world()[0], self._tick)[0]))
+        generator = torch.Generator().manual_seed(
+            int(keys_of(int(seed), world()[0], self._tick)[0])
+        )
         return DataLoader(dataset, batch_sampler=sampler, **{"generator": generator, **options})
 
-    def run(self, loader: Iterable[Any], on: Mapping[str, Callable[[Event], object]] | None = None) -> None:
+    def run(
+        self, loader: Iterable[Any], on: Mapping[str, Callable[[Event], object]] | None = None
+    ) -> None:
         """Train to the plan's end or a `stop`. `loader` gives all of this replica's batches from here on."""
         plan, self._stopping = self._rest(), False
         feed = Feed(plan, own_rank(plan))
         check_loader(loader, feed)
         self._handlers = _checked_handlers(on or {}, plan)
         self._order = kept_order(self._order, getattr(loader, "batch_sampler", None))
-        self._schedulers = {name: PlanLR(self._optimizers[name], plan, name) for name in internals(plan).lr_schedules}
+        self._schedulers = {
+            name: PlanLR(self._optimizers[name], plan, name)
+            for name in internals(plan).lr_schedules
+        }
         self._replicated = list(_replicated(self._model))
         if self._random:
             set_random_state(self._random)
             self._random = None
-        with torch.random.fork_rng(devices=[]):  # a DataLoader with no generator of its own draws here
+        with torch.random.fork_rng(
+            devices=[]
+        ):  # a DataLoader with no generator of its own draws here
             source = iter(loader)
         for window in feed.windows():
             self._update(window, source)
@@ -128,7 +163,9 @@ class Loop:
         """
         self._refuse_open_update("state_dict")
         if self._mark is None or self.plan.run is None:
-            raise ConfigError("state_dict: events are due before the first batch; save from one of their handlers.")
+            raise ConfigError(
+                "state_dict: events are due before the first batch; save from one of their handlers."
+            )
         losses = {name: loss.cpu() for name, loss in self.losses.items()}
         own = {"random": self._random or random_state(), "losses": losses}
         place = {"run": dumps(self.plan.run), "done": dumps(self._mark), "order": self._order}
@@ -137,7 +174,9 @@ class Loop:
     def load_state_dict(self, state: Mapping[str, Any], **changes: Any) -> Resume:
         """Go on from a saved state, with any of the changes that `sc.resume` takes. `loop.plan` becomes the rest."""
         if not isinstance(state, Mapping) or state.keys() != {"run", "done", "order", "ranks"}:
-            raise ConfigError(f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned.")
+            raise ConfigError(
+                f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned."
+            )
         run: Any = loads(state["run"])
         mark: Any = loads(state["done"])
         tick = mark.at if isinstance(mark, Event) else mark.batches
@@ -147,7 +186,11 @@ class Loop:
 
     def _rest(self) -> Plan:
         self._refuse_open_update("Loop")
-        return self.plan if self._mark is None or self._mark is self._first_mark else resume(self.plan, self._mark).plan
+        return (
+            self.plan
+            if self._mark is None or self._mark is self._first_mark
+            else resume(self.plan, self._mark).plan
+        )
 
     def _refuse_open_update(self, where: str) -> None:
         if self._in_update:
@@ -158,10 +201,14 @@ class Loop:
 
     def _update(self, window: Window, source: Iterator[Any]) -> None:
         if window.steps and not window.parts:
-            raise ConfigError(f"{window.steps[0]} needs the batches before the plan's start; resume after that step.")
+            raise ConfigError(
+                f"{window.steps[0]} needs the batches before the plan's start; resume after that step."
+            )
         self._in_update = True
         read, passes = self._read(window, source), self._passes(window.steps)
-        for steps, each in zip(passes, itertools.tee(read, len(passes)) if len(passes) > 1 else [read]):
+        for steps, each in zip(
+            passes, itertools.tee(read, len(passes)) if len(passes) > 1 else [read]
+        ):
             self._backward(list(steps), each, window.at)
             self._step(list(steps))
             for event in steps.values():
@@ -257,7 +304,9 @@ def _by_name(field: str, given: T | Mapping[str, T], names: Sequence[str]) -> di
     if not isinstance(given, Mapping):
         return dict.fromkeys(names, given)
     if set(given) != set(names):
-        raise ConfigError(f"Loop({field}=...): it names {list(given)}; give one for each of the plan's {names}.")
+        raise ConfigError(
+            f"Loop({field}=...): it names {list(given)}; give one for each of the plan's {names}."
+        )
     return dict(given)
 
 
@@ -277,7 +326,9 @@ def _replicated(module: torch.nn.Module) -> Iterator[Any]:
 def _checked_handlers(handlers: Mapping[str, T], plan: Plan) -> dict[str, T]:
     for name in handlers:
         if name not in plan.events:
-            raise ConfigError(f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}")
+            raise ConfigError(
+                f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}"
+            )
     if "swa_batch_norm" in plan.events and "swa_batch_norm" not in handlers:
         raise ConfigError(
             "run(on=...): only you know the model's inputs for 'swa_batch_norm'; "

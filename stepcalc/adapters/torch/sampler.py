@@ -17,7 +17,11 @@ from stepcalc.planning.plan import Plan, as_plan
 
 def world() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
+    return (
+        (dist.get_rank(), dist.get_world_size())
+        if dist.is_available() and dist.is_initialized()
+        else (0, 1)
+    )
 
 
 def own_rank(plan: Plan) -> int:
@@ -50,13 +54,22 @@ class PlanSampler(Sampler[List[int]]):
     _seed: int | None
     _feed: Feed
 
-    def __init__(self, plan: Plan, rank: int | None = None, seed: int = 0, *, shuffle: bool = True) -> None:
+    def __init__(
+        self, plan: Plan, rank: int | None = None, seed: int = 0, *, shuffle: bool = True
+    ) -> None:
         if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
-            raise ConfigError(f"{Where('PlanSampler', 'seed', seed)}: seed must be an int, the same on all replicas.")
-        self._seed = int(seed) if check_bool(shuffle, Where("PlanSampler", "shuffle", shuffle)) else None
+            raise ConfigError(
+                f"{Where('PlanSampler', 'seed', seed)}: seed must be an int, the same on all replicas."
+            )
+        self._seed = (
+            int(seed) if check_bool(shuffle, Where("PlanSampler", "shuffle", shuffle)) else None
+        )
         plan = as_plan(plan, "PlanSampler")
         self._feed = Feed(
-            plan, own_rank(plan) if rank is None else check_int(rank, Where("PlanSampler", "rank", rank), 0)
+            plan,
+            own_rank(plan)
+            if rank is None
+            else check_int(rank, Where("PlanSampler", "rank", rank), 0),
         )
 
     def __iter__(self) -> Iterator[list[int]]:

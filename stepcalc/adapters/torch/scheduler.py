@@ -31,21 +31,29 @@ class PlanLR(LRScheduler):
     [0.75, 1.5]
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer, plan: Plan, name: str | None = None) -> None:
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, plan: Plan, name: str | None = None
+    ) -> None:
         steps = as_plan(plan, "PlanLR")._rate(name).steps
         self._plan, self._name = plan, name
         self._first, self._last = steps.count(plan.start.batches), steps.count(plan.end.batches)
         self._ahead: dict[int, float] = {}
-        _rates_as_built(optimizer)  # first, because an older torch would keep a tensor rate itself and not a copy
+        _rates_as_built(
+            optimizer
+        )  # first, because an older torch would keep a tensor rate itself and not a copy
         super().__init__(optimizer)  # which steps once, and so lands on the plan's start
 
     def step(self, epoch: int | None = None) -> None:
         """Move on to the next step's rate, or with `epoch` to the rate after that many steps of the run."""
         # Not torch's own step, which warns if a GradScaler skipped the first update: here attempts count.
-        self.last_epoch = min(max(self.last_epoch + 1 if epoch is None else epoch, self._first), self._last)
+        self.last_epoch = min(
+            max(self.last_epoch + 1 if epoch is None else epoch, self._first), self._last
+        )
         self._last_lr = self.get_lr()
         for group, rate in zip(self.optimizer.param_groups, self._last_lr):
-            if isinstance(group["lr"], torch.Tensor):  # a compiled or captured step reads it in place
+            if isinstance(
+                group["lr"], torch.Tensor
+            ):  # a compiled or captured step reads it in place
                 group["lr"].fill_(rate)
             else:
                 group["lr"] = rate
@@ -74,10 +82,15 @@ class PlanLR(LRScheduler):
         if done not in self._ahead:
             skipped = done - self._first
             rates = self._plan.lrs(self._name, steps=slice(skipped, skipped + _AHEAD)).tolist()
-            self._ahead = dict(enumerate(rates or [self._plan.lr(self._plan.end, self._name)], done))
+            self._ahead = dict(
+                enumerate(rates or [self._plan.lr(self._plan.end, self._name)], done)
+            )
         return self._ahead[done]
 
 
 def _rates_as_built(optimizer: torch.optim.Optimizer) -> list[float]:
     """The source of the groups' ratios, since their current rates may all be 0. The optimizer's state keeps them."""
-    return [float(group.setdefault("initial_lr", float(group["lr"]))) for group in optimizer.param_groups]
+    return [
+        float(group.setdefault("initial_lr", float(group["lr"])))
+        for group in optimizer.param_groups
+    ]

@@ -21,7 +21,11 @@ from stepcalc.planning.plan import Plan
 def random_state() -> dict[str, Any]:
     """The global generators of torch, Python and NumPy, in types that a weights-only load accepts."""
     kind, words, *rest = np.random.get_state()
-    state = {"torch": torch.get_rng_state(), "python": random.getstate(), "numpy": (kind, words.tolist(), *rest)}  # type: ignore[attr-defined]
+    state = {
+        "torch": torch.get_rng_state(),
+        "python": random.getstate(),
+        "numpy": (kind, words.tolist(), *rest),
+    }  # type: ignore[attr-defined]
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         state["cuda"] = torch.cuda.get_rng_state()
     return state
@@ -47,7 +51,10 @@ def for_this_rank(ranks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     rank, size = world()
     if size == len(ranks):
         return ranks[rank]
-    losses = {name: torch.stack([each["losses"][name] for each in ranks]).mean() for name in ranks[0]["losses"]}
+    losses = {
+        name: torch.stack([each["losses"][name] for each in ranks]).mean()
+        for name in ranks[0]["losses"]
+    }
     return {"losses": losses, "random": ranks[rank]["random"] if rank < len(ranks) else None}
 
 
@@ -57,13 +64,21 @@ def plan_to_resume(own: Plan, saved: Run, tick: int, changes: Mapping[str, Any])
     ours, theirs = _settings(own.run), _settings(saved)
     for name, value in theirs.items():
         if ours[name] != value and changes.get(name) is None:
-            fix = f", and pass a new {name} as {name}=..." if name in ("batch", "length", "lr", "events") else "."
+            fix = (
+                f", and pass a new {name} as {name}=..."
+                if name in ("batch", "length", "lr", "events")
+                else "."
+            )
             raise ConfigError(
                 f"load_state_dict: the state is from a run with {name}={value!r}, "
                 f"but this one has {ours[name]!r}; plan the run as it was{fix}"
             )
     made, known = own.run.changes, len(saved.changes)
-    if ours == theirs and made[:known] == saved.changes and all(change.at >= tick for change in made[known:]):
+    if (
+        ours == theirs
+        and made[:known] == saved.changes
+        and all(change.at >= tick for change in made[known:])
+    ):
         return own  # which may be resumed from this state already, or have its events moved to device calls
     if made != saved.changes[: len(made)]:
         raise ConfigError(
@@ -75,6 +90,8 @@ def plan_to_resume(own: Plan, saved: Run, tick: int, changes: Mapping[str, Any])
 
 def _settings(run: Run) -> dict[str, Any]:
     """The fields of a run as it first was, with its rates apart: a resume can change them, but not the optimizers."""
-    fields = {name: value for name, value in attrs.asdict(run, recurse=False).items() if name != "changes"}
+    fields = {
+        name: value for name, value in attrs.asdict(run, recurse=False).items() if name != "changes"
+    }
     fields["optimizers"] = [attrs.evolve(each, lr=None) for each in run.optimizers]
     return {**fields, "lr": {each.name: each.lr for each in run.optimizers}}

@@ -38,7 +38,9 @@ class Loader:
     def samples(self, opening: int) -> Points:
         """The sample counter of a pass whose first batch follows tick `opening`."""
         closing = opening + self.batches
-        return splice([(opening, each_tick(self.width, opening)), (closing - 1, only(closing, self.last))])
+        return splice(
+            [(opening, each_tick(self.width, opening)), (closing - 1, only(closing, self.last))]
+        )
 
 
 def loader_of(size: int, width: int, *, drop_last: bool, pad_to: int) -> Loader:
@@ -56,7 +58,10 @@ def repeated(one_pass: Callable[[int], Points], opening: int, batches: int) -> P
 
 def windows(opening: int, batches: int, accumulation: int, *, flush: bool) -> Points:
     """The updates in some batches after tick `opening`. With `flush`, a short last window gets one too."""
-    full, closing = Stride(accumulation, opening + accumulation, batches // accumulation), opening + batches
+    full, closing = (
+        Stride(accumulation, opening + accumulation, batches // accumulation),
+        opening + batches,
+    )
     return splice([(opening, full), (closing - 1, only(closing))]) if flush and batches else full
 
 

@@ -35,7 +35,11 @@ class Schedule:
 
     def refuse_crash(self, first: int, last: int) -> None:
         """Raise if the scheduler would fail as it is built, or at a count from `first` to `last`."""
-        if self.kind == "polynomial" and self.warmup == self.total and (first <= self.total <= last or not self.total):
+        if (
+            self.kind == "polynomial"
+            and self.warmup == self.total
+            and (first <= self.total <= last or not self.total)
+        ):
             raise ConfigError(
                 f"lr_scheduler_type='polynomial': the warm-up takes all {self.total:,} steps, so the scheduler "
                 "divides by zero at their end; use a shorter warm-up or a longer run."
@@ -53,7 +57,9 @@ class Schedule:
         for key in self.kwargs:
             if key not in known:
                 fix = choices(key, known) if known else "leave lr_scheduler_kwargs out."
-                raise ConfigError(f"lr_scheduler_kwargs: the {self.kind!r} scheduler takes no {key!r}; {fix}")
+                raise ConfigError(
+                    f"lr_scheduler_kwargs: the {self.kind!r} scheduler takes no {key!r}; {fix}"
+                )
         return {
             key: _CHECKS.get(key, check_float)(value, Where("lr_scheduler_kwargs", key, value))
             for key, value in self.kwargs.items()
@@ -68,12 +74,18 @@ def scheduler_type(value: object, where: object) -> str:
     if difflib.get_close_matches(kind.lower(), _KINDS, cutoff=0.85):
         raise ConfigError(f"{where}: there is no such scheduler; {choices(kind.lower(), _KINDS)}")
     reason = "follows a metric" if kind in ("reduce_lr_on_plateau", "greedy") else "is not known"
-    raise NotModelled(f"{where}: that scheduler {reason}; use 'constant' to plan everything but the rate.")
+    raise NotModelled(
+        f"{where}: that scheduler {reason}; use 'constant' to plan everything but the rate."
+    )
 
 
 def scheduler_kwargs(value: object, where: object) -> FrozenMap[str, Any]:
-    if not isinstance(value, Mapping) or any(isinstance(each, (Mapping, list, set)) for each in value.values()):
-        raise ConfigError(f"{where}: these are the scheduler's settings; give a mapping such as {{'num_cycles': 2}}.")
+    if not isinstance(value, Mapping) or any(
+        isinstance(each, (Mapping, list, set)) for each in value.values()
+    ):
+        raise ConfigError(
+            f"{where}: these are the scheduler's settings; give a mapping such as {{'num_cycles': 2}}."
+        )
     return FrozenMap(value)
 
 
@@ -83,7 +95,9 @@ def _warm(schedule: Schedule) -> Segment:
 
 def _cosine_fall(begin: int, origin: int, length: int, cycles: float, floor: float) -> Segment:
     return (
-        Segment(begin, 1.0, floor, "cosine", origin, length / Fraction(2 * cycles)) if cycles else Segment(begin, 1.0)
+        Segment(begin, 1.0, floor, "cosine", origin, length / Fraction(2 * cycles))
+        if cycles
+        else Segment(begin, 1.0)
     )
 
 
@@ -96,7 +110,11 @@ def _constant_with_warmup(s: Schedule) -> Legs:
 
 
 def _linear(s: Schedule) -> Legs:
-    return [_warm(s), Segment(s.warmup, 1.0, 0.0, "linear", s.warmup, s.decay), Segment(max(s.warmup, s.total), 0.0)]
+    return [
+        _warm(s),
+        Segment(s.warmup, 1.0, 0.0, "linear", s.warmup, s.decay),
+        Segment(max(s.warmup, s.total), 0.0),
+    ]
 
 
 def _cosine(s: Schedule, num_cycles: float = 0.5) -> Legs:
@@ -119,14 +137,19 @@ def _cosine_with_restarts(s: Schedule, num_cycles: float = 1) -> Legs:
 
 def _polynomial(s: Schedule, power: float = 1.0, lr_end: float = 1e-7) -> Legs:
     if s.rate <= lr_end:
-        raise ConfigError(f"learning_rate={s.rate}: 'polynomial' falls to lr_end={lr_end}; use a rate above that.")
+        raise ConfigError(
+            f"learning_rate={s.rate}: 'polynomial' falls to lr_end={lr_end}; use a rate above that."
+        )
     floor = lr_end / s.rate
     fall = Segment(s.warmup, 1.0, floor, "power", s.warmup, s.decay, power)
     return [_warm(s), fall, Segment(max(s.warmup, s.total + 1), floor)]
 
 
 def _inverse_sqrt(s: Schedule, timescale: int | None = None) -> Legs:
-    return [_warm(s), Segment(s.warmup, 1.0, 0.0, "inverse sqrt", s.warmup, timescale or s.warmup or 10_000)]
+    return [
+        _warm(s),
+        Segment(s.warmup, 1.0, 0.0, "inverse sqrt", s.warmup, timescale or s.warmup or 10_000),
+    ]
 
 
 def _floor(s: Schedule, min_lr: float | None, min_lr_rate: float | None) -> float:
@@ -141,9 +164,15 @@ def _floor(s: Schedule, min_lr: float | None, min_lr_rate: float | None) -> floa
 
 
 def _cosine_with_min_lr(
-    s: Schedule, num_cycles: float = 0.5, min_lr: float | None = None, min_lr_rate: float | None = None
+    s: Schedule,
+    num_cycles: float = 0.5,
+    min_lr: float | None = None,
+    min_lr_rate: float | None = None,
 ) -> Legs:
-    return [_warm(s), _cosine_fall(s.warmup, s.warmup, s.decay, num_cycles, _floor(s, min_lr, min_lr_rate))]
+    return [
+        _warm(s),
+        _cosine_fall(s.warmup, s.warmup, s.decay, num_cycles, _floor(s, min_lr, min_lr_rate)),
+    ]
 
 
 def _cosine_warmup_with_min_lr(
@@ -157,7 +186,10 @@ def _cosine_warmup_with_min_lr(
     rise = attrs.evolve(_warm(s), origin=-1)
     if warmup_lr_rate is not None:
         rise = Segment(0, 1.0, warmup_lr_rate, "linear up", 0, max(1, s.warmup - 1))
-    return [rise, _cosine_fall(s.warmup, s.warmup - 1, s.decay, num_cycles, _floor(s, min_lr, min_lr_rate))]
+    return [
+        rise,
+        _cosine_fall(s.warmup, s.warmup - 1, s.decay, num_cycles, _floor(s, min_lr, min_lr_rate)),
+    ]
 
 
 def _warmup_stable_decay(
@@ -175,12 +207,17 @@ def _warmup_stable_decay(
             f"use lr_scheduler_kwargs={{'num_decay_steps': {max(1, s.total // 10)}}}."
         )
     origin = s.total - num_decay_steps if num_stable_steps is None else s.warmup + num_stable_steps
-    begin, length = max(s.warmup, origin), max(1, num_decay_steps)  # the decay may have begun under the warm-up
+    begin, length = (
+        max(s.warmup, origin),
+        max(1, num_decay_steps),
+    )  # the decay may have begun under the warm-up
     fall = Segment(begin, 1.0, min_lr_ratio, _SHAPES[decay_type], origin, length)
     return [
         attrs.evolve(_warm(s), low=min_lr_ratio, shape=f"{_SHAPES[warmup_type]} up"),
         Segment(s.warmup, 1.0),
-        _cosine_fall(begin, origin, length, num_cycles, min_lr_ratio) if decay_type == "cosine" else fall,
+        _cosine_fall(begin, origin, length, num_cycles, min_lr_ratio)
+        if decay_type == "cosine"
+        else fall,
         Segment(max(begin, origin + num_decay_steps), min_lr_ratio),
     ]
 

@@ -41,13 +41,25 @@ def plan(
     >>> [event.step for event in plan.events["validation"]]
     [12, 25, 37, 50]
     """
-    callbacks = {"checkpoint": checkpoint, "accumulation_scheduler": accumulation_scheduler, "swa": swa}
-    fit = fresh(settle(arguments.given(trainer, dataloader, val_dataloader, module, optimizers, **callbacks)))
+    callbacks = {
+        "checkpoint": checkpoint,
+        "accumulation_scheduler": accumulation_scheduler,
+        "swa": swa,
+    }
+    fit = fresh(
+        settle(
+            arguments.given(trainer, dataloader, val_dataloader, module, optimizers, **callbacks)
+        )
+    )
     return plan_of(fit, clock_of(fit))
 
 
 def resume(
-    plan: Plan, checkpoint: Event | Mapping[str, Any], *, trainer: object = None, dataloader: object = None
+    plan: Plan,
+    checkpoint: Event | Mapping[str, Any],
+    *,
+    trainer: object = None,
+    dataloader: object = None,
 ) -> Resume:
     """What `Trainer.fit(ckpt_path=...)` will do, defects included.
 
@@ -63,12 +75,18 @@ def resume(
     """
     origin = internals(as_plan(plan, "resume", "lightning.plan(...)")).origin
     if not isinstance(origin, LightningOrigin):
-        raise ConfigError(f"resume(plan=...): that is not a plan for Lightning; use {origin.resume_with}.")
+        raise ConfigError(
+            f"resume(plan=...): that is not a plan for Lightning; use {origin.resume_with}."
+        )
     saved = checkpoints.locate(plan, origin, checkpoint)
     settings = settle(arguments.overridden(origin.fit.settings.given, trainer, dataloader))
     fit = restart.resumed(origin.fit, saved, settings)
     past = checkpoints.rules_at(plan, origin, saved.tick, saved.hook)
     before = assemble(origin, internals(plan).clock, past, {}, saved.tick)
     return defects.outcome(
-        origin.fit, saved, fit, before, plan_of(fit, clock_of(fit, internals(plan).clock, saved.epoch), past)
+        origin.fit,
+        saved,
+        fit,
+        before,
+        plan_of(fit, clock_of(fit, internals(plan).clock, saved.epoch), past),
     )

@@ -15,7 +15,16 @@ from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.frameworks.arguments import Arguments, Option, read
 from stepcalc.frameworks.lightning import _live as objects
 from stepcalc.model.data import MOST_PHASES
-from stepcalc.model.fields import FrozenMap, Where, at_least, check_bool, check_int, mapping_of, name, one_of
+from stepcalc.model.fields import (
+    FrozenMap,
+    Where,
+    at_least,
+    check_bool,
+    check_int,
+    mapping_of,
+    name,
+    one_of,
+)
 from stepcalc.points import LIMIT
 
 # `read` takes None for "not given", but check_val_every_n_epoch=None is a setting of its own.
@@ -29,25 +38,35 @@ def _batches(value: Any, where: object) -> int | float:
             return int(value)
         if value <= 1 or not value % 1:
             return float(value)
-    raise ConfigError(f"{where}: give a whole number of batches, or a share of the epoch from 0.0 to 1.0.")
+    raise ConfigError(
+        f"{where}: give a whole number of batches, or a share of the epoch from 0.0 to 1.0."
+    )
 
 
 def _interval(value: Any, where: object) -> int | float:
-    if isinstance(value, (datetime.timedelta, Mapping)) or (isinstance(value, str) and ":" in value):
-        raise NotModelled(f"{where}: an interval in time depends on the machine's speed; give it in batches.")
+    if isinstance(value, (datetime.timedelta, Mapping)) or (
+        isinstance(value, str) and ":" in value
+    ):
+        raise NotModelled(
+            f"{where}: an interval in time depends on the machine's speed; give it in batches."
+        )
     return _batches(value, where)
 
 
 def _timed(instead: str) -> Option:
     def refuse(value: object, where: object) -> None:
-        raise NotModelled(f"{where}: a time depends on the machine's speed; give {instead} instead.")
+        raise NotModelled(
+            f"{where}: a time depends on the machine's speed; give {instead} instead."
+        )
 
     return Option(None, refuse)
 
 
 def _tuner(value: object, where: object) -> bool:
     if value is not False:
-        raise NotModelled(f"{where}: the tuner's choice is not known; leave it out and give the batch_size it finds.")
+        raise NotModelled(
+            f"{where}: the tuner's choice is not known; leave it out and give the batch_size it finds."
+        )
     return False
 
 
@@ -58,7 +77,9 @@ def _devices(value: Any, where: Where) -> int | str:
         value = len(value)
     if isinstance(value, (str, int)) and value in ("auto", -1, "-1"):
         return "auto"
-    return max(1, check_int(value, where, least=0 if where.field == "gpus" else 1))  # gpus=0 meant one CPU
+    return max(
+        1, check_int(value, where, least=0 if where.field == "gpus" else 1)
+    )  # gpus=0 meant one CPU
 
 
 def _fast_dev_run(value: object, where: object) -> int:
@@ -76,14 +97,24 @@ def _save_last(value: object, where: object) -> bool | str:
 def _swa_start(value: Any, where: object) -> int | float:
     if isinstance(value, float) and 0 <= value <= 1:
         return float(value)
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= LIMIT:
+    if (
+        isinstance(value, numbers.Integral)
+        and not isinstance(value, bool)
+        and 1 <= int(value) <= LIMIT
+    ):
         return int(value)
-    raise ConfigError(f"{where}: give an epoch from 1 up, or a share of max_epochs from 0.0 to 1.0.")
+    raise ConfigError(
+        f"{where}: give an epoch from 1 up, or a share of max_epochs from 0.0 to 1.0."
+    )
 
 
 def _epoch(value: object, where: object) -> int:
     """An accumulation schedule's key, which JSON turns into text."""
-    return check_int(int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,18}", value) else value, where, 0)
+    return check_int(
+        int(value) if isinstance(value, str) and re.fullmatch(r"\d{1,18}", value) else value,
+        where,
+        0,
+    )
 
 
 _TRAINER = {
@@ -150,24 +181,42 @@ _SCHEDULER = {
 _OPTIMIZER = {
     "every": Option(1, at_least(1)),
     "repeats": Option(1, at_least(1)),
-    "scheduler": Option(None, lambda value, where: read(f"{where.owner}.scheduler", value, _SCHEDULER)),
+    "scheduler": Option(
+        None, lambda value, where: read(f"{where.owner}.scheduler", value, _SCHEDULER)
+    ),
 }
-_SWA = {"swa_epoch_start": Option(0.8, _swa_start), "annealing_strategy": Option("cos", one_of("cos", "linear"))}
+_SWA = {
+    "swa_epoch_start": Option(0.8, _swa_start),
+    "annealing_strategy": Option("cos", one_of("cos", "linear")),
+}
 _CALLBACKS = {
     "checkpoint": "ModelCheckpoint",
     "accumulation_scheduler": "GradientAccumulationScheduler",
     "swa": "StochasticWeightAveraging",
 }
-_GROUPS = {"trainer": _TRAINER, "dataloader": _LOADER, "checkpoint": _CHECKPOINT, "module": _MODULE, "swa": _SWA}
+_GROUPS = {
+    "trainer": _TRAINER,
+    "dataloader": _LOADER,
+    "checkpoint": _CHECKPOINT,
+    "module": _MODULE,
+    "swa": _SWA,
+}
 # How each argument is written in its own group, for when it turns up in another.
 _HOMES = {key: f"{group}={{{key!r}: ...}}" for group, options in _GROUPS.items() for key in options}
 _BESIDE_OPTIMIZER = {
-    **{key: each for key, each in _HOMES.items() if key != "monitor"},  # which configure_optimizers may return
+    **{
+        key: each for key, each in _HOMES.items() if key != "monitor"
+    },  # which configure_optimizers may return
     **{key: f"{{'scheduler': {{{key!r}: ...}}}}" for key in _SCHEDULER},
     "frequency": "'every' or 'repeats', or {'scheduler': {'frequency': ...}}",
 }
 # Real arguments that move no event, but look like ones that do.
-_HARMLESS = ("limit_test_batches", "limit_predict_batches", "reload_dataloaders_every_epoch", "batch_sampler")
+_HARMLESS = (
+    "limit_test_batches",
+    "limit_predict_batches",
+    "reload_dataloaders_every_epoch",
+    "batch_sampler",
+)
 _read = functools.partial(read, elsewhere=_HOMES, harmless=_HARMLESS)
 
 
@@ -185,13 +234,21 @@ class Given:
     swa: Arguments | None
     stops_early: bool  # an EarlyStopping callback is among them
     assumes_optimizer: bool  # `optimizers` was left out
-    means_global_steps: bool = False  # the step counts were worked out in global_step, so they are no slip
+    means_global_steps: bool = (
+        False  # the step counts were worked out in global_step, so they are no slip
+    )
 
 
-def given(trainer: Any, dataloader: Any, val_dataloader: Any, module: Any, optimizers: Any, **own: Any) -> Given:
+def given(
+    trainer: Any, dataloader: Any, val_dataloader: Any, module: Any, optimizers: Any, **own: Any
+) -> Given:
     """Check every group. `own` has the callbacks that are passed on their own, in place of the Trainer's."""
     trainer, callbacks = _trainer_and_callbacks(trainer)
-    validation = None if val_dataloader is None else _read_loader("val_dataloader", objects.val_loader(val_dataloader))
+    validation = (
+        None
+        if val_dataloader is None
+        else _read_loader("val_dataloader", objects.val_loader(val_dataloader))
+    )
     return Given(
         trainer=_read_trainer(trainer),
         dataloader=_read_loader("dataloader", objects.loader(dataloader)),
@@ -212,11 +269,17 @@ def overridden(old: Given, trainer: Any, dataloader: Any) -> Given:
     _read_loader("dataloader", objects.loader(dataloader))
     if isinstance(trainer, Mapping) or trainer is None:
         changed = {_OLD_TRAINER.get(key, key) for key in changes}
-        kept = {key: value for key, value in old.trainer.written().items() if _OLD_TRAINER.get(key, key) not in changed}
+        kept = {
+            key: value
+            for key, value in old.trainer.written().items()
+            if _OLD_TRAINER.get(key, key) not in changed
+        }
         changes = {**kept, **changes}
     for key, now in _read_callbacks(callbacks, {}).items():
         if _CALLBACKS[key] in callbacks and dict(getattr(old, key) or {}) != dict(now):
-            raise NotModelled(f"resume(trainer=...): its callbacks change {key}; keep those of the plan.")
+            raise NotModelled(
+                f"resume(trainer=...): its callbacks change {key}; keep those of the plan."
+            )
     loader = {**old.dataloader.written(), **objects.loader(dataloader)}
     return attrs.evolve(
         old,
@@ -230,13 +293,19 @@ def _read_callbacks(callbacks: Mapping[str, list[Any]], own: Mapping[str, Any]) 
     def one(key: str) -> Any:
         found = callbacks.get(_CALLBACKS[key], [None]) if own.get(key) is None else [own[key]]
         if len(found) > 1:
-            raise NotModelled(f"the Trainer has {len(found)} {_CALLBACKS[key]}s; pass the one to plan as {key}=.")
+            raise NotModelled(
+                f"the Trainer has {len(found)} {_CALLBACKS[key]}s; pass the one to plan as {key}=."
+            )
         return found[0]
 
     checkpoint, schedule, swa = map(one, _CALLBACKS)
     return {
-        "checkpoint": _read("checkpoint", objects.checkpoint(checkpoint), _CHECKPOINT, renamed=_OLD_CHECKPOINT),
-        "accumulation_scheduler": FrozenMap() if schedule is None else _read_schedule(objects.schedule(schedule)),
+        "checkpoint": _read(
+            "checkpoint", objects.checkpoint(checkpoint), _CHECKPOINT, renamed=_OLD_CHECKPOINT
+        ),
+        "accumulation_scheduler": FrozenMap()
+        if schedule is None
+        else _read_schedule(objects.schedule(schedule)),
         "swa": None if swa is None else _read("swa", objects.swa(swa), _SWA),
     }
 
@@ -244,8 +313,12 @@ def _read_callbacks(callbacks: Mapping[str, list[Any]], own: Mapping[str, Any]) 
 def _trainer_and_callbacks(trainer: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     found = objects.trainer(trainer, {key: option.default for key, option in _TRAINER.items()})
     callbacks = objects.callbacks(found.pop("callbacks", None))
-    if isinstance(found.get("accumulate_grad_batches"), Mapping):  # how a schedule was written before 2.0
-        callbacks.setdefault("GradientAccumulationScheduler", []).append(found.pop("accumulate_grad_batches"))
+    if isinstance(
+        found.get("accumulate_grad_batches"), Mapping
+    ):  # how a schedule was written before 2.0
+        callbacks.setdefault("GradientAccumulationScheduler", []).append(
+            found.pop("accumulate_grad_batches")
+        )
     if found.pop("stochastic_weight_avg", None):
         callbacks.setdefault("StochasticWeightAveraging", [{}])
     return found, callbacks
@@ -259,7 +332,9 @@ def _read_trainer(trainer: dict[str, Any]) -> Arguments:
 
 def _read_loader(group: str, loader: Mapping[str, Any]) -> Arguments:
     if loader.get("batch_sampler") is not None:
-        raise NotModelled(f"{group}(batch_sampler=...): its batches are not known; give their number as dataset_size.")
+        raise NotModelled(
+            f"{group}(batch_sampler=...): its batches are not known; give their number as dataset_size."
+        )
     return _read(group, loader, _LOADER)
 
 
@@ -279,7 +354,9 @@ def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
 def _read_schedule(schedule: object) -> FrozenMap[int, int]:
     where = Where("GradientAccumulationScheduler", "scheduling", schedule)
     if isinstance(schedule, Mapping) and len(schedule) > MOST_PHASES:
-        raise ConfigError(f"{where}: that is more than {MOST_PHASES:,} entries; keep those that change the factor.")
+        raise ConfigError(
+            f"{where}: that is more than {MOST_PHASES:,} entries; keep those that change the factor."
+        )
     if not (factors := mapping_of(_epoch, at_least(1))(schedule, where)):
         raise ConfigError(f"{where}: it is empty; map epochs to factors, such as {{0: 8, 4: 1}}.")
     return FrozenMap(sorted(factors.items()))

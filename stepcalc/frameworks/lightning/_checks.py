@@ -60,7 +60,11 @@ def in_epochs(plan: Plan) -> str:
 def _to_train(fit: Fit, plan: Plan) -> str:
     settings, start = fit.settings, plan.start
     if not settings.loader.batches:
-        return "use DataLoader(drop_last=False)." if settings.loader.dataset_size else "give the dataset a sample."
+        return (
+            "use DataLoader(drop_last=False)."
+            if settings.loader.dataset_size
+            else "give the dataset a sample."
+        )
     if not settings.length:
         return "use Trainer(limit_train_batches=1.0)."
     if start.global_step >= settings.max_steps:
@@ -76,7 +80,11 @@ def _limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
     settings, last = fit.settings, fit.stretches[-1]
     trainer, step = settings.given.trainer, plan.end.global_step
     epochs = last.progress.processed + last.epochs
-    if settings.max_steps < NEVER and settings.max_epochs < NEVER and settings.epoch_batches < ENDLESS:
+    if (
+        settings.max_steps < NEVER
+        and settings.max_epochs < NEVER
+        and settings.epoch_batches < ENDLESS
+    ):
         limits = f"max_steps={settings.max_steps}", f"max_epochs={trainer['max_epochs']}"
         if step < settings.max_steps:
             message = f"{limits[1]} ends the run at step {step:,}, before {limits[0]}."
@@ -92,7 +100,12 @@ def _limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
     for name, reached in (("min_epochs", epochs), ("min_steps", step)):
         if (trainer[name] or 0) > reached:
             message = f"The run ends at {reached:,} in spite of {name}={trainer[name]}, which never outlasts a maximum."
-            yield Finding("limit-overridden", "warning", message, f"raise the maximum, or use Trainer({name}=None).")
+            yield Finding(
+                "limit-overridden",
+                "warning",
+                message,
+                f"raise the maximum, or use Trainer({name}=None).",
+            )
     if settings.loader.batches < settings.length < NEVER:
         message = (
             f"The stream ends after {batches(settings.loader.batches)}, before the limit of {settings.length:,}, so no "
@@ -104,7 +117,9 @@ def _limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
 
 def _windows(fit: Fit) -> Iterator[Finding]:
     length = fit.settings.epoch_batches
-    factors = [each.accumulation for each in fit.stretches if each.closes and not each.updates_batch_norm]
+    factors = [
+        each.accumulation for each in fit.stretches if each.closes and not each.updates_batch_norm
+    ]
     if factor := max((each for each in factors if length % each), default=0):
         if fit.settings.given.accumulation_scheduler:
             fix = f"give the GradientAccumulationScheduler factors that divide {length:,}; the global batch changes."
@@ -131,7 +146,12 @@ def _dropped(settings: Settings, plan: Plan) -> Iterator[Finding]:
         elif not settings.given.trainer["overfit_batches"]:
             sized, drops = settings.given.dataloader["sized"], loader.read(loader.batches) < size
             fix = call("Trainer", limit_train_batches=1.0 if sized else loader.batches + drops)
-            yield Finding("dropped-samples", "note", message, f"use {fix}{' and DataLoader(drop_last=False)' * drops}.")
+            yield Finding(
+                "dropped-samples",
+                "note",
+                message,
+                f"use {fix}{' and DataLoader(drop_last=False)' * drops}.",
+            )
 
 
 def _stride(settings: Settings, plan: Plan) -> Iterator[Finding]:
@@ -143,13 +163,18 @@ def _stride(settings: Settings, plan: Plan) -> Iterator[Finding]:
         message = (
             f"global_step counts every step of every optimizer, {steps:,} in {pluralize(updates, 'update')}, so "
             + " and ".join(
-                f"{name}={n} is about {pluralize(n * updates // steps, 'update')}" for name, n in users.items()
+                f"{name}={n} is about {pluralize(n * updates // steps, 'update')}"
+                for name, n in users.items()
             )
             + "."
         )
-        fix = "if you meant updates, write " + " and ".join(f"{key}={n * steps // updates}" for key, n in users.items())
+        fix = "if you meant updates, write " + " and ".join(
+            f"{key}={n * steps // updates}" for key, n in users.items()
+        )
         if internals(plan).clock.epochs:
-            plain = [in_epochs(plan) if name == "max_steps" else epoch_saves(settings) for name in users]
+            plain = [
+                in_epochs(plan) if name == "max_steps" else epoch_saves(settings) for name in users
+            ]
             fix += f"; to count in epochs instead, use {' and '.join(plain)}"
         yield Finding("global-step-stride", "warning", message, fix + ".")
 
@@ -161,10 +186,10 @@ def _estimate(settings: Settings, plan: Plan) -> Iterator[Finding]:
     if module["reads_estimate"] or (scheduled and "reads_estimate" not in module.given):
         name = scheduled[0] if scheduled else "0"
         if settings.estimate != (steps := plan.end.steps[name]):
-            message = (
-                f"estimated_stepping_batches is {settings.estimate:,}, but optimizer {name} makes {steps:,} steps."
+            message = f"estimated_stepping_batches is {settings.estimate:,}, but optimizer {name} makes {steps:,} steps."
+            fix = (
+                f"size the schedule with the number {steps}, so that module(reads_estimate=False)."
             )
-            fix = f"size the schedule with the number {steps}, so that module(reads_estimate=False)."
             yield Finding("schedule-length", severity(module["reads_estimate"]), message, fix)
 
 
@@ -172,9 +197,7 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
     settings, scheduler = fit.settings, fit.settings.optimizers[0]["scheduler"]
     if not settings.automatic:
         if settings.given.swa or any(each["scheduler"] for each in settings.optimizers):
-            message = (
-                f"Under manual optimization Lightning steps no scheduler in {pluralize(plan.end.updates, 'update')}."
-            )
+            message = f"Under manual optimization Lightning steps no scheduler in {pluralize(plan.end.updates, 'update')}."
             fix = "call the scheduler's step() in training_step, and leave it out of optimizers."
             yield Finding("scheduler-clock", severity(not settings.given.swa), message, fix)
         return
@@ -183,21 +206,37 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
     frequency, by_step = scheduler["frequency"], scheduler["interval"] == "step"
     every_step = "use lr_scheduler(interval='step', frequency=1)."
     swa = next((each for each in fit.stretches if each.scheduler == SWALR), None)
-    ticks, factor = event_ticks(plan, "scheduler/0"), settings.given.trainer["accumulate_grad_batches"]
+    ticks, factor = (
+        event_ticks(plan, "scheduler/0"),
+        settings.given.trainer["accumulate_grad_batches"],
+    )
     if swa and (swa.low == fit.low or by_step):
         message = f"From epoch {swa.epoch:,}, SWA replaces the scheduler with SWALR, which steps once an epoch."
-        yield Finding("scheduler-clock", "note", message, f"size the schedule for {pluralize(swa.step, 'step')}.")
+        yield Finding(
+            "scheduler-clock",
+            "note",
+            message,
+            f"size the schedule for {pluralize(swa.step, 'step')}.",
+        )
     if swa and swa.low == fit.low:
         return
     yield from checks.never_fires(plan, "scheduler/0", every_step)
     if by_step and frequency > 1 and frequency % factor:
-        message = (
-            f"frequency={frequency} counts batches, so it steps {ticks.size:,} times in {plan.end.updates:,} updates."
+        message = f"frequency={frequency} counts batches, so it steps {ticks.size:,} times in {plan.end.updates:,} updates."
+        yield Finding(
+            "scheduler-clock",
+            "warning",
+            message,
+            f"use lr_scheduler(frequency={frequency * factor}).",
         )
-        yield Finding("scheduler-clock", "warning", message, f"use lr_scheduler(frequency={frequency * factor}).")
     sized_in_steps = settings.given.module["reads_estimate"] and ticks.size < plan.end.updates
     too_late = ticks.first_tick_at(1) == plan.end.batches and plan.end.updates > 1
-    if not by_step and not scheduler["reduce_on_plateau"] and ticks.size and (sized_in_steps or too_late):
+    if (
+        not by_step
+        and not scheduler["reduce_on_plateau"]
+        and ticks.size
+        and (sized_in_steps or too_late)
+    ):
         message = f"The scheduler steps by epoch: {pluralize(ticks.size, 'time')} in {plan.end.updates:,} updates."
         yield Finding("scheduler-clock", severity(sized_in_steps), message, every_step)
 
@@ -205,7 +244,9 @@ def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
 def _logs_and_steps(fit: Fit, plan: Plan) -> Iterator[Finding]:
     settings = fit.settings
     if settings.log_period:
-        yield from checks.never_fires(plan, "log", f"use Trainer(log_every_n_steps={fit.windows().size // 10 or 1}).")
+        yield from checks.never_fires(
+            plan, "log", f"use Trainer(log_every_n_steps={fit.windows().size // 10 or 1})."
+        )
     for name in plan.end.steps:
         fix = f"step it at least once in {batches(min(settings.epoch_batches, plan.end.batches))}."
         yield from checks.never_fires(plan, f"optimizer/{name}", fix)
@@ -226,10 +267,16 @@ def _validations(fit: Fit, plan: Plan) -> Iterator[Finding]:
         factor = max(factors)
         # What was probably meant, that many updates; or else the next whole number of windows.
         meant = [period * factor] * isinstance(settings.given.trainer["val_check_interval"], int)
-        aligned = [each for each in (*meant, period + -period % factor) if each <= length and len(factors) == 1]
+        aligned = [
+            each
+            for each in (*meant, period + -period % factor)
+            if each <= length and len(factors) == 1
+        ]
         per_epoch = {} if settings.val_epochs else per_epoch
         fix = call("Trainer", val_check_interval=aligned[0] if aligned else 1.0, **per_epoch)
-        yield from checks.mid_window(plan, "validation", f"val_check_interval counts batches; use {fix}.")
+        yield from checks.mid_window(
+            plan, "validation", f"val_check_interval counts batches; use {fix}."
+        )
     if settings.val_epochs == 1 and period and length % period:
         fix = call("Trainer", val_check_interval=period, check_val_every_n_epoch=None)
         fix = f"the interval restarts with each epoch; use {fix}."
@@ -246,7 +293,9 @@ def _saves(settings: Settings, plan: Plan) -> Iterator[Finding]:
         if (saved := len(plan.events["checkpoint"])) < passed:
             message = f"global_step jumps over multiples of {period:,}, so only {saved:,} of {passed:,} are saved."
             if not settings.epoch_batches % settings.beat or settings.epoch_batches == ENDLESS:
-                rise = sum(each["repeats"] * settings.beat // each["every"] for each in settings.optimizers)
+                rise = sum(
+                    each["repeats"] * settings.beat // each["every"] for each in settings.optimizers
+                )
                 fix = f"use ModelCheckpoint(every_n_train_steps={period + -period % rise})."
             yield Finding("uneven-cadence", "warning", message, fix)
     if len(plan.events["validation"]) and settings.save_hook != VALIDATION_END:

@@ -9,7 +9,14 @@ from typing import Any
 
 from stepcalc._config.launch import Config, Launch, ask_for
 from stepcalc._config.load import bears_on_schedule
-from stepcalc._config.tree import Tree, is_reference, leaves, overridden, refuse_references, undotted
+from stepcalc._config.tree import (
+    Tree,
+    is_reference,
+    leaves,
+    overridden,
+    refuse_references,
+    undotted,
+)
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.frameworks import lightning
 from stepcalc.frameworks._unsupported import LIGHTNING, fit_section
@@ -41,9 +48,17 @@ _BATCH_SIZES = (
     "batch_size", "train_batch_size", "batch_size_train", "batch_size_per_device", "batch_size_per_gpu",
     "per_device_batch_size", "per_device_train_batch_size",
 )  # fmt: skip
-_NOT_TRAINING = re.compile(r"(^|[._])(val|valid|validation|dev|eval|test|predict|infer|inference)(_|\.|$)")
+_NOT_TRAINING = re.compile(
+    r"(^|[._])(val|valid|validation|dev|eval|test|predict|infer|inference)(_|\.|$)"
+)
 _SAVER = "ModelCheckpoint"
-_CHECKPOINT_ONLY = {"every_n_train_steps", "every_n_epochs", "save_top_k", "save_last", "train_time_interval"}
+_CHECKPOINT_ONLY = {
+    "every_n_train_steps",
+    "every_n_epochs",
+    "save_top_k",
+    "save_last",
+    "train_time_interval",
+}
 
 
 def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
@@ -60,14 +75,20 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
         drop_last = _loader_setting(tree, ["drop_last"], "--drop-last", assumed)
     if drop_last is None:
         assumed.append("the loader keeps an epoch's short last batch (--drop-last)")
-    trainer = {key: each for key, each in trainer.items() if key in _PLANNED and key not in _DEVICES}
+    trainer = {
+        key: each for key, each in trainer.items() if key in _PLANNED and key not in _DEVICES
+    }
     trainer.update(devices or {})
     trainer["callbacks"] = _callbacks(tree, trainer, assumed)
     refuse_references(trainer, [key for key in _PLANNED if key != "accelerator"], "trainer.")
     optimizers = _optimizers(tree, launch.optimizers, assumed)
     plan = lightning.plan(
         trainer=trainer,
-        dataloader={"dataset_size": launch.samples, "batch_size": batch_size, "drop_last": drop_last},
+        dataloader={
+            "dataset_size": launch.samples,
+            "batch_size": batch_size,
+            "drop_last": drop_last,
+        },
         val_dataloader={},
         module={"automatic_optimization": len(optimizers) == 1},
         optimizers=optimizers,
@@ -90,10 +111,14 @@ def _trainer(tree: Tree, assumed: list[str]) -> Tree:
     """The trainer section, unless its keys show that it is not Lightning's. A subclass may add a few."""
     section = tree.get("trainer")
     if not isinstance(section, dict):
-        raise ConfigError(f"its trainer section is {short_repr(section)}; give the whole config, from --print_config.")
+        raise ConfigError(
+            f"its trainer section is {short_repr(section)}; give the whole config, from --print_config."
+        )
     trainer = dict(section)
     if "callbacks+" in trainer:
-        trainer["callbacks"] = _listed(trainer.get("callbacks")) + _listed(trainer.pop("callbacks+"))
+        trainer["callbacks"] = _listed(trainer.get("callbacks")) + _listed(
+            trainer.pop("callbacks+")
+        )
     if trainer.get("accelerator") in ("dp", "ddp2"):  # where a strategy stood before 1.5
         trainer["strategy"] = trainer.pop("accelerator")
     known = (*_PLANNED, *_OTHER)
@@ -103,9 +128,13 @@ def _trainer(tree: Tree, assumed: list[str]) -> Tree:
         if near or bears_on_schedule(key) or 2 * len(unknown) > len(trainer) or len(unknown) > 10:
             foreign = f"this may be another tool's config. If it is not, give --set trainer.{key[:100]}=null."
             fix = f"did you mean {near[0]!r}?" if near else foreign
-            raise ConfigError(f"its trainer section has {short_repr(key)}, which Lightning's Trainer does not; {fix}")
+            raise ConfigError(
+                f"its trainer section has {short_repr(key)}, which Lightning's Trainer does not; {fix}"
+            )
     if unknown:
-        assumed.append(f"no count depends on {join_truncated(unknown)}, which Lightning's Trainer does not have")
+        assumed.append(
+            f"no count depends on {join_truncated(unknown)}, which Lightning's Trainer does not have"
+        )
     return trainer
 
 
@@ -126,8 +155,16 @@ def _devices(trainer: Tree, total: int | None, assumed: list[str]) -> Tree | Non
 def _loader_setting(tree: Tree, names: Collection[str], flag: str, assumed: list[str]) -> Any:
     """The one value that the data section, or else the model's, has for training under these names, or None."""
     for section in ("data", "model"):
-        found = {".".join(keys): each for keys, each in leaves(tree.get(section), (section,)) if keys[-1] in names}
-        found = {path: each for path, each in found.items() if each is not None and not _NOT_TRAINING.search(path)}
+        found = {
+            ".".join(keys): each
+            for keys, each in leaves(tree.get(section), (section,))
+            if keys[-1] in names
+        }
+        found = {
+            path: each
+            for path, each in found.items()
+            if each is not None and not _NOT_TRAINING.search(path)
+        }
         found = {path: each for path, each in found.items() if "train" in path} or found
         if found:
             path, value = next(iter(found.items()))
@@ -147,14 +184,26 @@ def _callbacks(tree: Tree, trainer: Tree, assumed: list[str]) -> list[Tree]:
     callbacks = [_callback(each) for each in _listed(trainer.get("callbacks"))]
     for each in callbacks:
         name = each["class_path"].rpartition(".")[2]
-        if name != _SAVER and "Checkpoint" in name and (_SAVER in name or _CHECKPOINT_ONLY & set(each["init_args"])):
+        if (
+            name != _SAVER
+            and "Checkpoint" in name
+            and (_SAVER in name or _CHECKPOINT_ONLY & set(each["init_args"]))
+        ):
             assumed.append(f"{each['class_path']} saves as a {_SAVER} does")
             each["class_path"] = _SAVER
-    own = [each["class_path"] for each in callbacks if re.match(r"(?!(pytorch_)?lightning\.).*\.", each["class_path"])]
+    own = [
+        each["class_path"]
+        for each in callbacks
+        if re.match(r"(?!(pytorch_)?lightning\.).*\.", each["class_path"])
+    ]
     if own:
         assumed.append(f"no save, stop or change of batch comes from {join_truncated(own)}")
     for key, section in tree.items():  # a CLI can give a callback a section of its own
-        if key not in ("model", "data") and isinstance(section, dict) and _CHECKPOINT_ONLY & set(section):
+        if (
+            key not in ("model", "data")
+            and isinstance(section, dict)
+            and _CHECKPOINT_ONLY & set(section)
+        ):
             assumed.append(f"the {key} section configures a ModelCheckpoint")
             callbacks.append({"class_path": _SAVER, "init_args": section})
     return _with_one_saver(callbacks, assumed)
@@ -165,8 +214,15 @@ def _with_one_saver(callbacks: list[Tree], assumed: list[str]) -> list[Tree]:
     if len(savers) < 2:
         return callbacks
     # A run is resumed from the saves that depend on neither the clock nor a metric.
-    chosen = min(savers, key=lambda each: [bool(each["init_args"].get(k)) for k in ("train_time_interval", "monitor")])
-    assumed.append(f"the checkpoints are those of ModelCheckpoint {savers.index(chosen) + 1} of {len(savers)} alone")
+    chosen = min(
+        savers,
+        key=lambda each: [
+            bool(each["init_args"].get(k)) for k in ("train_time_interval", "monitor")
+        ],
+    )
+    assumed.append(
+        f"the checkpoints are those of ModelCheckpoint {savers.index(chosen) + 1} of {len(savers)} alone"
+    )
     left_out = {id(each) for each in savers if each is not chosen}
     return [each for each in callbacks if id(each) not in left_out]
 
@@ -175,7 +231,11 @@ def _callback(given: Any) -> Tree:
     entry = undotted(given) if isinstance(given, dict) else {"class_path": given}
     path = entry.pop("class_path", None)
     groups = [entry.pop(key, None) or {} for key in ("init_args", "dict_kwargs")]
-    if not isinstance(path, str) or is_reference(path) or not all(isinstance(each, dict) for each in groups):
+    if (
+        not isinstance(path, str)
+        or is_reference(path)
+        or not all(isinstance(each, dict) for each in groups)
+    ):
         raise ConfigError(
             f"trainer.callbacks has {short_repr(given)}; give each callback as a class_path and init_args."
         )
@@ -184,23 +244,35 @@ def _callback(given: Any) -> Tree:
 
 def _optimizers(tree: Tree, count: int | None, assumed: list[str]) -> list[Tree]:
     if count is None:
-        assumed.append("one optimizer; each further one, as in a GAN, also counts in global_step (--optimizers)")
+        assumed.append(
+            "one optimizer; each further one, as in a GAN, also counts in global_step (--optimizers)"
+        )
     if count and count > 1:
-        assumed.append(f"manual optimization, with each of the {count} optimizers stepping on every batch")
+        assumed.append(
+            f"manual optimization, with each of the {count} optimizers stepping on every batch"
+        )
         return [{} for _ in range(count)]
     if not (tree.get("optimizer") and tree.get("lr_scheduler")):
         return [{}]
     assumed.append("lr_scheduler steps once an epoch, as LightningCLI sets it up")
-    follows_metric = any(str(value).endswith("ReduceLROnPlateau") for _, value in leaves(tree["lr_scheduler"]))
+    follows_metric = any(
+        str(value).endswith("ReduceLROnPlateau") for _, value in leaves(tree["lr_scheduler"])
+    )
     return [{"scheduler": {"interval": "epoch", "reduce_on_plateau": follows_metric}}]
 
 
 def _remarks(tree: Tree, trainer: Tree) -> Iterator[str]:
-    if "seed_everything" not in tree and not any(keys[-1] == "class_path" for keys, _ in leaves(tree)):
+    if "seed_everything" not in tree and not any(
+        keys[-1] == "class_path" for keys, _ in leaves(tree)
+    ):
         yield "the trainer section goes to Lightning's Trainer as it is"
     if trainer.get("limit_val_batches") != 0:
         yield "there is a validation loader (--set trainer.limit_val_batches=0)"
-    if trainer.get("max_epochs") is None and trainer.get("max_steps") in (None, -1) and not trainer.get("fast_dev_run"):
+    if (
+        trainer.get("max_epochs") is None
+        and trainer.get("max_steps") in (None, -1)
+        and not trainer.get("fast_dev_run")
+    ):
         yield "Lightning's default of 1,000 epochs (--set trainer.max_epochs=N)"
     if tree.get("ckpt_path") or tree["trainer"].get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of the checkpoint that the file names (see `stepcalc resume`)"

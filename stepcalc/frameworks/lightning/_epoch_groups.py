@@ -42,7 +42,10 @@ class Progress:
 
     def plus(self, *, entered: int = 0, processed: int = 0, completed: int = 0) -> Progress:
         return Progress(
-            self.entered + entered, self.processed + processed, self.completed + completed, self.current + completed
+            self.entered + entered,
+            self.processed + processed,
+            self.completed + completed,
+            self.current + completed,
         )
 
 
@@ -95,7 +98,11 @@ class Stretch:
 
     def repeated(self, pattern: Points, low: int, epochs: int = 1) -> Points:
         period = epochs * self.batches
-        return Tile(pattern, low, period).within(low, self.high) if low + period < self.high else pattern
+        return (
+            Tile(pattern, low, period).within(low, self.high)
+            if low + period < self.high
+            else pattern
+        )
 
     def windows(self) -> Points:
         return self.ticks(self.accumulation, final=self.closes)
@@ -118,7 +125,9 @@ class Stretch:
             for other, sign in list(signs.items()):
                 signs[lcm(every, other)] -= sign
             signs[every] += 1
-        plus, minus = ([self.ticks(every) for every in each.elements()] for each in (+signs, -signs))
+        plus, minus = (
+            [self.ticks(every) for every in each.elements()] for each in (+signs, -signs)
+        )
         return Sum(plus, minus) if minus else plus[0]
 
     def validations(self, settings: Settings, epochs: int = 1) -> Points:
@@ -127,11 +136,17 @@ class Stretch:
         if not settings.validates or not self.batches or wait >= self.epochs:
             return NOTHING
         if settings.val_epochs or not period:
-            return self.ticks(period, final=self.closes and not period, epochs=lcm(epochs, settings.val_epochs or 1))
+            return self.ticks(
+                period,
+                final=self.closes and not period,
+                epochs=lcm(epochs, settings.val_epochs or 1),
+            )
         low, rounds = self.low + wait * self.batches, ceil_div(self.epochs - wait, epochs)
         if epochs == 1 or rounds == 1:
             return Stride(period).within(low, self.high if epochs == 1 else low + self.batches)
-        chosen = exact_multiples(ALL, period, low, rounds, period=epochs * self.batches, length=self.batches, beat=1)
+        chosen = exact_multiples(
+            ALL, period, low, rounds, period=epochs * self.batches, length=self.batches, beat=1
+        )
         return chosen.within(low, self.high)
 
     def samples(self, settings: Settings) -> Points:
@@ -150,13 +165,20 @@ def scheduled_accumulation(settings: Settings, epoch: int) -> int:
     return given.accumulation_scheduler[settings.scheduled_epochs[begun - 1]]
 
 
-def started(settings: Settings, low: int, step: int, progress: Progress, scheduler: str, averaged: int) -> Stretch:
+def started(
+    settings: Settings, low: int, step: int, progress: Progress, scheduler: str, averaged: int
+) -> Stretch:
     """The ordinary epochs from here until a start hook changes something. `averaged` is SWA's latest epoch."""
     epoch, swa = progress.current, settings.swa_epochs
     accumulation = scheduled_accumulation(settings, epoch)
     begun = bisect_right(settings.scheduled_epochs, epoch)
     changes = [*settings.scheduled_epochs[begun : begun + 1], swa.start, swa.stop, averaged + 1]
-    epochs = min([settings.max_epochs - progress.processed, *(each - epoch for each in changes if each > epoch)])
+    epochs = min(
+        [
+            settings.max_epochs - progress.processed,
+            *(each - epoch for each in changes if each > epoch),
+        ]
+    )
     if epoch == settings.batch_norm_epoch:
         if settings.length == NEVER:
             raise ConfigError(
@@ -165,7 +187,9 @@ def started(settings: Settings, low: int, step: int, progress: Progress, schedul
             )
         accumulation = settings.length + 1
     if settings.given.swa and epoch > progress.processed:
-        raise NotModelled("earlier resumes have moved current_epoch ahead, which upsets SWA; resume from before them.")
+        raise NotModelled(
+            "earlier resumes have moved current_epoch ahead, which upsets SWA; resume from before them."
+        )
     batches = settings.epoch_batches
     return Stretch(
         low,
@@ -212,13 +236,19 @@ def until_done(settings: Settings, stretch: Stretch, averaged: int) -> Iterator[
         progress = stretch.progress.plus(entered=n - 1, processed=n, completed=n)
         if progress.processed >= settings.max_epochs:
             return
-        stretch = started(settings, stretch.high, stretch.step + n * gain, progress, stretch.scheduler, averaged)
+        stretch = started(
+            settings, stretch.high, stretch.step + n * gain, progress, stretch.scheduler, averaged
+        )
 
 
 def _refuse_endless(settings: Settings, stretch: Stretch) -> None:
-    if stretch.epochs > NEVER // 2 or (settings.loader.dataset_size is None and stretch.batches > ENDLESS // 2):
+    if stretch.epochs > NEVER // 2 or (
+        settings.loader.dataset_size is None and stretch.batches > ENDLESS // 2
+    ):
         if settings.max_steps == NEVER:
-            raise ConfigError("trainer: nothing ends this run; give max_steps, or max_epochs with epochs that end.")
+            raise ConfigError(
+                "trainer: nothing ends this run; give max_steps, or max_epochs with epochs that end."
+            )
         raise ConfigError(
             f"trainer(max_steps={settings.max_steps}): the run never ends, since no optimizer steps in an epoch of "
             f"{stretch.batches:,} batches; use a longer epoch, or step more often."

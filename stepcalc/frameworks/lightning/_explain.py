@@ -45,13 +45,17 @@ class LightningOrigin(Origin):
         if checkpoint["save_top_k"] == -1:
             return None
         if checkpoint["monitor"] and checkpoint["save_top_k"]:
-            raise NotModelled(f"which checkpoints stay depends on {checkpoint['monitor']!r}; give on_disk last=.")
+            raise NotModelled(
+                f"which checkpoints stay depends on {checkpoint['monitor']!r}; give on_disk last=."
+            )
         return 1
 
     def global_size(self, tick: int) -> int:
         settings, stretches = self.fit.settings, self.fit.stretches
         ahead = [stretch for stretch in stretches if stretch.high > tick] or stretches[-1:]
-        factor = ahead[0].accumulation if ahead else settings.given.trainer["accumulate_grad_batches"]
+        factor = (
+            ahead[0].accumulation if ahead else settings.given.trainer["accumulate_grad_batches"]
+        )
         if not settings.automatic:
             factor = min(optimizer["every"] for optimizer in settings.optimizers)
         return int(settings.loader.batch_size * settings.replicas * factor)
@@ -60,17 +64,32 @@ class LightningOrigin(Origin):
         settings = self.fit.settings
         given = settings.given
         yield "epoch", _epoch(settings)
-        assumed = "" if "devices" in given.trainer.given else " (devices is not given, so 1 a node is assumed)"
-        yield "batch", f"{settings.loader.batch_size:,} x {pluralize(settings.replicas, 'device')}{assumed}"
+        assumed = (
+            ""
+            if "devices" in given.trainer.given
+            else " (devices is not given, so 1 a node is assumed)"
+        )
+        yield (
+            "batch",
+            f"{settings.loader.batch_size:,} x {pluralize(settings.replicas, 'device')}{assumed}",
+        )
         if given.assumes_optimizer and not settings.automatic:
-            yield "optimizers", "1, stepping once on every batch (optimizers is not given, so that is assumed)"
+            yield (
+                "optimizers",
+                "1, stepping once on every batch (optimizers is not given, so that is assumed)",
+            )
         for arguments in (given.trainer, given.checkpoint):
             for name, spelling in arguments.given.items():
                 if spelling != name:
                     yield "old name", f"{spelling} is read as {name}"
         if monitor := given.checkpoint["monitor"]:
-            waits = "; a step's save can wait for the next validation" * (settings.save_hook == BATCH_END)
-            yield "monitor", f"checkpoint events are the chances to save, and {monitor!r} decides{waits}"
+            waits = "; a step's save can wait for the next validation" * (
+                settings.save_hook == BATCH_END
+            )
+            yield (
+                "monitor",
+                f"checkpoint events are the chances to save, and {monitor!r} decides{waits}",
+            )
         if given.stops_early:
             yield "early stopping", "this is the longest run; EarlyStopping may end it sooner"
         if given.trainer["reload_dataloaders_every_n_epochs"]:
@@ -86,7 +105,11 @@ class LightningOrigin(Origin):
         yield from given.module.rows("automatic_optimization")
         for optimizer in given.optimizers:
             yield from (row for row in optimizer.rows() if not row[0].endswith("scheduler"))
-            yield from optimizer["scheduler"].rows("interval", "frequency") if optimizer["scheduler"] else ()
+            yield from (
+                optimizer["scheduler"].rows("interval", "frequency")
+                if optimizer["scheduler"]
+                else ()
+            )
         if given.accumulation_scheduler:
             yield "accumulation_scheduler", f"{given.accumulation_scheduler} (given)"
         yield from given.swa.rows("swa_epoch_start") if given.swa else ()
@@ -127,7 +150,9 @@ def _epoch(settings: Settings) -> str:
         return "never ends"
     if settings.length == NEVER:
         return f"{batches(settings.epoch_batches)}, which Lightning does not know beforehand"
-    return batches(settings.epoch_batches) + " (limited)" * (settings.length < settings.loader.batches)
+    return batches(settings.epoch_batches) + " (limited)" * (
+        settings.length < settings.loader.batches
+    )
 
 
 def _stretches(fit: Fit) -> Iterator[Row]:
@@ -135,14 +160,21 @@ def _stretches(fit: Fit) -> Iterator[Row]:
         updates = each.updates(fit.settings).size // each.epochs
         remarks = {
             f"from batch_idx {each.batch_idx:,}": each.batch_idx,
-            f"in windows of {each.accumulation:,}": each.accumulation > 1 and not each.updates_batch_norm,
+            f"in windows of {each.accumulation:,}": each.accumulation > 1
+            and not each.updates_batch_norm,
             "averaged by SWA": each.averages,
             "for SWA's BatchNorm": each.updates_batch_norm,
             "cut short by max_steps": each.cut,
         }
-        text = ", ".join([batches(each.batches), pluralize(updates, "update"), *filter(remarks.get, remarks)])
+        text = ", ".join(
+            [batches(each.batches), pluralize(updates, "update"), *filter(remarks.get, remarks)]
+        )
         last = each.epoch + each.epochs - 1
-        yield (f"epochs {each.epoch:,} to {last:,}", f"each {text}") if each.epochs > 1 else (f"epoch {last:,}", text)
+        yield (
+            (f"epochs {each.epoch:,} to {last:,}", f"each {text}")
+            if each.epochs > 1
+            else (f"epoch {last:,}", text)
+        )
 
 
 def _validation(settings: Settings) -> str:
@@ -151,7 +183,11 @@ def _validation(settings: Settings) -> str:
     when = f"every {batches(settings.val_period)}" if settings.val_period else "on the last batch"
     if settings.val_epochs is None:
         return f"{when}, counted across epochs"
-    return f"{when} of one epoch in {settings.val_epochs:,}" if settings.val_epochs > 1 else f"{when} of each epoch"
+    return (
+        f"{when} of one epoch in {settings.val_epochs:,}"
+        if settings.val_epochs > 1
+        else f"{when} of each epoch"
+    )
 
 
 def _saving(settings: Settings) -> str:

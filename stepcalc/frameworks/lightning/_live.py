@@ -7,7 +7,12 @@ from typing import Any
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 
-_CALLBACKS = ("ModelCheckpoint", "GradientAccumulationScheduler", "StochasticWeightAveraging", "EarlyStopping")
+_CALLBACKS = (
+    "ModelCheckpoint",
+    "GradientAccumulationScheduler",
+    "StochasticWeightAveraging",
+    "EarlyStopping",
+)
 _UNKNOWABLE = {
     "Timer": "it stops the run by the clock; give max_steps or max_epochs instead",
     "BatchSizeFinder": "its choice is not known; leave it out and give the batch_size it finds",
@@ -30,7 +35,9 @@ def _is_live(value: object, group: str, class_name: str) -> bool:
     if value is None or isinstance(value, Mapping):
         return False
     if class_name not in _classes(value):
-        raise ConfigError(f"{group}={short_repr(value)}: give a {class_name}, or its arguments as {{'name': value}}.")
+        raise ConfigError(
+            f"{group}={short_repr(value)}: give a {class_name}, or its arguments as {{'name': value}}."
+        )
     return True
 
 
@@ -39,7 +46,9 @@ def kind(value: object, _: object) -> str:
     if isinstance(value, str):
         return value
     names = _classes(value)
-    return next((name for name in names if name in ("DeepSpeedStrategy", "ModelParallelStrategy")), names[0])
+    return next(
+        (name for name in names if name in ("DeepSpeedStrategy", "ModelParallelStrategy")), names[0]
+    )
 
 
 def trainer(value: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +56,9 @@ def trainer(value: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
     if not _is_live(value, "trainer", "Trainer"):
         return dict(value or {})
     if getattr(value, "_val_check_time_interval", None) is not None:
-        raise NotModelled("Trainer(val_check_interval=<a time>): that depends on the machine; give it in batches.")
+        raise NotModelled(
+            "Trainer(val_check_interval=<a time>): that depends on the machine; give it in batches."
+        )
     found = {name: getattr(value, name) for name in _PUBLIC}
     found.update(
         logger=bool(value.loggers),
@@ -55,7 +66,11 @@ def trainer(value: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
         use_distributed_sampler=value._accelerator_connector.use_distributed_sampler,
         fast_dev_run=int(value.fast_dev_run),
     )
-    given = {name: each for name, each in found.items() if name not in defaults or repr(each) != repr(defaults[name])}
+    given = {
+        name: each
+        for name, each in found.items()
+        if name not in defaults or repr(each) != repr(defaults[name])
+    }
     return {**given, "devices": value.num_devices}
 
 
@@ -67,7 +82,9 @@ def callbacks(value: Any) -> dict[str, list[Any]]:
             if name in _UNKNOWABLE:
                 raise NotModelled(f"the Trainer has a {name}: {_UNKNOWABLE[name]}.")
             if name in _CALLBACKS:
-                arguments = (callback.get("init_args") or {}) if isinstance(callback, Mapping) else callback
+                arguments = (
+                    (callback.get("init_args") or {}) if isinstance(callback, Mapping) else callback
+                )
                 found.setdefault(name, []).append(arguments)
     return found
 
@@ -97,7 +114,10 @@ def schedule(value: Any) -> Any:
 def swa(value: Any) -> Any:
     if not _is_live(value, "swa", "StochasticWeightAveraging"):
         return value
-    return {"swa_epoch_start": value._swa_epoch_start, "annealing_strategy": value._annealing_strategy}
+    return {
+        "swa_epoch_start": value._swa_epoch_start,
+        "annealing_strategy": value._annealing_strategy,
+    }
 
 
 def module(value: Any) -> Any:
@@ -122,7 +142,9 @@ def loader(value: Any) -> Mapping[str, Any]:
             "{'dataset_size': <batches an epoch>} instead."
         )
     sampler = value.sampler if batches is None else batches.sampler
-    shards = getattr(sampler, "num_replicas", None)  # a DistributedSampler already holds one process's share
+    shards = getattr(
+        sampler, "num_replicas", None
+    )  # a DistributedSampler already holds one process's share
     return {
         "dataset_size": len(sampler) * (shards or 1),
         "num_replicas": shards,
@@ -137,6 +159,8 @@ def val_loader(value: Any) -> Mapping[str, Any]:
     """All that matters is whether there is a batch to validate on."""
     if isinstance(value, (list, tuple)) and value:
         value = value[0]
-    if _is_live(value, "val_dataloader", "DataLoader") and "IterableDataset" in _classes(value.dataset):
+    if _is_live(value, "val_dataloader", "DataLoader") and "IterableDataset" in _classes(
+        value.dataset
+    ):
         return {"sized": isinstance(value.dataset, Sized)}
     return loader(value)

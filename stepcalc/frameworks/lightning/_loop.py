@@ -7,7 +7,14 @@ from functools import partial
 
 import attrs
 
-from stepcalc.frameworks.lightning._epoch_groups import OWN, SWALR, Progress, Stretch, started, until_done
+from stepcalc.frameworks.lightning._epoch_groups import (
+    OWN,
+    SWALR,
+    Progress,
+    Stretch,
+    started,
+    until_done,
+)
 from stepcalc.frameworks.lightning._model_checkpoint import saves
 from stepcalc.frameworks.lightning._settings import (
     BATCH_END,
@@ -21,10 +28,32 @@ from stepcalc.frameworks.lightning._settings import (
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Breakpoint, Epochs
 from stepcalc.planning.events import Rule
-from stepcalc.points import ALL, NEVER, NOTHING, Points, Stride, delayed, lcm, only, pick, splice, total
+from stepcalc.points import (
+    ALL,
+    NEVER,
+    NOTHING,
+    Points,
+    Stride,
+    delayed,
+    lcm,
+    only,
+    pick,
+    splice,
+    total,
+)
 
 # What can happen at one tick, in order. A checkpoint comes last in its hook.
-ORDER = ("update", "scheduler", BATCH_END, "log", VALIDATION_END, "plateau", EPOCH_END, "next epoch", TRAIN_END)
+ORDER = (
+    "update",
+    "scheduler",
+    BATCH_END,
+    "log",
+    VALIDATION_END,
+    "plateau",
+    EPOCH_END,
+    "next epoch",
+    TRAIN_END,
+)
 
 
 @attrs.frozen
@@ -37,7 +66,9 @@ class Fit:
     low: int = 0
     logged: int = 0  # _batches_that_stepped at the first batch
     averaged: int = -1  # the latest epoch in SWA's average
-    swa_count: int | None = None  # SWALR's last_epoch before its first step, if an earlier fit made it
+    swa_count: int | None = (
+        None  # SWALR's last_epoch before its first step, if an earlier fit made it
+    )
     idles: bool = False  # whether it first goes through the end of a window with no batch
     unfinished: int = 0  # batches that an earlier resume left uncompleted in Lightning's totals
     validated: bool = False  # whether the validation loop's progress shows a finished run
@@ -55,7 +86,9 @@ class Fit:
         return epochs + 1 if swa and swa["annealing_strategy"] == "cos" and epochs < NEVER else 0
 
     def joined(self, ticks: Callable[[Stretch], Points]) -> Points:
-        return splice([*((stretch.low, ticks(stretch)) for stretch in self.stretches), (self.end, NOTHING)])
+        return splice(
+            [*((stretch.low, ticks(stretch)) for stretch in self.stretches), (self.end, NOTHING)]
+        )
 
     def windows(self) -> Points:
         return self.joined(Stretch.windows)
@@ -78,9 +111,12 @@ def clock_of(fit: Fit, past: Clock | None = None, epoch: int = 0) -> Clock:
         "samples": fit.joined(lambda stretch: stretch.samples(settings)),
     }
     for i, name in enumerate(names):
-        own[f"{name} steps"] = fit.joined(partial(Stretch.optimizer_steps, settings=settings, index=i))
+        own[f"{name} steps"] = fit.joined(
+            partial(Stretch.optimizer_steps, settings=settings, index=i)
+        )
     counters = {
-        unit: splice([(0, past.counters[unit]), (fit.low, each)]) if past else each for unit, each in own.items()
+        unit: splice([(0, past.counters[unit]), (fit.low, each)]) if past else each
+        for unit, each in own.items()
     }
     counters["steps"] = total(counters[f"{name} steps"] for name in names)
     return Clock(counters, names, _epochs(fit, past.epochs if past else None, epoch), fit.end)
@@ -94,7 +130,10 @@ def _epochs(fit: Fit, past: Epochs | None, epoch: int) -> Epochs | None:
         return past
     knots: list[Breakpoint] = [(0, 0)]
     if past and epoch:
-        knots = [*(knot for knot in past.breakpoints if knot[1] < epoch), (past.first_tick_at(epoch), epoch)]
+        knots = [
+            *(knot for knot in past.breakpoints if knot[1] < epoch),
+            (past.first_tick_at(epoch), epoch),
+        ]
     for stretch in fit.stretches:
         if stretch.epoch > knots[-1][1]:
             knots += [(stretch.low, knots[-1][1] + 1), (stretch.low, stretch.epoch)]
@@ -118,7 +157,9 @@ def rules_of(fit: Fit, clock: Clock, past: Mapping[str, Rule]) -> list[tuple[str
         rule, low = source.rule, fit.low
         earlier = past.get(rule.name, Rule(rule.name, NOTHING, NOTHING))
         here = earlier.done - earlier.ticks.count(low - 1) + source.opening + rule.ticks.count(low)
-        ticks = splice([(-1, earlier.ticks), (low - 1, only(low, here)), (low, rule.ticks), (fit.end, NOTHING)])
+        ticks = splice(
+            [(-1, earlier.ticks), (low - 1, only(low, here)), (low, rule.ticks), (fit.end, NOTHING)]
+        )
         placed.append((source.place, attrs.evolve(rule, ticks=ticks, done=earlier.done)))
     return placed
 
@@ -128,7 +169,9 @@ def _sources(fit: Fit, clock: Clock) -> Iterator[_Source]:
     counters = [clock.counters[f"{name} steps"] for name in clock.optimizers]
     for i, own in enumerate(counters):
         others = total([*counters[:i], *(delayed(later, 1) for later in counters[i + 1 :])])
-        yield _Source("update", Rule(f"optimizer/{i}", own.within(fit.low), others, counts_itself=True))
+        yield _Source(
+            "update", Rule(f"optimizer/{i}", own.within(fit.low), others, counts_itself=True)
+        )
     yield from _schedulers(fit)
     if settings.given.swa:
         yield from _swa(fit)
@@ -165,14 +208,19 @@ def _schedulers(fit: Fit) -> Iterator[_Source]:
             yield _scheduler(fit, f"scheduler/{i}", **scheduler)
 
 
-def _scheduler(fit: Fit, name: str, interval: str, frequency: int, reduce_on_plateau: bool) -> _Source:
+def _scheduler(
+    fit: Fit, name: str, interval: str, frequency: int, reduce_on_plateau: bool
+) -> _Source:
     def ticks(stretch: Stretch) -> Points:
         if stretch.scheduler != OWN or not fit.settings.automatic:
             return NOTHING
         if interval == "step":  # the frequency counts batches, not windows
             final = stretch.closes and not (stretch.batch_idx + stretch.batches) % frequency
             return stretch.ticks(lcm(stretch.accumulation, frequency), final=final)
-        return stretch.ticks(final=stretch.closes and not (reduce_on_plateau and stretch.restarting), epochs=frequency)
+        return stretch.ticks(
+            final=stretch.closes and not (reduce_on_plateau and stretch.restarting),
+            epochs=frequency,
+        )
 
     rule = Rule(name, fit.joined(ticks), NOTHING, counts_itself=True)
     if not reduce_on_plateau:
@@ -180,15 +228,27 @@ def _scheduler(fit: Fit, name: str, interval: str, frequency: int, reduce_on_pla
     if interval == "epoch":
         return _Source("next epoch", rule)
     first = fit.stretches[0] if fit.idles and fit.settings.automatic else None
-    return _Source("plateau", rule, int(bool(first and first.scheduler == OWN and not first.batch_idx % frequency)))
+    return _Source(
+        "plateau",
+        rule,
+        int(bool(first and first.scheduler == OWN and not first.batch_idx % frequency)),
+    )
 
 
 def _swa(fit: Fit) -> Iterator[_Source]:
     def annealing(stretch: Stretch) -> Points:
-        return stretch.ticks(final=stretch.closes and stretch.scheduler == SWALR and fit.settings.automatic)
+        return stretch.ticks(
+            final=stretch.closes and stretch.scheduler == SWALR and fit.settings.automatic
+        )
 
-    yield _Source("scheduler", Rule("swa_scheduler", fit.joined(annealing), only(0, fit.swa_opening), True))
+    yield _Source(
+        "scheduler", Rule("swa_scheduler", fit.joined(annealing), only(0, fit.swa_opening), True)
+    )
     averaging = [stretch for stretch in fit.stretches if stretch.averages]
-    starts = splice((each.low - 1, Stride(each.batches, each.low, each.epochs)) for each in averaging if each.batches)
+    starts = splice(
+        (each.low - 1, Stride(each.batches, each.low, each.epochs))
+        for each in averaging
+        if each.batches
+    )
     empty_epochs = sum(stretch.epochs for stretch in averaging if not stretch.batches)
     yield _Source("next epoch", Rule("swa_average", starts, NOTHING, True), empty_epochs)

@@ -31,7 +31,10 @@ def saves(settings: Settings, stretches: Sequence[Stretch], clock: Clock) -> Poi
         if size := chances.size:
             first, last = chances.nth(1), chances.nth(size)
             parts.append((first - 1, only(first, int(steps.count(first) != saved))))
-            parts += [(first, _after_an_update(settings, stretch, chances, first, last)), (last, NOTHING)]
+            parts += [
+                (first, _after_an_update(settings, stretch, chances, first, last)),
+                (last, NOTHING),
+            ]
             saved = steps.count(last)
     return splice(parts)
 
@@ -40,7 +43,11 @@ def _by_step(settings: Settings, stretches: Sequence[Stretch], clock: Clock) -> 
     steps, period, low = clock.counters["steps"], settings.save_period, stretches[0].low
     parts = [(low, pick(steps, Stride(period)))]
     if not settings.automatic:
-        parts = [(stretch.low, _landings(settings, stretch, steps)) for stretch in stretches if stretch.batches]
+        parts = [
+            (stretch.low, _landings(settings, stretch, steps))
+            for stretch in stretches
+            if stretch.batches
+        ]
     # A resumed fit has forgotten its checkpoint, so a first batch that does not step saves it again.
     step = steps.count(low + 1)
     first = only(low + 1, int(step > 0 and not step % period))
@@ -50,7 +57,9 @@ def _by_step(settings: Settings, stretches: Sequence[Stretch], clock: Clock) -> 
 def _landings(settings: Settings, stretch: Stretch, steps: Points) -> Points:
     """Several steps in one batch can jump over a multiple."""
     n, batches = settings.save_period, stretch.batches
-    return exact_multiples(steps, n, stretch.low, stretch.epochs, period=batches, length=batches, beat=settings.beat)
+    return exact_multiples(
+        steps, n, stretch.low, stretch.epochs, period=batches, length=batches, beat=settings.beat
+    )
 
 
 def _chances(settings: Settings, stretch: Stretch) -> Points:
@@ -61,14 +70,24 @@ def _chances(settings: Settings, stretch: Stretch) -> Points:
     return only(stretch.low, int(stretch.wait(settings.save_period) < stretch.epochs))
 
 
-def _after_an_update(settings: Settings, stretch: Stretch, chances: Points, first: int, last: int) -> Points:
+def _after_an_update(
+    settings: Settings, stretch: Stretch, chances: Points, first: int, last: int
+) -> Points:
     """The chances after the first that have an update since the chance before."""
     updates = stretch.updates(settings)
     if updates.count(last) == updates.count(first):
         return NOTHING
-    every = stretch.accumulation if settings.automatic else min(each["every"] for each in settings.optimizers)
-    longest_gap = every if settings.automatic and stretch.closes else every + stretch.batches % every
-    if settings.save_hook == EPOCH_END or (settings.val_period or stretch.batches) >= min(longest_gap, stretch.batches):
+    every = (
+        stretch.accumulation
+        if settings.automatic
+        else min(each["every"] for each in settings.optimizers)
+    )
+    longest_gap = (
+        every if settings.automatic and stretch.closes else every + stretch.batches % every
+    )
+    if settings.save_hook == EPOCH_END or (settings.val_period or stretch.batches) >= min(
+        longest_gap, stretch.batches
+    ):
         return chances
 
     # Validation comes more often than updates. Both repeat within an epoch, and together after a few epochs.
@@ -77,16 +96,26 @@ def _after_an_update(settings: Settings, stretch: Stretch, chances: Points, firs
     period = period if settings.val_epochs else lcm(period, settings.val_period)
 
     def single(chance: int) -> tuple[int, Points]:
-        return chance - 1, only(chance, int(updates.count(chance) > updates.count(chances.latest(chance - 1))))
+        return chance - 1, only(
+            chance, int(updates.count(chance) > updates.count(chances.latest(chance - 1)))
+        )
 
     parts: list[tuple[int, Points]] = []
     low, high = first, min(first + period, last)
     while low < high:
         opening = chances.nth(chances.count(low) + 1)
-        low = chances.latest(min(high, opening + (stretch.low - opening) % stretch.batches))  # this epoch's final one
+        low = chances.latest(
+            min(high, opening + (stretch.low - opening) % stretch.batches)
+        )  # this epoch's final one
         shown = updates.within(opening, min(opening + beat, chances.latest(low - 1)))
         if len(parts) > _MOST_PARTS or shown.size > MOST_POINTS:
-            raise NotModelled("validations and updates repeat too rarely; make val_check_interval a whole window.")
+            raise NotModelled(
+                "validations and updates repeat too rarely; make val_check_interval a whole window."
+            )
         inner = np.unique(chances.nth(chances.count(between(shown, opening, low) - 1) + 1))
-        parts += [single(opening), (opening, Tile(Listed(inner), opening, min(beat, stretch.batches))), single(low)]
+        parts += [
+            single(opening),
+            (opening, Tile(Listed(inner), opening, min(beat, stretch.batches))),
+            single(low),
+        ]
     return Tile(splice(parts), first, high - first)

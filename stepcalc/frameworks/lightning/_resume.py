@@ -5,9 +5,23 @@ from __future__ import annotations
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.lightning._epoch_groups import DROPPED, OWN, SWALR, Progress, Stretch, started, until_done
+from stepcalc.frameworks.lightning._epoch_groups import (
+    DROPPED,
+    OWN,
+    SWALR,
+    Progress,
+    Stretch,
+    started,
+    until_done,
+)
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._settings import BATCH_END, EPOCH_END, TRAIN_END, Settings, refuse_at_train_start
+from stepcalc.frameworks.lightning._settings import (
+    BATCH_END,
+    EPOCH_END,
+    TRAIN_END,
+    Settings,
+    refuse_at_train_start,
+)
 from stepcalc.points import NEVER
 
 
@@ -44,11 +58,17 @@ def saved_at(fit: Fit, tick: int, hook: str, step: int, validated: bool) -> Save
     if not reached or tick > fit.end:
         return None
     stretch = reached[-1]
-    epochs, batches = divmod(tick - stretch.low - 1, stretch.batches) if stretch.batches else (stretch.epochs - 1, -1)
+    epochs, batches = (
+        divmod(tick - stretch.low - 1, stretch.batches)
+        if stretch.batches
+        else (stretch.epochs - 1, -1)
+    )
     batches += 1
     if (over and batches < stretch.batches) or (hook == TRAIN_END and tick < fit.end):
         return None
-    progress = stretch.progress.plus(entered=epochs, processed=epochs + over, completed=epochs + (hook == TRAIN_END))
+    progress = stretch.progress.plus(
+        entered=epochs, processed=epochs + over, completed=epochs + (hook == TRAIN_END)
+    )
     if hook == TRAIN_END:
         progress = _at_train_end(settings, progress, step)
 
@@ -57,7 +77,11 @@ def saved_at(fit: Fit, tick: int, hook: str, step: int, validated: bool) -> Save
         state = read + 1 if read < supply else 0
     else:  # a loader that has raised StopIteration starts afresh
         state = 0 if over and stretch.runs_dry and step < settings.max_steps else read
-    averaged = [min(each.epoch + each.epochs - 1, stretch.epoch + epochs) for each in reached if each.averages]
+    averaged = [
+        min(each.epoch + each.epochs - 1, stretch.epoch + epochs)
+        for each in reached
+        if each.averages
+    ]
     return Saved(
         tick=tick,
         hook=hook,
@@ -92,7 +116,11 @@ def resumed(old: Fit, saved: Saved, settings: Settings) -> Fit:
         unfinished=saved.unfinished,
         validated=saved.validated,
     )
-    if not settings.length or saved.step >= settings.max_steps or saved.progress.processed >= settings.max_epochs:
+    if (
+        not settings.length
+        or saved.step >= settings.max_steps
+        or saved.progress.processed >= settings.max_epochs
+    ):
         return fit
     refuse_at_train_start(settings.given)
     fit, progress = _take_up(attrs.evolve(fit, trains=True), old.settings, saved)
@@ -107,7 +135,11 @@ def resumed(old: Fit, saved: Saved, settings: Settings) -> Fit:
 
 
 def _at_train_end(settings: Settings, progress: Progress, step: int) -> Progress:
-    return progress if step >= settings.max_steps else attrs.evolve(progress, current=progress.processed)
+    return (
+        progress
+        if step >= settings.max_steps
+        else attrs.evolve(progress, current=progress.processed)
+    )
 
 
 def _take_up(fit: Fit, old: Settings, saved: Saved) -> tuple[Fit, Progress]:
@@ -141,7 +173,9 @@ def _reenter(fit: Fit, first: Stretch, saved: Saved, position: int) -> tuple[Fit
     """The epoch loop's restart: it keeps the saved batch_idx, and always goes round at least once."""
     settings, batch, is_last = fit.settings, saved.batch, saved.is_last
     if saved.unfinished != (saved.hook == BATCH_END):
-        raise NotModelled("an earlier resume has left this checkpoint's batch counts at odds; use one from before it.")
+        raise NotModelled(
+            "an earlier resume has left this checkpoint's batch counts at odds; use one from before it."
+        )
     length = settings.length + first.updates_batch_norm
     closed = is_last or batch == length or not batch % first.accumulation
     idles = False
@@ -156,17 +190,29 @@ def _reenter(fit: Fit, first: Stretch, saved: Saved, position: int) -> tuple[Fit
     # With a batch_idx at or past the end, one more batch is still fetched.
     wanted = 0 if idles and (is_last or batch == length) else max(1, settings.length - batch)
     batches = min(wanted, settings.loader.batches - position)
-    if first.averages and not batches:  # a plan has one place for an average among the events of a tick
-        raise NotModelled("SWA would average in an epoch that this resume leaves empty; use another checkpoint.")
-    closes = (settings.length == NEVER or batch + batches >= settings.length) if batches else is_last
-    stretch = attrs.evolve(first, epochs=1, batches=batches, closes=closes, runs_dry=batches < wanted)
+    if (
+        first.averages and not batches
+    ):  # a plan has one place for an average among the events of a tick
+        raise NotModelled(
+            "SWA would average in an epoch that this resume leaves empty; use another checkpoint."
+        )
+    closes = (
+        (settings.length == NEVER or batch + batches >= settings.length) if batches else is_last
+    )
+    stretch = attrs.evolve(
+        first, epochs=1, batches=batches, closes=closes, runs_dry=batches < wanted
+    )
     return fit, attrs.evolve(stretch, restarting=True, batch_idx=batch, position=position)
 
 
 def _validation_due(settings: Settings, epoch: int, tick: int, batch: int, is_last: bool) -> bool:
     if not settings.val_enabled or (epoch + 1) % (settings.val_epochs or 1):
         return False
-    return not (batch if settings.val_epochs else tick) % settings.val_period if settings.val_period else is_last
+    return (
+        not (batch if settings.val_epochs else tick) % settings.val_period
+        if settings.val_period
+        else is_last
+    )
 
 
 def ignores_loader_state(settings: Settings) -> bool:
@@ -187,14 +233,18 @@ def _position(old: Settings, saved: Saved, new: Settings) -> int:
 
 def _refuse_unloadable(old: Settings, saved: Saved, new: Settings) -> None:
     if old.given.checkpoint["save_weights_only"]:
-        raise ConfigError("checkpoint(save_weights_only=True): Lightning cannot resume from that; use False.")
+        raise ConfigError(
+            "checkpoint(save_weights_only=True): Lightning cannot resume from that; use False."
+        )
     if saved.progress.current > new.max_epochs:
         raise ConfigError(
             f"trainer(max_epochs={new.given.trainer['max_epochs']}): the checkpoint is from epoch "
             f"{saved.progress.current:,}; use max_epochs={saved.progress.current + 1} or more."
         )
     if saved.scheduler == DROPPED:
-        raise NotModelled("this checkpoint was saved while a resume had dropped SWA's state; use a later one.")
+        raise NotModelled(
+            "this checkpoint was saved while a resume had dropped SWA's state; use a later one."
+        )
     if saved.loader_restored and not old.given.dataloader["sized"]:
         raise NotModelled(
             "this epoch has been resumed before, and torchdata counts the batches of a stream that it fast-forwards "
@@ -206,7 +256,11 @@ def _refuse_unloadable(old: Settings, saved: Saved, new: Settings) -> None:
 
 def _refuse_swa_crash(fit: Fit, progress: Progress) -> None:
     epoch = fit.settings.batch_norm_epoch
-    finishes = epoch is not None and fit.settings.given.module["batch_norm"] and progress.current == epoch + 1
+    finishes = (
+        epoch is not None
+        and fit.settings.given.module["batch_norm"]
+        and progress.current == epoch + 1
+    )
     if finishes and not any(stretch.updates_batch_norm for stretch in fit.stretches):
         raise ConfigError(
             "swa: this fit misses the start of the BatchNorm epoch, so Lightning ends it with an AttributeError; "

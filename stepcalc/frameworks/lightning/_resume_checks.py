@@ -34,7 +34,9 @@ def outcome(old: Fit, saved: Saved, new: Fit, before: Plan, plan: Plan) -> Resum
     if not new.stretches:
         return resume
     join = _Join(old.settings, saved, new, resume)
-    return attrs.evolve(resume, defects=(*_data(join), *_progress(join), *_rates(join), *_ignored(join)))
+    return attrs.evolve(
+        resume, defects=(*_data(join), *_progress(join), *_rates(join), *_ignored(join))
+    )
 
 
 def _repeated_and_unseen(old: Fit, saved: Saved, new: Fit) -> tuple[int, int]:
@@ -96,10 +98,17 @@ def _data(join: _Join) -> Iterator[Finding]:
             f"repeated, {resume.unseen_samples:,} unseen."
         )
         fix, module = join.clean, join.old.given.module
-        if loader["sized"] and not (loader["stateful"] or module["reads_estimate"] or saved.is_last):
-            same = join.old.loader == join.new.settings.loader and join.old.length == join.new.settings.length
+        if loader["sized"] and not (
+            loader["stateful"] or module["reads_estimate"] or saved.is_last
+        ):
+            same = (
+                join.old.loader == join.new.settings.loader
+                and join.old.length == join.new.settings.length
+            )
             if same and not saved.epoch_is_over:
-                fix = "train with torchdata's StatefulDataLoader, which is dataloader(stateful=True)."
+                fix = (
+                    "train with torchdata's StatefulDataLoader, which is dataloader(stateful=True)."
+                )
         yield Finding("resume-data", "warning", message, fix)
     if join.old.automatic and not saved.is_last and (lost := saved.batch % saved.accumulation):
         message = f"The checkpoint is inside an accumulation window, so the gradients of {batches(lost)} are lost."
@@ -123,15 +132,24 @@ def _progress(join: _Join) -> Iterator[Finding]:
             f"Epoch {first.epoch:,} is over, but one more batch runs in it, with batch_idx {first.batch_idx:,}."
         )
     if first.epoch > saved.epoch and not first.batches:
-        yield finding(f"The stateful loader comes back used up, so epoch {first.epoch:,} has no batch.")
+        yield finding(
+            f"The stateful loader comes back used up, so epoch {first.epoch:,} has no batch."
+        )
     closed = saved.is_last or not saved.batch % saved.accumulation
     if (due := saved.logged + (closed and not saved.epoch_is_over)) != new.logged:
-        yield finding(f"The logged step goes on from {new.logged:,}, where an unbroken run has {due:,}.")
+        yield finding(
+            f"The logged step goes on from {new.logged:,}, where an unbroken run has {due:,}."
+        )
     if missed := [name for name in ("log", "validation") if join.missed(name) > 0]:
-        yield finding(f"It skips the {' and '.join(missed)} due just after the save at step {saved.step:,}.", "note")
+        yield finding(
+            f"It skips the {' and '.join(missed)} due just after the save at step {saved.step:,}.",
+            "note",
+        )
     if first.progress.entered == saved.progress.entered and first.epoch > saved.epoch:
         hooks = f"The end hook of epoch {saved.epoch:,} and the start hook of the next are skipped"
-        yield finding(f"{hooks}, and later checkpoints hold epoch counters that are out of step.", "note")
+        yield finding(
+            f"{hooks}, and later checkpoints hold epoch counters that are out of step.", "note"
+        )
     saves = plan.events["checkpoint"]
     if len(saves) and saves[0].step == saved.step:
         yield finding(f"Step {saved.step:,} is saved a second time.", "note")
@@ -144,24 +162,32 @@ def _rates(join: _Join) -> Iterator[Finding]:
         by_epoch = scheduler["interval"] == "epoch" and not first.wait(scheduler["frequency"])
         missed = join.missed("scheduler/0")
         if scheduler["reduce_on_plateau"]:
-            missed += by_epoch and first.restarting and first.closes and first.batches > 0 and not join.surplus
+            missed += (
+                by_epoch
+                and first.restarting
+                and first.closes
+                and first.batches > 0
+                and not join.surplus
+            )
         else:
             missed -= by_epoch and join.surplus
         if missed:
             how = f"{pluralize(abs(missed), 'step')} {'fewer' if missed > 0 else 'more'}"
             message = f"After step {join.saved.step:,}, the scheduler makes {how} than in an unbroken run."
             fix = join.clean
-            if scheduler["reduce_on_plateau"] and scheduler["interval"] == "epoch":  # no checkpoint has that step
+            if (
+                scheduler["reduce_on_plateau"] and scheduler["interval"] == "epoch"
+            ):  # no checkpoint has that step
                 fix = "step the plateau scheduler yourself in on_validation_epoch_end, and leave it out of optimizers."
             yield Finding("resume-lr", "warning", message, fix)
     idle = sum(each.high - each.low for each in join.new.stretches if each.scheduler == DROPPED)
     if idle and settings.automatic:
-        message = (
-            f"SWA has dropped the scheduler and makes SWALR only as an epoch starts, so none steps for {batches(idle)}."
-        )
+        message = f"SWA has dropped the scheduler and makes SWALR only as an epoch starts, so none steps for {batches(idle)}."
         moved = settings.swa_epochs.start > join.old.swa_epochs.start
         fix = (
-            f"use StochasticWeightAveraging(swa_epoch_start={join.old.swa_epochs.start + 1})." if moved else join.clean
+            f"use StochasticWeightAveraging(swa_epoch_start={join.old.swa_epochs.start + 1})."
+            if moved
+            else join.clean
         )
         yield Finding("resume-lr", "warning", message, fix)
     if settings.given.module["reads_estimate"] and settings.estimate != join.old.estimate:
@@ -182,7 +208,12 @@ def _ignored(join: _Join) -> Iterator[Finding]:
             f"of {first.accumulation:,}, not {factor:,}."
         )
         yield Finding("resume-ignored", "warning", message, join.clean)
-    if first.restarting and join.saved.loader_state and not join.saved.is_last and ignores_loader_state(settings):
+    if (
+        first.restarting
+        and join.saved.loader_state
+        and not join.saved.is_last
+        and ignores_loader_state(settings)
+    ):
         message = (
             "Reading estimated_stepping_batches starts the loader before the checkpoint is loaded, so its saved "
             f"position, after {batches(join.saved.loader_state)}, is ignored."

@@ -74,21 +74,31 @@ def step_arguments(
 
     steps = check_int(steps, Where("step_arguments", "steps", steps))
     every = (
-        save_every if save_every is None else check_int(save_every, Where("step_arguments", "save_every", save_every))
+        save_every
+        if save_every is None
+        else check_int(save_every, Where("step_arguments", "save_every", save_every))
     )
     origin = internals(planned(0)).origin
     assert isinstance(origin, LightningOrigin)
     settings, where = origin.fit.settings, Where("step_arguments", "counting", counting)
     if check_int(counting, where, -len(optimizers)) >= len(optimizers):
-        raise ConfigError(f"{where}: there is no such optimizer; give its place in the list, from 0.")
+        raise ConfigError(
+            f"{where}: there is no such optimizer; give its place in the list, from 0."
+        )
     if dataloader is None and settings.beat > 1:
-        raise ConfigError("step_arguments: 'every' restarts each epoch; give dataloader={'dataset_size': ...} too.")
+        raise ConfigError(
+            "step_arguments: 'every' restarts each epoch; give dataloader={'dataset_size': ...} too."
+        )
     counting %= len(optimizers)
     length = settings.epoch_batches
-    repeat = length if length % settings.beat else settings.beat  # in batches, and then in each optimizer's steps
+    repeat = (
+        length if length % settings.beat else settings.beat
+    )  # in batches, and then in each optimizer's steps
     gains = [repeat // each["every"] * each["repeats"] for each in settings.optimizers]
     if not (gain := gains[counting]) or not length:
-        raise ConfigError(f"{where}: that optimizer never steps in an epoch of {length:,} batches; step it more often.")
+        raise ConfigError(
+            f"{where}: that optimizer never steps in an epoch of {length:,} batches; step it more often."
+        )
 
     longer = internals(planned((max(steps, every or 0) // gain + 1) * sum(gains))).clock.counters
     own, global_step = longer[f"{counting} steps"], longer["steps"]
@@ -106,9 +116,15 @@ def step_arguments(
         # Unless the interval drifts against the pattern, the saves repeat after a common multiple of both.
         enough = gain // math.gcd(gain, every) if interval * gain == every * sum(gains) else NEVER
         if not _saves_on_time(result, own, every, enough):
-            nearest = " or ".join(str(n) for n in (every - every % gain, every + -every % gain) if n)
-            misses.append(f"saves do not come every {every:,} of its steps; they would at save_every={nearest}")
-    return StepArguments(max_steps, range(lower + 1, max_steps + 1), interval, tuple(misses), result)
+            nearest = " or ".join(
+                str(n) for n in (every - every % gain, every + -every % gain) if n
+            )
+            misses.append(
+                f"saves do not come every {every:,} of its steps; they would at save_every={nearest}"
+            )
+    return StepArguments(
+        max_steps, range(lower + 1, max_steps + 1), interval, tuple(misses), result
+    )
 
 
 def _saves_on_time(result: Plan, own: Points, every: int, enough: int) -> bool:
@@ -122,5 +138,7 @@ def _saves_on_time(result: Plan, own: Points, every: int, enough: int) -> bool:
             if each != reading:
                 return False
         if reading > _MOST_COMPARED * every:
-            raise NotModelled(f"save_every={every}: the saves repeat too rarely to verify; use a whole epoch's steps.")
+            raise NotModelled(
+                f"save_every={every}: the saves repeat too rarely to verify; use a whole epoch's steps."
+            )
     return True

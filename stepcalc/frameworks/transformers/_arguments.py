@@ -43,7 +43,9 @@ def _plain(value: object) -> Any:
 def _number(value: object, where: object) -> float:
     """A count or a ratio. Whole ones become ints; a negative one is a way to say never."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) <= LIMIT:  # type: ignore[operator]
-        raise ConfigError(f"{where}: {field_name(where)} must be a number; give a count of steps, or a ratio below 1.")
+        raise ConfigError(
+            f"{where}: {field_name(where)} must be a number; give a count of steps, or a ratio below 1."
+        )
     return int(value) if value == math.floor(value) else float(value)  # type: ignore[call-overload]
 
 
@@ -58,7 +60,9 @@ def _limit(value: object, where: object) -> int:
 
 def _strategy(*more: str) -> Callable[[object, object], str]:
     check = one_of("no", "steps", "epoch", *more)
-    return lambda value, where: check("no" if value is False else value, where)  # YAML loads a bare no as False
+    return lambda value, where: check(
+        "no" if value is False else value, where
+    )  # YAML loads a bare no as False
 
 
 def _kwargs(value: object, where: object) -> FrozenMap[str, Any]:
@@ -67,7 +71,9 @@ def _kwargs(value: object, where: object) -> FrozenMap[str, Any]:
 
 def _deepspeed(value: object, where: object) -> bool:
     if isinstance(value, Mapping) and "scheduler" in value:
-        raise NotModelled(f"{where}: DeepSpeed's own scheduler is not modelled; leave it out to plan all but the rate.")
+        raise NotModelled(
+            f"{where}: DeepSpeed's own scheduler is not modelled; leave it out to plan all but the rate."
+        )
     return bool(value)
 
 
@@ -112,11 +118,18 @@ RENAMED = {"evaluation_strategy": "eval_strategy", "per_gpu_train_batch_size": B
 _HARMLESS = ("per_device_eval_batch_size", "per_gpu_eval_batch_size")
 
 _ROLLOUTS = "online trainers reuse each prompt and count steps in their own way"
-_PARALLEL = "those devices share their batches; leave it out, and give the data-parallel size as world_size"
-_DATA_PARALLEL = f"DataParallel is one process; leave it out, and multiply {BATCH} by the number of GPUs"
+_PARALLEL = (
+    "those devices share their batches; leave it out, and give the data-parallel size as world_size"
+)
+_DATA_PARALLEL = (
+    f"DataParallel is one process; leave it out, and multiply {BATCH} by the number of GPUs"
+)
 _LOADER = "only the default way of dealing out batches is modelled"
 _PARALLEL_SIZES = (
-    *(f"{kind}_parallel_size" for kind in ("tensor", "context", "sequence", "ulysses_sequence", "pipeline")),
+    *(
+        f"{kind}_parallel_size"
+        for kind in ("tensor", "context", "sequence", "ulysses_sequence", "pipeline")
+    ),
     *(f"{kind}_model_parallel_size" for kind in ("tensor", "pipeline")),
     *("tp_size", "cp_size", "sp_size"),
 )
@@ -131,23 +144,40 @@ _NOT_MODELLED: dict[str, tuple[tuple[object, ...], str]] = {
     **dict.fromkeys(["n_gpu", "_n_gpu"], ((-1, 0, 1), _DATA_PARALLEL)),
     "num_steps": ((1,), f"give it as {ACCUMULATION}"),
     "dispatch_batches": ((), _LOADER),
-    **dict.fromkeys(["use_mca", "use_hyper_parallel"], ((False,), "that backend lays out the batches in its own way")),
+    **dict.fromkeys(
+        ["use_mca", "use_hyper_parallel"],
+        ((False,), "that backend lays out the batches in its own way"),
+    ),
     "split_batches": ((False,), _LOADER),
     "even_batches": ((True,), _LOADER),
     "train_sampling_strategy": (("random", "sequential", "group_by_length"), _LOADER),
     "stage": (("pt", "sft", "rm", "dpo", "kto"), _ROLLOUTS),
-    "auto_find_batch_size": ((False,), f"the batch size depends on memory; leave it out, and give the {BATCH} found"),
-    "early_stopping_steps": ((), "the end depends on a metric; leave it out to plan the longest run"),
+    "auto_find_batch_size": (
+        (False,),
+        f"the batch size depends on memory; leave it out, and give the {BATCH} found",
+    ),
+    "early_stopping_steps": (
+        (),
+        "the end depends on a metric; leave it out to plan the longest run",
+    ),
     "evaluate_during_training": ((False,), "use eval_strategy='steps'"),
 }
-_GROUPS = ("accelerator_config", "parallelism_config", "gradient_accumulation_kwargs")  # which hold more such names
+_GROUPS = (
+    "accelerator_config",
+    "parallelism_config",
+    "gradient_accumulation_kwargs",
+)  # which hold more such names
 
 
 def arguments_of(args: object, assumed_world_size: int | None = None) -> Arguments:
     """`assumed_world_size` is what holds because the caller gave no `world_size`."""
     given = mapping_of(args)
     _refuse_unmodelled("args", given)
-    rest = {key: value for key, value in given.items() if key not in _NOT_MODELLED and key not in _GROUPS}
+    rest = {
+        key: value
+        for key, value in given.items()
+        if key not in _NOT_MODELLED and key not in _GROUPS
+    }
     elsewhere = world_size_keyword(given, assumed_world_size)
     return read("args", rest, OPTIONS, renamed=RENAMED, elsewhere=elsewhere, harmless=_HARMLESS)
 
@@ -155,11 +185,17 @@ def arguments_of(args: object, assumed_world_size: int | None = None) -> Argumen
 def overridden(arguments: Arguments, args: object, assumed_world_size: int | None) -> Arguments:
     """The arguments with some changed. None brings back a default, and a live object replaces them all."""
     changes = mapping_of(args)
-    arguments_of(changes, assumed_world_size)  # on their own, or a kept argument would excuse a wrong name for it
+    arguments_of(
+        changes, assumed_world_size
+    )  # on their own, or a kept argument would excuse a wrong name for it
     changed = {RENAMED.get(key, key) for key in changes}
     if changed & {"warmup_steps", "warmup_ratio"}:  # two ways to say one thing
         changed |= {"warmup_steps", "warmup_ratio"}
-    kept = {key: value for key, value in arguments.written().items() if RENAMED.get(key, key) not in changed}
+    kept = {
+        key: value
+        for key, value in arguments.written().items()
+        if RENAMED.get(key, key) not in changed
+    }
     return arguments_of(changes if is_live(args) else {**kept, **changes})
 
 
@@ -172,9 +208,17 @@ def mapping_of(args: object) -> Mapping[str, Any]:
     if args is None or isinstance(args, Mapping):
         return args or {}
     if not is_live(args):
-        raise ConfigError(f"args={short_repr(args)}: give a TrainingArguments, or its arguments as {{'name': value}}.")
-    found = {key: getattr(args, key, None) for key in (*OPTIONS, *RENAMED, *_NOT_MODELLED, *_GROUPS)}
-    return {key: value for key, value in found.items() if key not in OPTIONS or _plain(value) != OPTIONS[key].default}
+        raise ConfigError(
+            f"args={short_repr(args)}: give a TrainingArguments, or its arguments as {{'name': value}}."
+        )
+    found = {
+        key: getattr(args, key, None) for key in (*OPTIONS, *RENAMED, *_NOT_MODELLED, *_GROUPS)
+    }
+    return {
+        key: value
+        for key, value in found.items()
+        if key not in OPTIONS or _plain(value) != OPTIONS[key].default
+    }
 
 
 def _refuse_unmodelled(group: str, given: Mapping[str, Any]) -> None:
@@ -189,4 +233,6 @@ def _refuse_unmodelled(group: str, given: Mapping[str, Any]) -> None:
         elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
             _refuse_unmodelled(key, value if isinstance(value, Mapping) else vars(value))
         else:
-            raise NotModelled(f"{where}: that may change the batches; give its contents as a mapping.")
+            raise NotModelled(
+                f"{where}: that may change the batches; give its contents as a mapping."
+            )

@@ -34,7 +34,11 @@ def findings(call: Call, plan: Plan) -> Iterator[Finding]:
 
 def _fix_for_no_update(call: Call) -> str:
     if not call.loader.batches:
-        return use(call, dataloader_drop_last=False) if call.loader.size else "give the Trainer some data."
+        return (
+            use(call, dataloader_drop_last=False)
+            if call.loader.size
+            else "give the Trainer some data."
+        )
     if call.first_epoch < call.epoch_limit:  # the resumed epoch had nothing left to give
         return use(call, ignore_data_skip=True)
     if call.job.args["max_steps"] > 0:
@@ -50,14 +54,21 @@ def _limits(call: Call) -> Iterator[Finding]:
         yield Finding("limit-overridden", "warning", message, use(call, max_steps=-1))
     elif limit > 0 and epochs and "num_train_epochs" in args.given:
         if not call.job.sized:
-            message = f"A stream runs for max_steps={limit}, whatever num_train_epochs={epochs} says."
+            message = (
+                f"A stream runs for max_steps={limit}, whatever num_train_epochs={epochs} says."
+            )
             yield Finding("limit-overridden", "note", message, "leave out num_train_epochs.")
         elif abs(epochs * call.per_epoch - limit) >= 1:
             message = (
                 f"max_steps={limit} overrides num_train_epochs={epochs}: "
                 f"at {call.per_epoch:,} updates an epoch, that is {limit / call.per_epoch:,.2f} epochs."
             )
-            yield Finding("limit-overridden", "warning", message, "use max_steps=-1, or leave out num_train_epochs.")
+            yield Finding(
+                "limit-overridden",
+                "warning",
+                message,
+                "use max_steps=-1, or leave out num_train_epochs.",
+            )
 
 
 def _windows(call: Call) -> Iterator[Finding]:
@@ -65,7 +76,9 @@ def _windows(call: Call) -> Iterator[Finding]:
     if call.end < call.first_end and not job.sized:
         return
     fitting, tail = dividing(loader.batches, k, loader.width), loader.batches % k
-    yield from hf_loading.dropped_samples(loader, loader.dropped, "dataloader_drop_last", "dataloader_drop_last=False")
+    yield from hf_loading.dropped_samples(
+        loader, loader.dropped, "dataloader_drop_last", "dataloader_drop_last=False"
+    )
     lost = loader.read(loader.batches) - loader.read(call.batches)
     yield from hf_loading.dropped_samples(loader, lost, f"A defect of {job.release}", fitting)
     if job.args["max_steps"] <= 0 and call.per_epoch * k < loader.batches:
@@ -73,7 +86,9 @@ def _windows(call: Call) -> Iterator[Finding]:
             f"An epoch has {loader.batches:,} batches, but {job.release} counts only {call.per_epoch * k:,} of them "
             f"in its total, so the run stops at epoch {call.state_epoch(call.end):,.2f}."
         )
-        yield Finding("short-window", severity(20 * tail > loader.batches), message, f"use {fitting}.")
+        yield Finding(
+            "short-window", severity(20 * tail > loader.batches), message, f"use {fitting}."
+        )
     elif closes_tail(job, loader):
         yield from hf_loading.short_window(loader, k)
     elif tail:
@@ -86,13 +101,23 @@ def _warmup(call: Call) -> Iterator[Finding]:
     steps = call.saved.scheduler_steps + call.last_step - call.saved.step
     if schedule.warmup and schedule.kind == "constant":
         message = f"The 'constant' scheduler has no warm-up, so the {pluralize(schedule.warmup, 'step')} of {name} are ignored."
-        yield Finding("schedule-length", "warning", message, use(call, lr_scheduler_type="constant_with_warmup"))
+        yield Finding(
+            "schedule-length",
+            "warning",
+            message,
+            use(call, lr_scheduler_type="constant_with_warmup"),
+        )
     elif schedule.warmup >= steps:
         message = (
             f"The warm-up lasts {pluralize(schedule.warmup, 'step')} but the scheduler makes {steps:,}, "
             f"so the rate stops at about {(steps - 1) / schedule.warmup:.0%} of its peak."
         )
-        yield Finding("warmup-exceeds-run", "warning", message, use(call, **{name: _shorter_warmup(call, steps)}))
+        yield Finding(
+            "warmup-exceeds-run",
+            "warning",
+            message,
+            use(call, **{name: _shorter_warmup(call, steps)}),
+        )
 
 
 def _shorter_warmup(call: Call, steps: int) -> float:
@@ -109,13 +134,13 @@ def _schedule(call: Call) -> Iterator[Finding]:
         decay, room = int(kwargs["num_decay_steps"]), call.total - schedule.warmup
         length = schedule.warmup + int(kwargs.pop("num_stable_steps", max(0, room - decay))) + decay
         if length != call.total:
-            message = f"Warm-up, plateau and decay take {length:,} steps, but the run has {call.total:,}."
+            message = (
+                f"Warm-up, plateau and decay take {length:,} steps, but the run has {call.total:,}."
+            )
             fix = use(call, lr_scheduler_kwargs={**kwargs, "num_decay_steps": min(decay, room)})
             yield Finding("schedule-length", "warning", message, fix)
     if call.job.args["fp16"] and schedule.kind != "constant":
-        message = (
-            "Under fp16 an overflow skips the scheduler but not global_step, so the rate may trail by a few steps."
-        )
+        message = "Under fp16 an overflow skips the scheduler but not global_step, so the rate may trail by a few steps."
         yield Finding("scheduler-clock", "note", message, "use fp16=False, bf16=True.")
 
 
@@ -124,12 +149,20 @@ def _never_fires(call: Call, plan: Plan) -> Iterator[Finding]:
     for name, kind in KINDS.items():
         strategy, interval = job.strategy(kind), f"{kind}_steps"
         if strategy in ("steps", "epoch"):
-            changes: dict[str, object] = {"eval_delay": 0} if kind == "eval" and job.args["eval_delay"] else {}
-            if strategy == "steps" and call.saved.intervals:  # the checkpoint's interval cannot be changed
+            changes: dict[str, object] = (
+                {"eval_delay": 0} if kind == "eval" and job.args["eval_delay"] else {}
+            )
+            if (
+                strategy == "steps" and call.saved.intervals
+            ):  # the checkpoint's interval cannot be changed
                 changes[f"{kind}_strategy"] = "epoch"
             elif strategy == "steps" and not 0 < call.intervals[kind] <= steps:
                 changes[interval] = ceil_div(steps, 10)
-            if job.args["load_best_model_at_end"] and kind != "logging" and set(changes) - {"eval_delay"}:
+            if (
+                job.args["load_best_model_at_end"]
+                and kind != "logging"
+                and set(changes) - {"eval_delay"}
+            ):
                 changes.update(_together(call, ceil_div(steps, 10)))
             yield from checks.never_fires(plan, name, use(call, **changes))
     if job.args["eval_steps"] and "eval_strategy" not in job.args.given:
@@ -150,7 +183,9 @@ def _saves(call: Call, plan: Plan) -> Iterator[Finding]:
     by_epoch = {"eval_strategy": "epoch"} if job.args["load_best_model_at_end"] else {}
     if saving == "no":
         message = f"No checkpoint is written in {pluralize(call.last_step, 'update')}, so a crash loses them all."
-        yield Finding("no-final-checkpoint", "note", message, use(call, save_strategy="epoch", **by_epoch))
+        yield Finding(
+            "no-final-checkpoint", "note", message, use(call, save_strategy="epoch", **by_epoch)
+        )
     elif saving == "steps":
         yield from checks.no_final_checkpoint(plan, use(call, save_strategy="epoch", **by_epoch))
     for name in ("validation", "checkpoint"):
@@ -160,7 +195,9 @@ def _saves(call: Call, plan: Plan) -> Iterator[Finding]:
     if job.strategy("eval") != "no" and saving != "best":
         interval = max(1, call.intervals["eval"])
         changes = _together(call, interval, max(1, round(call.intervals["save"] / interval)))
-        if Trait.FINAL_EVAL not in job.release and call.last_step % interval:  # the final save would have none
+        if (
+            Trait.FINAL_EVAL not in job.release and call.last_step % interval
+        ):  # the final save would have none
             changes = {"eval_strategy": "epoch", "save_strategy": "epoch"}
         changes.update({"eval_delay": 0} if job.args["eval_delay"] else {})
         yield from checks.save_without_validation(plan, use(call, **changes), serious=job.monitored)

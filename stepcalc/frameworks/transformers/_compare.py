@@ -45,10 +45,20 @@ class Comparison(Tabular):
         log = f"{pluralize(self.entries, 'entry')} up to step {self.recorded_step:,}, as planned"
         rows = [
             ("total", total),
-            ("log", f"first differs at step {self.difference_step:,}: {self.difference}" if self.difference else log),
+            (
+                "log",
+                f"first differs at step {self.difference_step:,}: {self.difference}"
+                if self.difference
+                else log,
+            ),
         ]
         if self.skipped_updates:
-            rows.append(("rate", f"trails by {pluralize(self.skipped_updates, 'step')}, as after skipped fp16 updates"))
+            rows.append(
+                (
+                    "rate",
+                    f"trails by {pluralize(self.skipped_updates, 'step')}, as after skipped fp16 updates",
+                )
+            )
         rows += [("note", note) for note in self.notes]
         return Table(f"The run {'matches' if self.matches else 'differs from'} the plan", rows)
 
@@ -83,23 +93,33 @@ def compare(plan: Plan, state: Mapping[str, Any]) -> Comparison:
     """
     call = origin_of(plan, "compare").call
     if not isinstance(state, Mapping):
-        raise ConfigError(f"compare(state={short_repr(state)}): give the contents of trainer_state.json, as a mapping.")
+        raise ConfigError(
+            f"compare(state={short_repr(state)}): give the contents of trainer_state.json, as a mapping."
+        )
     total, reached = (
         check_int(state.get(key), Where("trainer_state", key, state.get(key)), 0)
         for key in ("max_steps", "global_step")
     )
     entries = list(_entries(state.get("log_history", ())))
-    trail, notes = _best_trail(plan, call, [each for each in entries if each.step <= call.last_step])
+    trail, notes = _best_trail(
+        plan, call, [each for each in entries if each.step <= call.last_step]
+    )
     departures = [
         *_beyond(call, reached),
-        *(found for name in ("log", "validation") for found in _steps(plan, call, name, entries, reached)),
+        *(
+            found
+            for name in ("log", "validation")
+            for found in _steps(plan, call, name, entries, reached)
+        ),
         *itertools.islice(_epochs(call, entries), 1),
         *filter(None, [trail.departure]),
     ]
     step, difference = min(departures, key=lambda found: found[0], default=(None, None))
     unexplained = trail.lag > 0 and not call.job.args["fp16"]
     if unexplained:
-        notes += ("the arguments do not have fp16; if the launcher or DeepSpeed turned it on, add fp16=True",)
+        notes += (
+            "the arguments do not have fp16; if the launcher or DeepSpeed turned it on, add fp16=True",
+        )
     return Comparison(
         matches=total == call.total and not departures and not unexplained,
         planned_total=call.total,
@@ -115,16 +135,24 @@ def compare(plan: Plan, state: Mapping[str, Any]) -> Comparison:
 
 def _entries(history: object) -> Iterator[_Entry]:
     """The logs and evaluations of training. An evaluate() after the closing summary is not one of them."""
-    if not isinstance(history, (list, tuple)) or not all(isinstance(entry, Mapping) for entry in history):
-        raise ConfigError(f"{Where('trainer_state', 'log_history', history)}: it must be a list of mappings.")
+    if not isinstance(history, (list, tuple)) or not all(
+        isinstance(entry, Mapping) for entry in history
+    ):
+        raise ConfigError(
+            f"{Where('trainer_state', 'log_history', history)}: it must be a list of mappings."
+        )
     closed_at = None
     for entry in history:
         step = check_int(entry.get("step"), Where("log_history", "step", entry.get("step")), 0)
         if "total_flos" in entry:
             closed_at = step
-        elif step != closed_at and ("loss" in entry or any(str(key).startswith("eval_") for key in entry)):
+        elif step != closed_at and (
+            "loss" in entry or any(str(key).startswith("eval_") for key in entry)
+        ):
             epoch, rate = (
-                None if entry.get(key) is None else check_float(entry[key], Where("log_history", key, entry[key]))
+                None
+                if entry.get(key) is None
+                else check_float(entry[key], Where("log_history", key, entry[key]))
                 for key in ("epoch", "learning_rate")
             )
             yield _Entry("log" if "loss" in entry else "validation", step, epoch, rate)
@@ -135,7 +163,9 @@ def _beyond(call: Call, reached: int) -> Iterator[tuple[int, str]]:
         yield call.last_step + 1, "the plan has ended, and the run goes on"
 
 
-def _steps(plan: Plan, call: Call, name: str, entries: Sequence[_Entry], reached: int) -> Iterator[tuple[int, str]]:
+def _steps(
+    plan: Plan, call: Call, name: str, entries: Sequence[_Entry], reached: int
+) -> Iterator[tuple[int, str]]:
     """The first step at which only one of the two has this event. Several evaluation sets share a step."""
     events = all_events(plan, name)
     due = itertools.takewhile(lambda step: step <= reached, (event.step for event in events))
@@ -160,18 +190,28 @@ def _epochs(call: Call, entries: Sequence[_Entry]) -> Iterator[tuple[int, str]]:
         if entry.epoch is not None and call.saved.step < entry.step <= call.last_step:
             planned = call.state_epoch(call.updates.nth(entry.step))
             if abs(planned - entry.epoch) > _ROUNDED_EPOCH:
-                yield entry.step, f"the run is at epoch {entry.epoch:.4g}, and the plan at {planned:.4g}"
+                yield (
+                    entry.step,
+                    f"the run is at epoch {entry.epoch:.4g}, and the plan at {planned:.4g}",
+                )
 
 
-def _best_trail(plan: Plan, call: Call, entries: Sequence[_Entry]) -> tuple[_Trail, tuple[str, ...]]:
+def _best_trail(
+    plan: Plan, call: Call, entries: Sequence[_Entry]
+) -> tuple[_Trail, tuple[str, ...]]:
     """The file does not name its release, so unless the plan does, either way of logging the rate will do."""
     rated = sorted((entry.step, entry.rate) for entry in entries if entry.rate is not None)
-    steps, rates = np.array([step for step, _ in rated], dtype=np.int64), np.array([rate for _, rate in rated])
+    steps, rates = (
+        np.array([step for step, _ in rated], dtype=np.int64),
+        np.array([rate for _, rate in rated]),
+    )
     trail = _trail(plan, steps, rates, behind=int(Trait.LOGS_RATE_USED in call.job.release))
     if trail.departure and "version" in call.job.assumed:
         older = _trail(plan, steps, rates, behind=0)
         if not older.departure:
-            return older, (f"the log has each next rate, as before {Trait.LOGS_RATE_USED.since}; pass version=",)
+            return older, (
+                f"the log has each next rate, as before {Trait.LOGS_RATE_USED.since}; pass version=",
+            )
     return trail, ()
 
 
@@ -194,10 +234,18 @@ def _trail(plan: Plan, steps: Array, rates: Array, behind: int) -> _Trail:
         if not agree.all():
             # A loss scale starts high and halves, and then tries to double every thousand steps or so.
             step = int(steps[done])
-            counts = np.arange(max(step - 32 - step // 500, step - lag - _CHUNK), step - lag + 1, dtype=np.int64)
+            counts = np.arange(
+                max(step - 32 - step // 500, step - lag - _CHUNK), step - lag + 1, dtype=np.int64
+            )
             expected = planned(counts)
             fitting = counts[same(expected, rates[done])]
             if not len(fitting):
-                return _Trail(lag, (step, f"the run's rate is {rates[done]:.6g}, and the plan's {expected[-1]:.6g}"))
+                return _Trail(
+                    lag,
+                    (
+                        step,
+                        f"the run's rate is {rates[done]:.6g}, and the plan's {expected[-1]:.6g}",
+                    ),
+                )
             lag = step - int(fitting[-1])
     return _Trail(lag, None)

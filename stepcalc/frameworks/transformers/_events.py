@@ -45,14 +45,20 @@ def _at_updates(call: Call) -> Iterator[tuple[str, Points]]:
     logs, evals, saves = (_multiples(call, kind) for kind in KINDS.values())
 
     def and_the_last(steps: Points) -> Points:
-        return splice([(0, steps), (call.last_step - 1, only(call.last_step))]) if call.reaches_total else steps
+        return (
+            splice([(0, steps), (call.last_step - 1, only(call.last_step))])
+            if call.reaches_total
+            else steps
+        )
 
     if job.args["logging_first_step"]:
         logs = splice([(0, only(1)), (1, logs)])
     if job.strategy("eval") == "steps" and Trait.FINAL_EVAL in release:
         evals = and_the_last(evals)
     evals = evals.within(max(0, math.ceil(job.args["eval_delay"]) - 1))
-    if {"steps": Trait.FINAL_SAVE, "epoch": Trait.FINAL_SAVE_UNDER_EPOCH}.get(job.strategy("save")) in release.traits:
+    if {"steps": Trait.FINAL_SAVE, "epoch": Trait.FINAL_SAVE_UNDER_EPOCH}.get(
+        job.strategy("save")
+    ) in release.traits:
         saves = and_the_last(saves)
     yield from zip(KINDS, (logs, evals, evals if job.strategy("save") == "best" else saves))
 
@@ -77,7 +83,9 @@ def _with_news(call: Call, ends: Points) -> Points:
     logged = max(call.saved.step, int(call.job.args["logging_first_step"]))
     found = ends.within(min(call.updates.first_tick_at(logged + 1) - 1, call.end))
     if Trait.LOGS_ONCE not in call.job.release and found.size < ends.size + call.empty_epochs:
-        raise NotModelled(f"logging_strategy='epoch': {call.job.release} would log a step twice, and divide by zero.")
+        raise NotModelled(
+            f"logging_strategy='epoch': {call.job.release} would log a step twice, and divide by zero."
+        )
     return found
 
 

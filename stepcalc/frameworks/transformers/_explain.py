@@ -30,11 +30,17 @@ def title(job: Job) -> str:
 def facts(call: Call) -> Iterator[Row]:
     job, loader = call.job, call.loader
     if job.sized:
-        yield "per epoch", f"{pluralize(call.per_epoch, 'update')}, {pluralize(call.batches, 'batch')}"
+        yield (
+            "per epoch",
+            f"{pluralize(call.per_epoch, 'update')}, {pluralize(call.batches, 'batch')}",
+        )
     factors = f"{call.batch_size:,} x {pluralize(job.world_size, 'process')} x {job.accumulation:,}"
     yield "global batch", f"{factors} accumulated = {pluralize(call.global_size, 'sample')}"
     if job.sized:
-        yield "samples", f"{loader.padded:,} padded, {loader.size - loader.read(call.batches):,} dropped in each epoch"
+        yield (
+            "samples",
+            f"{loader.padded:,} padded, {loader.size - loader.read(call.batches):,} dropped in each epoch",
+        )
     if call.schedule.warmup and call.schedule.kind != "constant":
         yield "warm-up", pluralize(call.schedule.warmup, "update")
     yield from (("note", note) for note in _notes(job))
@@ -46,7 +52,11 @@ def _notes(job: Job) -> Iterator[str]:
         if spelling in RENAMED:
             yield f"{spelling} is read as {name}, its name today"
     if "warmup_ratio" in args.given and Trait.NO_WARMUP_RATIO in job.release:
-        fix = f"warmup_steps={args[job.warmup_name]:g}" if args["warmup_ratio"] < 1 else "warmup_steps"
+        fix = (
+            f"warmup_steps={args[job.warmup_name]:g}"
+            if args["warmup_ratio"] < 1
+            else "warmup_steps"
+        )
         yield f"warmup_ratio is read as in 4.x; since {Trait.NO_WARMUP_RATIO.since} the Trainer takes only {fix}"
     if "dev" in job.release.version:
         yield "a development build is read as the release that it leads to, some of whose changes it may lack"
@@ -60,20 +70,34 @@ def _notes(job: Job) -> Iterator[str]:
 
 def working(call: Call, plan: Plan) -> Iterator[Row]:
     job, saved = call.job, call.saved
-    size = "that outlasts the run" if job.dataset_size is None else f"of {pluralize(job.dataset_size, 'sample')}"
+    size = (
+        "that outlasts the run"
+        if job.dataset_size is None
+        else f"of {pluralize(job.dataset_size, 'sample')}"
+    )
     yield "data", f"a {'dataset' if job.sized else 'stream'} {size}"
-    yield "world_size", f"{job.world_size:,} ({'default' if 'world_size' in job.assumed else 'given'})"
+    yield (
+        "world_size",
+        f"{job.world_size:,} ({'default' if 'world_size' in job.assumed else 'given'})",
+    )
     yield from job.args.rows(
-        *_ALWAYS_SHOWN, *(f"{kind}_steps" for kind in KINDS.values() if job.strategy(kind) == "steps")
+        *_ALWAYS_SHOWN,
+        *(f"{kind}_steps" for kind in KINDS.values() if job.strategy(kind) == "steps"),
     )
     yield from (("note", note) for note in _notes(job))
     yield from _epoch(call)
     yield "length", _length(call)
     if saved.intervals:
         place = f"enters epoch {call.first_epoch:,} and skips {pluralize(call.skipped, 'batch')}"
-        yield "resumed", f"at step {saved.step:,}, with {call.per_epoch:,} updates an epoch, it {place}"
+        yield (
+            "resumed",
+            f"at step {saved.step:,}, with {call.per_epoch:,} updates an epoch, it {place}",
+        )
     if call.schedule.warmup:
-        yield "warm-up", _resolved(job.warmup_name, job.args[job.warmup_name], call.total, call.schedule.warmup)
+        yield (
+            "warm-up",
+            _resolved(job.warmup_name, job.args[job.warmup_name], call.total, call.schedule.warmup),
+        )
     for name, kind in KINDS.items():
         yield name, f"{_cadence(call, kind)}: {plan.events[name]}"
     yield "total", format_totals(plan.end)
@@ -86,14 +110,23 @@ def _epoch(call: Call) -> Iterator[Row]:
     fate = "dropped" if loader.dropped else "padded" if loader.padded else "kept"
     yield (
         "batches",
-        format_division(loader.size, loader.width, loader.batches, "an epoch", f"the short last batch is {fate}"),
+        format_division(
+            loader.size, loader.width, loader.batches, "an epoch", f"the short last batch is {fate}"
+        ),
     )
     if call.batches < loader.batches:
         yield "", f"only {call.batches:,} run: in {job.release} {Trait.TAIL_FROM_SAMPLES.text}"
     if job.sized and loader.batches:
         counts = call.per_epoch * job.accumulation > loader.batches
-        cause = "a short last window counts" if counts else f"{job.release} does not count a short last window"
-        yield "updates", format_division(loader.batches, job.accumulation, call.per_epoch, "an epoch", cause)
+        cause = (
+            "a short last window counts"
+            if counts
+            else f"{job.release} does not count a short last window"
+        )
+        yield (
+            "updates",
+            format_division(loader.batches, job.accumulation, call.per_epoch, "an epoch", cause),
+        )
 
 
 def _length(call: Call) -> str:
@@ -101,7 +134,11 @@ def _length(call: Call) -> str:
     epochs = args["num_train_epochs"]
     if args["max_steps"] > 0 or (epochs and not call.total):
         return f"max_steps={call.total}, which overrides num_train_epochs"
-    rounding = "=" if epochs * call.per_epoch == call.total else f"= {epochs * call.per_epoch!r}, rounded up to"
+    rounding = (
+        "="
+        if epochs * call.per_epoch == call.total
+        else f"= {epochs * call.per_epoch!r}, rounded up to"
+    )
     return f"{epochs:,} epochs x {call.per_epoch:,} {rounding} {pluralize(call.total, 'update')}"
 
 
@@ -116,7 +153,9 @@ def _cadence(call: Call, kind: str) -> str:
     if job.strategy(kind) == "steps" and not call.intervals[kind]:
         return "at no interval"
     if job.strategy(kind) != "steps":
-        return {"no": "off", "epoch": "at each epoch's end", "best": "at each evaluation"}[job.strategy(kind)]
+        return {"no": "off", "epoch": "at each epoch's end", "best": "at each evaluation"}[
+            job.strategy(kind)
+        ]
     if call.saved.intervals:
         return f"every {call.intervals[kind]:,} steps, as the checkpoint says"
     name = f"{kind}_steps" if job.args[f"{kind}_steps"] or kind != "eval" else "logging_steps"

@@ -91,7 +91,9 @@ class Call:
     @property
     def curve(self) -> list[Segment]:
         """The scheduler's rates over the global step, which it trails if it was not restored."""
-        return rescaled(self.schedule.legs(self.peak), 0, self.saved.step - self.saved.scheduler_steps, 1)
+        return rescaled(
+            self.schedule.legs(self.peak), 0, self.saved.step - self.saved.scheduler_steps, 1
+        )
 
     @property
     def first_end(self) -> int:
@@ -100,18 +102,27 @@ class Call:
     def samples(self) -> Points:
         first = self.loader.samples(self.saved.at - self.skipped)
         return splice(
-            [(self.saved.at, first), (self.first_end, repeated(self.loader.samples, self.first_end, self.batches))]
+            [
+                (self.saved.at, first),
+                (self.first_end, repeated(self.loader.samples, self.first_end, self.batches)),
+            ]
         )
 
     def epochs(self) -> Epochs | None:
         opening = [(self.saved.at - self.skipped, self.first_epoch)] if self.first_batches else []
-        return Epochs([*opening, (self.first_end, self.first_epoch + 1)], self.batches) if self.batches else None
+        return (
+            Epochs([*opening, (self.first_end, self.first_epoch + 1)], self.batches)
+            if self.batches
+            else None
+        )
 
     def epoch_ends(self) -> Points:
         """The last batch of each epoch that has one. The end of the call ends its epoch too."""
         if self.end == self.saved.at:
             return NOTHING
-        return splice([(self.saved.at, Stride(self.batches, self.first_end)), (self.end - 1, only(self.end))])
+        return splice(
+            [(self.saved.at, Stride(self.batches, self.first_end)), (self.end - 1, only(self.end))]
+        )
 
     def end_of_epoch(self, epoch: int) -> int:
         later = epoch - self.first_epoch
@@ -136,21 +147,34 @@ class Call:
         if update <= self.saved.at:
             return self.saved.epoch
         epoch, done = self.place(update)
-        return epoch + done / (self.loader.batches if self.job.sized else self.total * self.job.accumulation)
+        return epoch + done / (
+            self.loader.batches if self.job.sized else self.total * self.job.accumulation
+        )
 
 
 def call_of(job: Job, saved: Saved = Saved(), earlier: Points = NOTHING) -> Call:
     """`earlier` counts the updates up to the checkpoint."""
-    size = saved.batch_size if saved.batch_size and Trait.BATCH_FROM_CHECKPOINT in job.release else job.args[BATCH]
+    size = (
+        saved.batch_size
+        if saved.batch_size and Trait.BATCH_FROM_CHECKPOINT in job.release
+        else job.args[BATCH]
+    )
     loader = _loader(job, size)
     per_epoch, total, epoch_limit = _totals(job, loader)
     first_epoch, done = divmod(saved.step, per_epoch)
     skipped = 0 if job.args["ignore_data_skip"] else done * job.accumulation
     batches = _batches_run(job, loader)
     first_batches = max(0, min(batches, loader.batches - skipped))
-    updates = splice([(-1, earlier), (saved.at, _updates(job, loader, saved.at, skipped, first_batches, batches))])
+    updates = splice(
+        [
+            (-1, earlier),
+            (saved.at, _updates(job, loader, saved.at, skipped, first_batches, batches)),
+        ]
+    )
     totals = per_epoch, total, epoch_limit
-    call = Call(job, saved, size, loader, *totals, first_epoch, skipped, first_batches, batches, updates)
+    call = Call(
+        job, saved, size, loader, *totals, first_epoch, skipped, first_batches, batches, updates
+    )
     call = _ended(call)
     _refuse_crash(call)
     return call
@@ -171,17 +195,27 @@ def _totals(job: Job, loader: Loader) -> tuple[int, int, int]:
     """The updates an epoch, the updates in all and the most epochs, as the Trainer works them out."""
     limit, epochs = job.args["max_steps"], job.args["num_train_epochs"]
     if job.sized and not loader.batches and Trait.COUNTS_TAIL not in job.release:
-        raise NotModelled(f"the loader has no batch, and what {job.release} then does depends on its Accelerate.")
+        raise NotModelled(
+            f"the loader has no batch, and what {job.release} then does depends on its Accelerate."
+        )
     if not job.sized or not loader.batches:
         if limit <= 0:
-            fix = "use dataloader_drop_last=False, or a smaller batch" if loader.size else "give the Trainer some data"
-            raise job.error(BATCH, f"{loader.size:,} samples make no batch of {loader.width:,}; {fix}")
+            fix = (
+                "use dataloader_drop_last=False, or a smaller batch"
+                if loader.size
+                else "give the Trainer some data"
+            )
+            raise job.error(
+                BATCH, f"{loader.size:,} samples make no batch of {loader.width:,}; {fix}"
+            )
         return limit, limit, LIMIT
     tail = Trait.COUNTS_TAIL in job.release and loader.batches % job.accumulation > 0
     per_epoch = max(1, loader.batches // job.accumulation + tail)
     if limit > 0:
         return per_epoch, limit, ceil_div(limit, per_epoch)
-    total = 0 if limit == 0 and Trait.ZERO_IS_A_LIMIT in job.release else math.ceil(epochs * per_epoch)
+    total = (
+        0 if limit == 0 and Trait.ZERO_IS_A_LIMIT in job.release else math.ceil(epochs * per_epoch)
+    )
     return per_epoch, total, math.ceil(epochs)
 
 
@@ -200,7 +234,9 @@ def closes_tail(job: Job, loader: Loader) -> bool:
     return is_reached and (Trait.TAIL_UPDATES in job.release or loader.batches <= job.accumulation)
 
 
-def _updates(job: Job, loader: Loader, start: int, skipped: int, first_batches: int, batches: int) -> Points:
+def _updates(
+    job: Job, loader: Loader, start: int, skipped: int, first_batches: int, batches: int
+) -> Points:
     k, flush = job.accumulation, closes_tail(job, loader)
     if 0 < batches < k and not flush:
         raise NotModelled(
@@ -213,8 +249,15 @@ def _updates(job: Job, loader: Loader, start: int, skipped: int, first_batches: 
         period = lcm(k, batches)
         strides = [Stride(step, start + step, period // step) for step in (k, batches)]
         return Tile(union(strides, start + period), start, period)
-    first = windows(start, first_batches, k, flush=flush and (not skipped or Trait.RESUMES_IN_PLACE in job.release))
-    later = repeated(lambda tick: windows(tick, batches, k, flush=flush), start + first_batches, batches)
+    first = windows(
+        start,
+        first_batches,
+        k,
+        flush=flush and (not skipped or Trait.RESUMES_IN_PLACE in job.release),
+    )
+    later = repeated(
+        lambda tick: windows(tick, batches, k, flush=flush), start + first_batches, batches
+    )
     return splice([(start, first), (start + first_batches, later)])
 
 
@@ -237,7 +280,9 @@ def _refuse_crash(call: Call) -> None:
     for kind in ("logging", "eval"):
         if made and job.strategy(kind) == "steps" and not call.intervals[kind]:
             fix = f"use {kind}_strategy='epoch', or a count of steps in a run that starts afresh"
-            raise job.error(f"{kind}_steps", f"it comes to 0 steps, and the Trainer divides by it; {fix}")
+            raise job.error(
+                f"{kind}_steps", f"it comes to 0 steps, and the Trainer divides by it; {fix}"
+            )
     if not call.total and not call.epoch_limit and Trait.COUNTS_TAIL not in job.release:
         raise NotModelled(f"num_train_epochs=0: {job.release} may divide by its 0 steps.")
     if not job.sized and job.args["dataloader_num_workers"] > 1 and call.end >= call.first_end:

@@ -40,15 +40,21 @@ class TrainerOrigin(Origin):
         call, jobs = self.call, (*self.earlier, self.call.job)
         limits = {max(0, job.args["save_total_limit"] or 0) for job in jobs}
         if any(job.strategy("save") == "best" or (job.monitored and any(limits)) for job in jobs):
-            raise NotModelled("a metric decides which checkpoints stay on disk; pass last= for the latest chances.")
+            raise NotModelled(
+                "a metric decides which checkpoints stay on disk; pass last= for the latest chances."
+            )
         if len(limits) > 1:
-            raise NotModelled("save_total_limit changed on resuming; pass last= for the latest checkpoints.")
+            raise NotModelled(
+                "save_total_limit changed on resuming; pass last= for the latest checkpoints."
+            )
         if (
             call.job.strategy("save") == "epoch"
             and call.first_batches
             and call.updates.count(call.first_end) == call.saved.step
         ):
-            raise NotModelled("an epoch with no update writes the checkpoint that the run resumed from again.")
+            raise NotModelled(
+                "an epoch with no update writes the checkpoint that the run resumed from again."
+            )
         return limits.pop() or None
 
     def global_size(self, tick: int) -> int:
@@ -99,8 +105,15 @@ def plan_of(origin: TrainerOrigin, before: Plan | None = None, past: Sequence[Ru
     clock = Clock(counters, ["0"], call.epochs(), call.end, saved.at)
     legs = call.curve
     if saved.rates:  # the optimizer comes back with the rate that the old schedule left in it
-        legs = [Segment(saved.step, saved.rates[1]), *rescaled(legs, saved.step + 1, saved.step + 1, 1)]
-    regimes = [each for each in internals(before).lr_schedules["0"].phases if each.begin < saved.at] if before else []
+        legs = [
+            Segment(saved.step, saved.rates[1]),
+            *rescaled(legs, saved.step + 1, saved.step + 1, 1),
+        ]
+    regimes = (
+        [each for each in internals(before).lr_schedules["0"].phases if each.begin < saved.at]
+        if before
+        else []
+    )
     rate = LRSchedule(call.updates, [*regimes, LRPhase(saved.at, legs, call.updates, in_step=1)])
     return assemble(origin, clock, [*past, *_needed(list(rules_of(call)))], {"0": rate}, saved.at)
 
@@ -115,5 +128,7 @@ def _needed(rules: list[Rule]) -> list[Rule]:
 def origin_of(plan: object, caller: str) -> TrainerOrigin:
     origin = internals(as_plan(plan, caller, "transformers.plan(...)")).origin
     if not isinstance(origin, TrainerOrigin):
-        raise ConfigError(f"{caller}: {origin.title!r} is not the Trainer's; pass transformers.plan(...).")
+        raise ConfigError(
+            f"{caller}: {origin.title!r} is not the Trainer's; pass transformers.plan(...)."
+        )
     return origin

@@ -22,7 +22,11 @@ from stepcalc.points import only
 
 
 def resume(
-    plan: Plan, checkpoint: Event | Mapping[str, Any], *, args: object = None, world_size: int | None = None
+    plan: Plan,
+    checkpoint: Event | Mapping[str, Any],
+    *,
+    args: object = None,
+    world_size: int | None = None,
 ) -> Resume:
     """What `train(resume_from_checkpoint=...)` does, defects included. `sc.check` names them.
 
@@ -39,7 +43,11 @@ def resume(
     old = origin.call
     if not old.job.release.reaches(OLDEST_RESUMED):
         raise NotModelled(f"{old.job.release}: resuming is not modelled before {OLDEST_RESUMED}.")
-    at, rules = _from_state(plan, old, checkpoint) if isinstance(checkpoint, Mapping) else _from_event(plan, checkpoint)
+    at, rules = (
+        _from_state(plan, old, checkpoint)
+        if isinstance(checkpoint, Mapping)
+        else _from_event(plan, checkpoint)
+    )
     saved = _saved(plan, old, at, checkpoint if isinstance(checkpoint, Mapping) else {})
     new = call_of(_changed(old.job, args, world_size), saved, old.updates)
     before = assemble(origin, internals(plan).clock, rules, internals(plan).lr_schedules, at)
@@ -64,7 +72,9 @@ def _changed(job: Job, args: object, world_size: object) -> Job:
     if world_size is not None:
         processes = check_int(world_size, Where("resume", "world_size", world_size))
         job = attrs.evolve(job, world_size=processes, assumed=job.assumed - {"world_size"})
-    return attrs.evolve(job, args=overridden(job.args, args, job.world_size if world_size is None else None))
+    return attrs.evolve(
+        job, args=overridden(job.args, args, job.world_size if world_size is None else None)
+    )
 
 
 def _cut(rule: Rule, at: int) -> Rule:
@@ -85,7 +95,9 @@ def _from_event(plan: Plan, event: object) -> tuple[int, Sequence[Rule]]:
 
 
 def _from_state(plan: Plan, call: Call, state: Mapping[str, Any]) -> tuple[int, Sequence[Rule]]:
-    step = check_int(state.get("global_step"), Where("trainer_state", "global_step", state.get("global_step")), 0)
+    step = check_int(
+        state.get("global_step"), Where("trainer_state", "global_step", state.get("global_step")), 0
+    )
     if not call.saved.step <= step <= call.last_step:
         raise _foreign("global_step", step, f"runs from {call.saved.step:,} to {call.last_step:,}")
     at = max(call.saved.at, call.updates.first_tick_at(step))
@@ -96,7 +108,8 @@ def _from_state(plan: Plan, call: Call, state: Mapping[str, Any]) -> tuple[int, 
     # A callback saved it, on a signal say. That is after the update's own events, and before its epoch's.
     place = max(i for i, rule in enumerate(internals(plan).rules) if rule.name == "epoch_end")
     rules = [
-        attrs.evolve(rule, done=rule.ticks.count(at - (i >= place))) for i, rule in enumerate(internals(plan).rules)
+        attrs.evolve(rule, done=rule.ticks.count(at - (i >= place)))
+        for i, rule in enumerate(internals(plan).rules)
     ]
     return at, [*rules[:place], Rule("checkpoint", only(at), call.updates, done=1), *rules[place:]]
 
@@ -104,7 +117,11 @@ def _from_state(plan: Plan, call: Call, state: Mapping[str, Any]) -> tuple[int, 
 def _saved(plan: Plan, call: Call, at: int, state: Mapping[str, Any]) -> Saved:
     """What the plan says that the checkpoint holds. A state must agree, but for its intervals, which users edit."""
     step, epoch = call.updates.count(at), call.state_epoch(at)
-    for key, own in (("max_steps", call.total), ("train_batch_size", call.saved_batch_size), ("epoch", epoch)):
+    for key, own in (
+        ("max_steps", call.total),
+        ("train_batch_size", call.saved_batch_size),
+        ("epoch", epoch),
+    ):
         if (
             state.get(key) is not None
             and abs(check_float(state[key], Where("trainer_state", key, state[key])) - own) > 0.005
@@ -113,14 +130,22 @@ def _saved(plan: Plan, call: Call, at: int, state: Mapping[str, Any]) -> Saved:
     intervals = dict(call.intervals)
     for kind in KINDS.values():
         if state.get(key := f"{kind}_steps") is not None:
-            intervals[kind] = period(kind, OPTIONS[key].check(state[key], Where("trainer_state", key, state[key])))
+            intervals[kind] = period(
+                kind, OPTIONS[key].check(state[key], Where("trainer_state", key, state[key]))
+            )
     saved = Saved(at, step, epoch, FrozenMap(intervals), call.saved_batch_size)
     if call.job.args["save_only_model"]:
         if call.job.args["deepspeed"]:
-            raise call.job.error("save_only_model", "DeepSpeed cannot resume from weights alone; start a new run")
+            raise call.job.error(
+                "save_only_model", "DeepSpeed cannot resume from weights alone; start a new run"
+            )
         return saved
     counted = call.saved.scheduler_steps + step - call.saved.step
-    return attrs.evolve(saved, rates=(call.peak, internals(plan).lr_schedules["0"].lr_at(at)), scheduler_steps=counted)
+    return attrs.evolve(
+        saved,
+        rates=(call.peak, internals(plan).lr_schedules["0"].lr_at(at)),
+        scheduler_steps=counted,
+    )
 
 
 def _foreign(key: str, value: object, own: str) -> ConfigError:

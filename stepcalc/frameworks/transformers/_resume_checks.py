@@ -72,25 +72,40 @@ def _fix_for_data(old: Call, new: Call) -> str:
         if old.saved.intervals:
             return "none, since an earlier resume has moved the data; restore the loader's position yourself."
         return f"in the first run, use {dividing(old.loader.batches, old.job.accumulation, old.loader.width)}."
-    changes: dict[str, object] = {"ignore_data_skip": False} if new.job.args["ignore_data_skip"] else {}
+    changes: dict[str, object] = (
+        {"ignore_data_skip": False} if new.job.args["ignore_data_skip"] else {}
+    )
     if old.job.world_size != new.job.world_size:
         return f"resume with world_size={old.job.world_size}, or ask transformers.resume_options for other ways."
-    for name in (BATCH, ACCUMULATION, "dataloader_drop_last", *(() if old.job.sized else ["max_steps"])):
+    for name in (
+        BATCH,
+        ACCUMULATION,
+        "dataloader_drop_last",
+        *(() if old.job.sized else ["max_steps"]),
+    ):
         if old.job.args[name] != new.job.args[name]:
             changes[name] = old.job.args[name]
-    return use(new, **changes) if changes else "use more epochs, or a max_steps above the checkpoint's step."
+    return (
+        use(new, **changes)
+        if changes
+        else "use more epochs, or a max_steps above the checkpoint's step."
+    )
 
 
 def _rate(old: Call, new: Call) -> Iterator[Finding]:
     step = new.saved.step
-    was, now = (LRSchedule(ALL, [LRPhase(0, call.curve)]).used(range(step, step + 2)) for call in (old, new))
+    was, now = (
+        LRSchedule(ALL, [LRPhase(0, call.curve)]).used(range(step, step + 2)) for call in (old, new)
+    )
     if not new.saved.rates:
         if new.saved.step and new.schedule.kind != "constant":
             message = (
                 f"The checkpoint has no optimizer or scheduler, so at step {step:,} the schedule starts again "
                 f"and the rate goes from {was[0]:.4g} to {now[0]:.4g}."
             )
-            yield Finding("resume-lr", "warning", message, "in the first run, use save_only_model=False.")
+            yield Finding(
+                "resume-lr", "warning", message, "in the first run, use save_only_model=False."
+            )
     elif old.curve != new.curve:
         jumps = bool((abs(now - was) > _UNNOTICED * was).any())
         message = (
@@ -103,11 +118,15 @@ def _rate(old: Call, new: Call) -> Iterator[Finding]:
 def _fix_for_rate(old: Call, new: Call) -> str:
     if new.saved.step >= old.total:
         return "load the weights into a new run, with its own warm-up, in place of resume_from_checkpoint."
-    changes = {name: old.job.args[name] for name in _CURVE if old.job.args[name] != new.job.args[name]}
+    changes = {
+        name: old.job.args[name] for name in _CURVE if old.job.args[name] != new.job.args[name]
+    }
     if new.total != old.total:
         changes["max_steps"] = old.total
     if new.job.warmup(old.total) != old.schedule.warmup:
-        changes.update({job.warmup_name: old.job.args[job.warmup_name] for job in (old.job, new.job)})
+        changes.update(
+            {job.warmup_name: old.job.args[job.warmup_name] for job in (old.job, new.job)}
+        )
     return use(new, **changes)
 
 
@@ -135,17 +154,33 @@ def _progress(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
     at, step = new.saved.at, new.saved.step
     if step >= new.total and new.last_step > step:
         message = f"Step {step:,} has reached the total of {new.total:,}, yet the Trainer makes one more update."
-        yield Finding("resume-progress", "warning", message, f"use max_steps={step + 1}, or more; or do not resume.")
+        yield Finding(
+            "resume-progress",
+            "warning",
+            message,
+            f"use max_steps={step + 1}, or more; or do not resume.",
+        )
     elif new.end > at and new.last_step < new.total:
         message = f"The resumed epoch loses an update, so the run ends at step {new.last_step:,} of {new.total:,}."
         fix = f"use transformers {Trait.RESUMES_IN_PLACE.since} or later, or resume from the end of an epoch."
         yield Finding("resume-progress", "warning", message, fix)
     for name in ("log", "validation"):
-        due, made = (each.events[name].count_up_to(each.start) for each in (resume.before, resume.plan))
+        due, made = (
+            each.events[name].count_up_to(each.start) for each in (resume.before, resume.plan)
+        )
         if due > made:
             message = f"The checkpoint was written before the {name} that ends its epoch, which never happens now."
-            yield Finding("resume-progress", "warning", message, "in the first run, use save_strategy='epoch'.")
-    if new.empty_epochs and new.skipped and "epoch" in (new.job.strategy("eval"), new.job.strategy("save")):
+            yield Finding(
+                "resume-progress",
+                "warning",
+                message,
+                "in the first run, use save_strategy='epoch'.",
+            )
+    if (
+        new.empty_epochs
+        and new.skipped
+        and "epoch" in (new.job.strategy("eval"), new.job.strategy("save"))
+    ):
         skip = f"{new.skipped:,} batches where a pass has {new.loader.batches:,}"
         message = f"The Trainer skips {skip}, so an epoch ends at once and repeats its events of step {step:,}."
         yield Finding("resume-progress", "warning", message, use(new, ignore_data_skip=True))

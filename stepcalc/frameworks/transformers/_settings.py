@@ -12,7 +12,13 @@ from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.schedulers import Schedule
 from stepcalc.frameworks.arguments import Arguments
 from stepcalc.frameworks.transformers._arguments import ACCUMULATION, arguments_of, is_live
-from stepcalc.frameworks.transformers._versions import NEWEST, SCHEDULERS_SINCE, Release, Trait, release_of
+from stepcalc.frameworks.transformers._versions import (
+    NEWEST,
+    SCHEDULERS_SINCE,
+    Release,
+    Trait,
+    release_of,
+)
 from stepcalc.model.fields import FrozenMap, Where, check_bool, check_int
 
 # The prefix of each event's arguments, in the order in which the events happen.
@@ -59,7 +65,9 @@ class Job:
     def intervals(self, total: int) -> FrozenMap[str, int]:
         """In steps. The Trainer takes anything below 1 as a ratio, and multiplies it out in doubles."""
         given = {kind: self.interval(kind) for kind in KINDS.values()}
-        return FrozenMap((kind, period(kind, math.ceil(total * n) if n < 1 else n)) for kind, n in given.items())
+        return FrozenMap(
+            (kind, period(kind, math.ceil(total * n) if n < 1 else n)) for kind, n in given.items()
+        )
 
     @property
     def warmup_name(self) -> str:
@@ -75,11 +83,15 @@ class Job:
 
     def warmup(self, total: int) -> int:
         given = self.args[self.warmup_name]
-        is_ratio = given < 1 or (self.warmup_name == "warmup_ratio" and Trait.WARMUP_RATIO_WINS not in self.release)
+        is_ratio = given < 1 or (
+            self.warmup_name == "warmup_ratio" and Trait.WARMUP_RATIO_WINS not in self.release
+        )
         return math.ceil(total * given) if is_ratio else int(given)
 
     def error(self, name: str, problem: str) -> ConfigError:
-        return ConfigError(f"{Where('args', self.args.spelling(name), self.args[name])}: {problem}.")
+        return ConfigError(
+            f"{Where('args', self.args.spelling(name), self.args[name])}: {problem}."
+        )
 
     def _check_data(self) -> None:
         for name in ("streaming", "dataset_streaming"):
@@ -90,20 +102,36 @@ class Job:
                 "dataset_size=None: give the number of training samples, after any filtering and packing."
             )
         if not self.sized and self.args["max_steps"] <= 0:
-            raise self.error("max_steps", "a stream has no length to count epochs by; give max_steps above 0")
+            raise self.error(
+                "max_steps", "a stream has no length to count epochs by; give max_steps above 0"
+            )
         if not self.sized and self.dataset_size == 0:
-            raise ConfigError("dataset_size=0: the Trainer refuses a stream that yields nothing; give it some data.")
+            raise ConfigError(
+                "dataset_size=0: the Trainer refuses a stream that yields nothing; give it some data."
+            )
 
     def _check_intervals(self) -> None:
         args = self.args
-        if self.strategy("eval") == "steps" and not args["eval_steps"] and args["logging_steps"] <= 0:
-            raise self.error("eval_steps", "there is no logging_steps to copy; give eval_steps above 0")
+        if (
+            self.strategy("eval") == "steps"
+            and not args["eval_steps"]
+            and args["logging_steps"] <= 0
+        ):
+            raise self.error(
+                "eval_steps", "there is no logging_steps to copy; give eval_steps above 0"
+            )
         if self.strategy("logging") == "steps" and not args["logging_steps"]:
-            raise self.error("logging_steps", "the interval cannot be 0; use logging_strategy='no' to log nothing")
+            raise self.error(
+                "logging_steps",
+                "the interval cannot be 0; use logging_strategy='no' to log nothing",
+            )
         for kind in KINDS.values():
             given, name = self.interval(kind), f"{kind}_steps"
             if self.strategy(kind) == "steps" and given > 1 and given % 1:
-                raise self.error(name, f"an interval above 1 is a count; use {name}={round(given)}, or a ratio below 1")
+                raise self.error(
+                    name,
+                    f"an interval above 1 is a count; use {name}={round(given)}, or a ratio below 1",
+                )
             if self.strategy(kind) == "steps" and 0 < given < 1:
                 self._require(Trait.RATIO_INTERVALS, name)
 
@@ -114,8 +142,15 @@ class Job:
         if not args["load_best_model_at_end"] or saving == "best":
             return
         if saving != self.strategy("eval"):
-            fix = f"{args.spelling('eval_strategy')}={saving!r}" if saving != "no" else "load_best_model_at_end=False"
-            raise self.error("load_best_model_at_end", f"the save and evaluation strategies must match; use {fix}")
+            fix = (
+                f"{args.spelling('eval_strategy')}={saving!r}"
+                if saving != "no"
+                else "load_best_model_at_end=False"
+            )
+            raise self.error(
+                "load_best_model_at_end",
+                f"the save and evaluation strategies must match; use {fix}",
+            )
         if saving != "steps":
             return
         saves, evals = self.interval("save"), self.interval("eval")
@@ -124,17 +159,22 @@ class Job:
         if saves % evals and not scaled_fit:
             multiple = evals if evals < 1 else evals * max(1, round(saves / evals))
             raise self.error(
-                "save_steps", f"load_best_model_at_end needs a multiple of eval_steps; use save_steps={multiple}"
+                "save_steps",
+                f"load_best_model_at_end needs a multiple of eval_steps; use save_steps={multiple}",
             )
 
     def _check_release(self) -> None:
         args, release, kind = self.args, self.release, self.args["lr_scheduler_type"]
         if args["warmup_steps"] % 1:
-            self._require(Trait.WARMUP_STEPS_RATIO, "warmup_steps", "give the ratio as warmup_ratio")
+            self._require(
+                Trait.WARMUP_STEPS_RATIO, "warmup_steps", "give the ratio as warmup_ratio"
+            )
         if args["warmup_steps"] == 1 and Trait.REFUSES_WARMUP_OF_ONE in release:
             raise self.error("warmup_steps", f"{release} refuses a warm-up of one step; use 0 or 2")
         if (args["warmup_ratio"] or 0) > 1 and Trait.WARMUP_RATIO_WINS not in release:
-            raise self.error("warmup_ratio", "that is a share of the run; use at most 1, or warmup_steps")
+            raise self.error(
+                "warmup_ratio", "that is a share of the run; use at most 1, or warmup_steps"
+            )
         if args["eval_on_start"]:
             self._require(Trait.EVAL_ON_START, "eval_on_start")
         if args["lr_scheduler_kwargs"]:
@@ -142,15 +182,22 @@ class Job:
         if self.strategy("save") == "best":
             self._require(Trait.SAVE_BEST, "save_strategy")
         if kind in SCHEDULERS_SINCE and not release.reaches(SCHEDULERS_SINCE[kind]):
-            raise NotModelled(f"lr_scheduler_type={kind!r}: before {SCHEDULERS_SINCE[kind]} it is absent or differs.")
+            raise NotModelled(
+                f"lr_scheduler_type={kind!r}: before {SCHEDULERS_SINCE[kind]} it is absent or differs."
+            )
         if kind == "inverse_sqrt" and not args[self.warmup_name]:
             self._require(Trait.DEFAULT_TIMESCALE, "lr_scheduler_type", "give a warm-up")
         if not self.sized and Trait.PREPARED_LOADER not in release:
-            raise NotModelled(f"sized=False: streams are not modelled before {Trait.PREPARED_LOADER.since}.")
+            raise NotModelled(
+                f"sized=False: streams are not modelled before {Trait.PREPARED_LOADER.since}."
+            )
 
     def _require(self, trait: Trait, name: str, fix: str = "") -> None:
         if trait not in self.release:
-            raise self.error(name, f"{trait.text} came after {self.release}; {fix or f'use {trait.since} or later'}")
+            raise self.error(
+                name,
+                f"{trait.text} came after {self.release}; {fix or f'use {trait.since} or later'}",
+            )
 
 
 def period(kind: str, interval: float) -> int:
@@ -158,16 +205,26 @@ def period(kind: str, interval: float) -> int:
     return abs(Fraction(max(0, interval) if kind == "save" else interval).numerator)
 
 
-def job_of(args: object, dataset_size: object, world_size: object, sized: object, version: object) -> Job:
+def job_of(
+    args: object, dataset_size: object, world_size: object, sized: object, version: object
+) -> Job:
     if is_live(args):  # it knows its launch, and its package is loaded already
         world_size = getattr(args, "world_size", None) if world_size is None else world_size
-        if version is None and any(kind.__module__.startswith("transformers.") for kind in type(args).__mro__):
+        if version is None and any(
+            kind.__module__.startswith("transformers.") for kind in type(args).__mro__
+        ):
             version = sys.modules["transformers"].__version__
     return Job(
         arguments_of(args, 1 if world_size is None else None),
-        None if dataset_size is None else check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
+        None
+        if dataset_size is None
+        else check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0),
         1 if world_size is None else check_int(world_size, Where("plan", "world_size", world_size)),
         check_bool(sized, Where("plan", "sized", sized)),
         release_of(NEWEST if version is None else version),
-        frozenset(name for name, value in (("world_size", world_size), ("version", version)) if value is None),
+        frozenset(
+            name
+            for name, value in (("world_size", world_size), ("version", version))
+            if value is None
+        ),
     )

@@ -61,11 +61,19 @@ class ResumeOptions(Tabular):
             )
         processes = pluralize(self.world_size, "process")
         columns = "keeps", "global batch", "samples", "last step", "arguments"
-        return Table(f"Ways to resume a global batch of {self.global_size:,} on {processes}", rows, columns=columns)
+        return Table(
+            f"Ways to resume a global batch of {self.global_size:,} on {processes}",
+            rows,
+            columns=columns,
+        )
 
 
 def resume_options(
-    plan: Plan, checkpoint: Event | Mapping[str, Any], *, world_size: int, largest_batch: int | None = None
+    plan: Plan,
+    checkpoint: Event | Mapping[str, Any],
+    *,
+    world_size: int,
+    largest_batch: int | None = None,
 ) -> ResumeOptions:
     """Which arguments keep the rate curve, the global batch or the data position on `world_size` processes.
 
@@ -84,19 +92,27 @@ def resume_options(
     processes = check_int(world_size, Where("resume_options", "world_size", world_size))
     largest = old.batch_size if largest_batch is None else largest_batch
     largest = check_int(largest, Where("resume_options", "largest_batch", largest))
-    resume(plan, checkpoint)  # a bad checkpoint is an error, where a bad candidate is just no option
+    resume(
+        plan, checkpoint
+    )  # a bad checkpoint is an error, where a bad candidate is just no option
     options: list[ResumeOption] = []
     for size, accumulation in _batches(old, processes, largest):
         tried: list[ResumeOption] = []
         for more in _extras(old):
             args = {old.job.args.spelling(BATCH): size, ACCUMULATION: accumulation, **more}
             with contextlib.suppress(StepcalcError):
-                option = _option(old, args, resume(plan, checkpoint, args=args, world_size=processes))
+                option = _option(
+                    old, args, resume(plan, checkpoint, args=args, world_size=processes)
+                )
                 if not any(set(option.keeps) <= set(plainer.keeps) for plainer in tried):
                     tried.append(option)
         options += tried
-    options.sort(key=lambda each: (-len(each.keeps), abs(each.global_size - old.global_size), each.displaced))
-    return ResumeOptions(tuple([each for each in options if each.keeps] or options), processes, old.global_size)
+    options.sort(
+        key=lambda each: (-len(each.keeps), abs(each.global_size - old.global_size), each.displaced)
+    )
+    return ResumeOptions(
+        tuple([each for each in options if each.keeps] or options), processes, old.global_size
+    )
 
 
 def _batches(old: Call, processes: int, largest: int) -> list[tuple[int, int]]:
@@ -104,7 +120,10 @@ def _batches(old: Call, processes: int, largest: int) -> list[tuple[int, int]]:
     is_fixed = Trait.BATCH_FROM_CHECKPOINT in old.job.release
     found = set()
     for unit in [old.batch_size] if is_fixed else [1, largest]:
-        for count in (old.global_size // (processes * unit), ceil_div(old.global_size, processes * unit)):
+        for count in (
+            old.global_size // (processes * unit),
+            ceil_div(old.global_size, processes * unit),
+        ):
             each = max(1, count) * unit
             size = unit if is_fixed else largest_divisor(each, largest)
             found.add((size, each // size))
@@ -113,7 +132,10 @@ def _batches(old: Call, processes: int, largest: int) -> list[tuple[int, int]]:
 
 def _extras(old: Call) -> Iterator[dict[str, Any]]:
     """A fixed total keeps the curve. From an epoch's end, skipping nothing may keep the data position."""
-    total, no_skip = {"max_steps": old.total}, {"ignore_data_skip": not old.job.args["ignore_data_skip"]}
+    total, no_skip = (
+        {"max_steps": old.total},
+        {"ignore_data_skip": not old.job.args["ignore_data_skip"]},
+    )
     yield from ({}, total, no_skip, {**total, **no_skip})
 
 
@@ -124,4 +146,6 @@ def _option(old: Call, args: Mapping[str, Any], again: Resume) -> ResumeOption:
         "global batch": new.global_size == old.global_size,
         "data position": not again.repeated_samples and not again.unseen_samples,
     }
-    return ResumeOption(FrozenMap(args), tuple(name for name, so in kept.items() if so), new.global_size, again)
+    return ResumeOption(
+        FrozenMap(args), tuple(name for name, so in kept.items() if so), new.global_size, again
+    )

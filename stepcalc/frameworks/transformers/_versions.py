@@ -27,7 +27,11 @@ class Trait(enum.Enum):
     FINAL_SAVE = "4.42", "", "the stopping update saves under 'steps'"
     FINAL_SAVE_UNDER_EPOCH = "4.42", "4.50", "the stopping update saves under 'epoch' too"
     REFUSES_WARMUP_OF_ONE = "4.42", "4.44", "warmup_steps=1 is refused"
-    TAIL_FROM_SAMPLES = "4.46", "4.52", "an epoch's last window is sized from its samples, not its batches"
+    TAIL_FROM_SAMPLES = (
+        "4.46",
+        "4.52",
+        "an epoch's last window is sized from its samples, not its batches",
+    )
     TAIL_UPDATES = "4.47", "", "an epoch's last batch closes its window"
     SAVE_BEST = "4.47", "", "save_strategy='best'"
     ZERO_IS_A_LIMIT = "4.49", "", "max_steps=0 overrides the epochs"
@@ -89,13 +93,21 @@ def _reaches(numbers: tuple[int, ...], version: str) -> bool:
 def _release(version: str) -> Release:
     numbers = _numbers(version)
     ended = {trait for trait in Trait if trait.until and _reaches(numbers, trait.until)}
-    return Release(version, numbers, frozenset(trait for trait in Trait if _reaches(numbers, trait.since)) - ended)
+    return Release(
+        version,
+        numbers,
+        frozenset(trait for trait in Trait if _reaches(numbers, trait.since)) - ended,
+    )
 
 
 def release_of(version: object) -> Release:
     if not isinstance(version, str) or not _numbers(version):
-        raise ConfigError(f"version={short_repr(version)}: that is not a version; give text such as {NEWEST!r}.")
+        raise ConfigError(
+            f"version={short_repr(version)}: that is not a version; give text such as {NEWEST!r}."
+        )
     release = _release(version)
     if not release.reaches(OLDEST):
-        raise NotModelled(f"version={version!r}: the rules of releases before {OLDEST} are not modelled.")
+        raise NotModelled(
+            f"version={version!r}: the rules of releases before {OLDEST} are not modelled."
+        )
     return release

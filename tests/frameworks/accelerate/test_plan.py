@@ -8,7 +8,14 @@ from hypothesis import given
 import stepcalc as sc
 from stepcalc.frameworks import accelerate
 from tests.frameworks.transformers.test_plan import drawn
-from tests.helpers.transformers_cases import accelerate_configs, alike, assert_matches, changes_in, codes, recorded
+from tests.helpers.transformers_cases import (
+    accelerate_configs,
+    alike,
+    assert_matches,
+    changes_in,
+    codes,
+    recorded,
+)
 
 SOUND = {"batch_size": 4, "learning_rate": 1.0, "num_warmup_steps": 2, "num_training_steps": 25}
 
@@ -43,7 +50,11 @@ def test_a_sound_loop_draws_nothing():
         ("scheduler-clock", {"batch_size": 1}, 4),
         (
             "scheduler-clock",
-            {"batch_size": 1, "gradient_accumulation_steps": 4, "step_scheduler_with_optimizer": False},
+            {
+                "batch_size": 1,
+                "gradient_accumulation_steps": 4,
+                "step_scheduler_with_optimizer": False,
+            },
             1,
         ),
         ("schedule-length", {"num_epochs": 2}, 1),
@@ -69,14 +80,26 @@ def test_every_fix_works_and_every_plan_is_a_value(config):
 
 @pytest.mark.parametrize(("size", "epochs"), [(8 * 10**12, 1), (80, 10**11)])
 def test_a_trillion_batches(size, epochs):
-    args = {"batch_size": 1, "num_epochs": epochs, "gradient_accumulation_steps": 2, "num_training_steps": 4 * 10**12}
+    args = {
+        "batch_size": 1,
+        "num_epochs": epochs,
+        "gradient_accumulation_steps": 2,
+        "num_training_steps": 4 * 10**12,
+    }
     own = plan(args, dataset_size=size, world_size=8)
-    assert own.events["scheduler/0"][-9] == sc.Event("scheduler/0", 10**12 - 2, 4 * 10**12 - 8, 4 * 10**12 - 9)
+    assert own.events["scheduler/0"][-9] == sc.Event(
+        "scheduler/0", 10**12 - 2, 4 * 10**12 - 8, 4 * 10**12 - 9
+    )
     assert (own.lr("50%"), codes(own)) == (pytest.approx(0.5), [])
 
 
 def test_the_names_of_the_example_scripts():
-    args = {"per_device_train_batch_size": 5, "num_train_epochs": 2, "per_device_eval_batch_size": 9, "seed": 1}
+    args = {
+        "per_device_train_batch_size": 5,
+        "num_train_epochs": 2,
+        "per_device_eval_batch_size": 9,
+        "seed": 1,
+    }
     own = accelerate.plan(args=args, dataset_size=100)
     assert own.end.updates == 40
     assert "5 (given as per_device_train_batch_size)" in own.explain()
@@ -93,7 +116,11 @@ def test_a_slip_is_refused_and_a_step_limit_declined():
 
 @pytest.mark.parametrize(
     ("key", "meant"),
-    [("epochs", "'num_epochs'"), ("grad_accum", "'gradient_accumulation_steps'"), ("num_processes", "the keyword")],
+    [
+        ("epochs", "'num_epochs'"),
+        ("grad_accum", "'gradient_accumulation_steps'"),
+        ("num_processes", "the keyword"),
+    ],
 )
 def test_another_tools_name_is_refused(key, meant):
     with pytest.raises(sc.ConfigError, match=f"did you mean {meant}"):

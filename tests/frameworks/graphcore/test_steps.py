@@ -45,7 +45,11 @@ def test_program_steps_repeats_the_original_or_mends_it(name):
     config, seen = PROGRAMS[name]["config"], PROGRAMS[name]["observed"]
     if name in MENDED:
         steps = program_steps(**config)
-        periods = steps.micro_batches_per_execution, steps.micro_batches_per_log, steps.micro_batches_per_ckpt
+        periods = (
+            steps.micro_batches_per_execution,
+            steps.micro_batches_per_log,
+            steps.micro_batches_per_ckpt,
+        )
         assert (*periods, steps.adjusted) == MENDED[name]
     elif "error" in seen:
         with pytest.raises(sc.ConfigError):
@@ -68,7 +72,11 @@ def test_the_run_is_whole_and_the_host_has_control_at_every_stop(epoch, epochs, 
         ckpts_per_epoch=float(saves),
         first_ckpt_epoch=float(first),
     )
-    call, log, save = steps.micro_batches_per_execution, steps.micro_batches_per_log, steps.micro_batches_per_ckpt
+    call, log, save = (
+        steps.micro_batches_per_execution,
+        steps.micro_batches_per_log,
+        steps.micro_batches_per_ckpt,
+    )
     assert steps.micro_batches_per_epoch * steps.num_epochs == epoch * epochs
     stops = [*range(0, epoch * epochs + 1, steps.micro_batches_per_epoch)]
     stops += range(0, epoch * epochs + 1, log) if log else []
@@ -77,11 +85,19 @@ def test_the_run_is_whole_and_the_host_has_control_at_every_stop(epoch, epochs, 
     achieved = [Fraction(epoch, period) if period else 0 for period in (log, save)]
     assert steps.adjusted == (achieved != [logs, saves])
     if logs >= 1:
-        assert abs(achieved[0] - logs) == min(abs(n - logs) for n in range(1, epoch + 1) if epoch % n == 0)
+        assert abs(achieved[0] - logs) == min(
+            abs(n - logs) for n in range(1, epoch + 1) if epoch % n == 0
+        )
 
 
 @pytest.mark.parametrize(
-    "bad", [{"logs_per_epoch": -1}, {"first_ckpt_epoch": math.nan}, {"num_epochs": 0}, {"num_epochs": 2**62}]
+    "bad",
+    [
+        {"logs_per_epoch": -1},
+        {"first_ckpt_epoch": math.nan},
+        {"num_epochs": 0},
+        {"num_epochs": 2**62},
+    ],
 )
 def test_a_bad_argument_is_named(bad):
     with pytest.raises(sc.ConfigError, match=next(iter(bad))):
@@ -100,12 +116,21 @@ def test_loader_shape_predicts_poptorch_or_refuses_what_breaks(case):
 
 
 @given(st.integers(1, 60), st.integers(1, 6), st.integers(1, 4), st.booleans())
-def test_processes_agree_on_the_length_and_account_for_every_sample(samples, size, processes, drop_last):
+def test_processes_agree_on_the_length_and_account_for_every_sample(
+    samples, size, processes, drop_last
+):
     def shape(process):
-        shared = {"dataset_size": samples, "batch_size": size, "num_processes": processes, "drop_last": drop_last}
+        shared = {
+            "dataset_size": samples,
+            "batch_size": size,
+            "num_processes": processes,
+            "drop_last": drop_last,
+        }
         return loader_shape(process_id=process, **shared)
 
-    lengths = {math.ceil(len(range(process, samples, processes)) / size) for process in range(processes)}
+    lengths = {
+        math.ceil(len(range(process, samples, processes)) / size) for process in range(processes)
+    }
     if samples < size * processes if drop_last else len(lengths) > 1:
         with pytest.raises(sc.ConfigError):
             shape(0)
@@ -123,7 +148,14 @@ def test_divisors_are_those_of_trial_division(n, most):
 
 
 @pytest.mark.parametrize(
-    "primes", [(2**61 - 1,), (41, 41), (2**31 - 1, 2**31 - 1), (149_491, 747_451, 34_233_211), (151, 751, 28_351)]
+    "primes",
+    [
+        (2**61 - 1,),
+        (41, 41),
+        (2**31 - 1, 2**31 - 1),
+        (149_491, 747_451, 34_233_211),
+        (151, 751, 28_351),
+    ],
 )
 def test_divisors_of_squares_and_of_numbers_that_pass_for_primes(primes):
     products = {1}

@@ -13,7 +13,10 @@ GROUPS = {
     "Trainer": "trainer", "ModelCheckpoint": "checkpoint", "DataLoader": "dataloader", "dataloader": "dataloader",
     "module": "module", "StochasticWeightAveraging": "swa", "lr_scheduler": "scheduler",
 }  # fmt: skip
-SOUND = {"trainer": {"max_epochs": 4, "log_every_n_steps": 1}, "dataloader": {"dataset_size": 120, "batch_size": 2}}
+SOUND = {
+    "trainer": {"max_epochs": 4, "log_every_n_steps": 1},
+    "dataloader": {"dataset_size": 120, "batch_size": 2},
+}
 VALIDATED = {"val_dataloader": {}}
 GAN = {"module": {"automatic_optimization": False}, "optimizers": [{"repeats": 5}, {}]}
 BY_STEP, ESTIMATE = {"scheduler": {"interval": "step"}}, {"module": {"reads_estimate": True}}
@@ -38,7 +41,9 @@ def steps_only(n):
 def combined(parts):
     config = SOUND
     for part in parts:
-        config = {**changed(config, {key: each for key, each in part.items() if key != "optimizers"})}
+        config = {
+            **changed(config, {key: each for key, each in part.items() if key != "optimizers"})
+        }
         config.update({key: each for key, each in part.items() if key == "optimizers"})
     return config
 
@@ -46,16 +51,22 @@ def combined(parts):
 def plan(parts):
     config = combined(parts)
     if "scheduler" in config:
-        config["optimizers"] = [{**config.get("optimizers", [{}])[0], "scheduler": config.pop("scheduler")}]
+        config["optimizers"] = [
+            {**config.get("optimizers", [{}])[0], "scheduler": config.pop("scheduler")}
+        ]
     return lightning.plan(**config)
 
 
 def as_written(fix):
     """The calls in a fix's text, as groups of arguments."""
-    calls = [ast.parse(match[0], mode="eval").body for match in re.finditer(rf"\b({'|'.join(GROUPS)})\([^)]*\)", fix)]
+    calls = [
+        ast.parse(match[0], mode="eval").body
+        for match in re.finditer(rf"\b({'|'.join(GROUPS)})\([^)]*\)", fix)
+    ]
     assert calls, fix
     return [
-        {GROUPS[call.func.id]: {each.arg: ast.literal_eval(each.value) for each in call.keywords}} for call in calls
+        {GROUPS[call.func.id]: {each.arg: ast.literal_eval(each.value) for each in call.keywords}}
+        for call in calls
     ]
 
 
@@ -68,7 +79,11 @@ FRESH = [
     ("empty-run", "warning", [trainer(max_steps=0)]),
     ("empty-run", "warning", [trainer(limit_train_batches=0)]),
     ("empty-run", "warning", [loader(batch_size=200, drop_last=True)]),
-    ("empty-run", "warning", [loader(sized=False), trainer(limit_train_batches=99, accumulate_grad_batches=70)]),
+    (
+        "empty-run",
+        "warning",
+        [loader(sized=False), trainer(limit_train_batches=99, accumulate_grad_batches=70)],
+    ),
     ("limit-overridden", "warning", [trainer(max_steps=100)]),
     ("limit-overridden", "warning", [trainer(max_steps=1000)]),
     ("limit-overridden", "warning", [trainer(max_epochs=None)]),
@@ -85,7 +100,11 @@ FRESH = [
     ("schedule-length", "note", [BY_STEP, loader(sized=False)]),
     ("scheduler-clock", "warning", [{"scheduler": {"interval": "epoch"}}, ESTIMATE]),
     ("scheduler-clock", "note", [{"scheduler": {"interval": "epoch"}}, trainer(max_epochs=1)]),
-    ("scheduler-clock", "warning", [BY_STEP, {"scheduler": {"frequency": 3}}, trainer(accumulate_grad_batches=2)]),
+    (
+        "scheduler-clock",
+        "warning",
+        [BY_STEP, {"scheduler": {"frequency": 3}}, trainer(accumulate_grad_batches=2)],
+    ),
     ("never-fires", "warning", [trainer(log_every_n_steps=500)]),
     ("never-fires", "warning", [VALIDATED, trainer(check_val_every_n_epoch=5)]),
     ("never-fires", "warning", [VALIDATED, steps_only(50)]),
@@ -95,19 +114,42 @@ FRESH = [
     ("never-fires", "warning", [{"swa": {"swa_epoch_start": 9}}]),
     ("uneven-cadence", "warning", [VALIDATED, trainer(val_check_interval=25)]),
     ("uneven-cadence", "warning", [GAN, saves(every_n_train_steps=100)]),
-    ("uneven-cadence", "warning", [GAN, {"optimizers": [{}, {"every": 7}]}, saves(every_n_train_steps=7)]),
-    ("mid-window", "warning", [VALIDATED, trainer(val_check_interval=10, accumulate_grad_batches=4)]),
-    ("mid-window", "warning", [VALIDATED, trainer(val_check_interval=0.5, accumulate_grad_batches=4)]),
-    ("mid-window", "warning", [VALIDATED, trainer(val_check_interval=10), {"accumulation_scheduler": {1: 3}}]),
+    (
+        "uneven-cadence",
+        "warning",
+        [GAN, {"optimizers": [{}, {"every": 7}]}, saves(every_n_train_steps=7)],
+    ),
     (
         "mid-window",
         "warning",
-        [VALIDATED, trainer(val_check_interval=70, check_val_every_n_epoch=None, accumulate_grad_batches=7)],
+        [VALIDATED, trainer(val_check_interval=10, accumulate_grad_batches=4)],
+    ),
+    (
+        "mid-window",
+        "warning",
+        [VALIDATED, trainer(val_check_interval=0.5, accumulate_grad_batches=4)],
+    ),
+    (
+        "mid-window",
+        "warning",
+        [VALIDATED, trainer(val_check_interval=10), {"accumulation_scheduler": {1: 3}}],
+    ),
+    (
+        "mid-window",
+        "warning",
+        [
+            VALIDATED,
+            trainer(val_check_interval=70, check_val_every_n_epoch=None, accumulate_grad_batches=7),
+        ],
     ),
     ("no-final-checkpoint", "warning", [saves(every_n_train_steps=100)]),
     ("no-final-checkpoint", "warning", [VALIDATED, trainer(val_check_interval=25)]),
     ("save-without-validation", "note", [VALIDATED, saves(every_n_train_steps=40)]),
-    ("save-without-validation", "warning", [VALIDATED, saves(every_n_train_steps=60, monitor="val_loss")]),
+    (
+        "save-without-validation",
+        "warning",
+        [VALIDATED, saves(every_n_train_steps=60, monitor="val_loss")],
+    ),
     ("save-without-validation", "warning", [VALIDATED, steps_only(100), saves(monitor="val_loss")]),
 ]
 
@@ -119,13 +161,21 @@ def test_the_fix_for_a_plan_works(code, severity, parts):
     assert not found(plan([*parts, *as_written(finding.fix)]), code)
 
 
-STATEFUL, MID_EPOCH, LAST_BATCH = loader(stateful=True), saves(every_n_train_steps=25), saves(every_n_train_steps=60)
+STATEFUL, MID_EPOCH, LAST_BATCH = (
+    loader(stateful=True),
+    saves(every_n_train_steps=25),
+    saves(every_n_train_steps=60),
+)
 SWA = {"swa": {"swa_epoch_start": 1}}
 RESUMED = [
     ("resume-data", "warning", [MID_EPOCH]),
     ("resume-data", "warning", [MID_EPOCH, loader(sized=False)]),
     ("resume-data", "warning", [LAST_BATCH, STATEFUL]),
-    ("resume-data", "warning", [VALIDATED, STATEFUL, trainer(val_check_interval=10, accumulate_grad_batches=4)]),
+    (
+        "resume-data",
+        "warning",
+        [VALIDATED, STATEFUL, trainer(val_check_interval=10, accumulate_grad_batches=4)],
+    ),
     ("resume-progress", "warning", [trainer(max_steps=1000), VALIDATED]),
     ("resume-progress", "warning", [steps_only(200)]),
     ("resume-progress", "warning", [LAST_BATCH, STATEFUL]),
@@ -133,7 +183,11 @@ RESUMED = [
     ("resume-lr", "warning", [steps_only(200), {"scheduler": {"interval": "epoch"}}]),
     ("resume-lr", "warning", [MID_EPOCH, BY_STEP, {"scheduler": {"reduce_on_plateau": True}}]),
     ("resume-lr", "warning", [MID_EPOCH, SWA]),
-    ("resume-ignored", "warning", [saves(every_n_train_steps=5), {"accumulation_scheduler": {0: 4}}]),
+    (
+        "resume-ignored",
+        "warning",
+        [saves(every_n_train_steps=5), {"accumulation_scheduler": {0: 4}}],
+    ),
     ("resume-ignored", "warning", [MID_EPOCH, STATEFUL, ESTIMATE]),
 ]
 
@@ -177,7 +231,12 @@ def test_a_scheduler_that_the_module_should_step_itself(code, parts):
     [
         [],
         [VALIDATED, BY_STEP, ESTIMATE, trainer(accumulate_grad_batches=7, devices=2)],
-        [VALIDATED, trainer(val_check_interval=0.25), saves(monitor="val_loss", save_top_k=2), STATEFUL],
+        [
+            VALIDATED,
+            trainer(val_check_interval=0.25),
+            saves(monitor="val_loss", save_top_k=2),
+            STATEFUL,
+        ],
         [VALIDATED, steps_only(200), saves(every_n_train_steps=50), STATEFUL],
         [VALIDATED, GAN],
         [BY_STEP, {"swa": {"swa_epoch_start": 3}, "module": {"batch_norm": True}}],
@@ -185,10 +244,16 @@ def test_a_scheduler_that_the_module_should_step_itself(code, parts):
 )
 def test_a_sound_run_and_its_resume_draw_no_warning(parts):
     assert [
-        each for subject in (plan(parts), resumed(parts)) for each in sc.check(subject) if each.severity != "note"
+        each
+        for subject in (plan(parts), resumed(parts))
+        for each in sc.check(subject)
+        if each.severity != "note"
     ] == []
 
 
 def test_a_fix_says_that_it_changes_the_global_batch():
     (finding,) = found(plan([trainer(accumulate_grad_batches=64)]), "short-window")
-    assert finding.fix == "use Trainer(accumulate_grad_batches=60), which changes the global batch from 128 to 120."
+    assert (
+        finding.fix
+        == "use Trainer(accumulate_grad_batches=60), which changes the global batch from 128 to 120."
+    )

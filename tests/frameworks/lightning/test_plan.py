@@ -10,14 +10,22 @@ from hypothesis import assume, given, settings
 
 import stepcalc as sc
 from stepcalc.frameworks import lightning
-from tests.helpers.lightning_cases import RANDOMS, assert_matches, draw_changes, draw_config, read_cases
+from tests.helpers.lightning_cases import (
+    RANDOMS,
+    assert_matches,
+    draw_changes,
+    draw_config,
+    read_cases,
+)
 
 LOADER = {"dataset_size": 100, "batch_size": 10}
 MANUAL = {"automatic_optimization": False}
 
 
 def plan(trainer=None, **groups):
-    return lightning.plan(**{"dataloader": LOADER, "trainer": {"max_epochs": 2, **(trainer or {})}, **groups})
+    return lightning.plan(
+        **{"dataloader": LOADER, "trainer": {"max_epochs": 2, **(trainer or {})}, **groups}
+    )
 
 
 def steps(plan, name):
@@ -52,7 +60,9 @@ def test_every_answer_can_be_shown_copied_and_read_as_arrays(random):
     try:
         first = lightning.plan(**config)
         assume(first.events["checkpoint"])
-        again = lightning.resume(first, random.choice(first.events["checkpoint"]), **draw_changes(random, config))
+        again = lightning.resume(
+            first, random.choice(first.events["checkpoint"]), **draw_changes(random, config)
+        )
     except sc.StepcalcError:
         assume(False)
     assert pickle.loads(pickle.dumps(again)) == copy.deepcopy(again) == again
@@ -71,14 +81,23 @@ def test_every_answer_can_be_shown_copied_and_read_as_arrays(random):
 def test_a_validation_saves_just_when_global_step_has_moved(random):
     """Longer epochs and windows than real fits have time for."""
     size, epochs = random.randint(1, 90), random.randint(1, 3)
-    trainer = {"max_epochs": 25, "val_check_interval": random.randint(1, min(size, 9)), "log_every_n_steps": 0}
-    trainer.update(check_val_every_n_epoch=random.choice([None, None, 1, 2]), max_steps=random.choice([-1, 150]))
+    trainer = {
+        "max_epochs": 25,
+        "val_check_interval": random.randint(1, min(size, 9)),
+        "log_every_n_steps": 0,
+    }
+    trainer.update(
+        check_val_every_n_epoch=random.choice([None, None, 1, 2]),
+        max_steps=random.choice([-1, 150]),
+    )
     groups = {"dataloader": {"dataset_size": size}, "val_dataloader": {}}
     if random.random() < 0.5:
         groups.update(module=MANUAL, optimizers=[{"every": random.randint(2, 9)} for _ in range(2)])
     else:
         groups.update(accumulation_scheduler={0: random.randint(1, 12), 20: random.randint(1, 12)})
-    run = plan(trainer, checkpoint={"every_n_epochs": epochs, "save_on_train_epoch_end": False}, **groups)
+    run = plan(
+        trainer, checkpoint={"every_n_epochs": epochs, "save_on_train_epoch_end": False}, **groups
+    )
     expected = [(0, 0)]
     for event in run.events["validation"]:
         if -(-event.at // size) % epochs == 0 and event.step != expected[-1][1]:
@@ -88,15 +107,28 @@ def test_a_validation_saves_just_when_global_step_has_moved(random):
 
 def test_a_trillion_batches():
     trainer = {"max_epochs": 10**6, "accumulate_grad_batches": 7, "val_check_interval": 3}
-    huge = plan(trainer, dataloader={"dataset_size": 10**6}, val_dataloader={}, checkpoint={"every_n_epochs": 5})
+    huge = plan(
+        trainer,
+        dataloader={"dataset_size": 10**6},
+        val_dataloader={},
+        checkpoint={"every_n_epochs": 5},
+    )
     assert huge.end.global_step == 142_858 * 10**6
-    assert len(huge.events["checkpoint"]) == 142_858 * 10**6 // 5  # the first validation of an epoch, and 142,857 more
+    assert (
+        len(huge.events["checkpoint"]) == 142_858 * 10**6 // 5
+    )  # the first validation of an epoch, and 142,857 more
     again = lightning.resume(huge, huge.events["checkpoint"][10**9])
-    assert again.plan.events["checkpoint"][-1].step == huge.events["checkpoint"][-1].step == huge.end.global_step - 1
+    assert (
+        again.plan.events["checkpoint"][-1].step
+        == huge.events["checkpoint"][-1].step
+        == huge.end.global_step - 1
+    )
     assert "mid-window" in {finding.code for finding in sc.check(again)}
 
 
-@pytest.mark.parametrize(("length", "epochs"), [(1001, 10**9), (10**11 + 1, 10), (10**6 + 1, 10**6)])
+@pytest.mark.parametrize(
+    ("length", "epochs"), [(1001, 10**9), (10**11 + 1, 10), (10**6 + 1, 10**6)]
+)
 def test_a_gan_of_a_trillion_batches_saves_on_multiples(length, epochs):
     gan = plan(
         {"max_epochs": epochs},
@@ -107,7 +139,10 @@ def test_a_gan_of_a_trillion_batches_saves_on_multiples(length, epochs):
     )
     saves = gan.events["checkpoint"]
     earlier, later = saves[len(saves) // 3], saves[len(saves) // 3 + 20]
-    counter = [t // length * (length + length // 5) + t % length * 6 // 5 for t in range(earlier.at, later.at + 1)]
+    counter = [
+        t // length * (length + length // 5) + t % length * 6 // 5
+        for t in range(earlier.at, later.at + 1)
+    ]
     assert steps_between(saves, earlier, later) == [step for step in counter if step % 1009 == 0]
     rest = lightning.resume(gan, later).plan.events["checkpoint"]
     assert (rest[0], rest[-1]) == (saves[later.index + 1], saves[-1])
@@ -118,9 +153,17 @@ def steps_between(events, first, last):
 
 
 def test_an_endless_stream():
-    stream = plan({"max_epochs": None, "max_steps": 10**12}, dataloader={"sized": False, "batch_size": 4})
-    assert (stream.end.samples, stream.end.epoch, steps(stream, "checkpoint")) == (4 * 10**12, 0, [10**12])
-    again = lightning.resume(stream, stream.events["checkpoint"][0], trainer={"max_steps": 10**12 + 5})
+    stream = plan(
+        {"max_epochs": None, "max_steps": 10**12}, dataloader={"sized": False, "batch_size": 4}
+    )
+    assert (stream.end.samples, stream.end.epoch, steps(stream, "checkpoint")) == (
+        4 * 10**12,
+        0,
+        [10**12],
+    )
+    again = lightning.resume(
+        stream, stream.events["checkpoint"][0], trainer={"max_steps": 10**12 + 5}
+    )
     assert (again.plan.end.global_step, again.repeated_samples) == (10**12 + 5, 20)
 
 
@@ -135,7 +178,15 @@ def test_an_endless_stream():
         ({"gpus": 2}, 5),
         ({"gpus": 0}, 10),
         ({"gpus": 2, "replace_sampler_ddp": False}, 10),
-        ({"limit_train_batches": 3.0, "limit_test_batches": 1, "precision": 16, "gradient_clip_val": 1.0}, 3),
+        (
+            {
+                "limit_train_batches": 3.0,
+                "limit_test_batches": 1,
+                "precision": 16,
+                "gradient_clip_val": 1.0,
+            },
+            3,
+        ),
     ],
 )
 def test_arguments_that_size_an_epoch(trainer, batches):
@@ -146,12 +197,21 @@ def test_old_spellings_are_noted_and_can_be_overridden():
     old = plan({"gpus": 2, "accumulate_grad_batches": {1: 5}}, checkpoint={"period": 1})
     assert steps(old, "checkpoint") == [5, 6]
     assert "gpus is read as devices" in str(old)
-    assert lightning.resume(old, old.events["checkpoint"][0], trainer={"devices": 1}).plan.end.batches == 15
+    assert (
+        lightning.resume(old, old.events["checkpoint"][0], trainer={"devices": 1}).plan.end.batches
+        == 15
+    )
 
 
 def test_callbacks_as_lightning_cli_writes_them():
-    saver = {"class_path": "lightning.pytorch.callbacks.ModelCheckpoint", "init_args": {"every_n_train_steps": 8}}
-    others = [{"class_path": "pytorch_lightning.callbacks.EarlyStopping"}, {"class_path": "my.Callback"}]
+    saver = {
+        "class_path": "lightning.pytorch.callbacks.ModelCheckpoint",
+        "init_args": {"every_n_train_steps": 8},
+    }
+    others = [
+        {"class_path": "pytorch_lightning.callbacks.EarlyStopping"},
+        {"class_path": "my.Callback"},
+    ]
     cli = plan({"callbacks": [saver, *others]})
     assert steps(cli, "checkpoint") == [8, 16]
     assert "EarlyStopping may end it sooner" in str(cli)
@@ -182,7 +242,10 @@ def test_what_stays_on_disk():
         ({"trainer": {"limit_train_batches": 1.5}}, "whole number of batches"),
         ({"trainer": {"val_check_interval": float("nan")}}, "whole number of batches"),
         ({"trainer": {"val_check_interval": 0}, "val_dataloader": {}}, "limit_val_batches=0"),
-        ({"trainer": {"enable_checkpointing": False}, "checkpoint": {"every_n_epochs": 2}}, "checkpointing off"),
+        (
+            {"trainer": {"enable_checkpointing": False}, "checkpoint": {"every_n_epochs": 2}},
+            "checkpointing off",
+        ),
         ({"checkpoint": {"save_top_k": 3}}, "give a monitor"),
         ({"dataloader": {"batch_size": 2}}, "dataset_size is missing"),
         ({"dataloader": {"sized": False}}, "nothing ends this run"),
@@ -207,7 +270,11 @@ def test_refusals(groups, words):
         {"trainer": {"val_check_interval": "00:01:00:00"}},
         {"trainer": {"auto_scale_batch_size": "power"}},
         {"trainer": {"strategy": "deepspeed_stage_2", "accumulate_grad_batches": 2}},
-        {"trainer": {"strategy": {"class_path": "lightning.pytorch.strategies.ModelParallelStrategy"}}},
+        {
+            "trainer": {
+                "strategy": {"class_path": "lightning.pytorch.strategies.ModelParallelStrategy"}
+            }
+        },
         {"checkpoint": {"train_time_interval": datetime.timedelta(hours=1)}},
     ],
 )
@@ -240,7 +307,11 @@ def test_the_counters_of_another_run_are_refused():
 
 
 def test_each_resume_names_the_other():
-    run = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(1), length="2 updates", events={"checkpoint": "1 update"}))
+    run = sc.plan(
+        sc.Run(
+            data=sc.Data(), batch=sc.Batch(1), length="2 updates", events={"checkpoint": "1 update"}
+        )
+    )
     with pytest.raises(sc.ConfigError, match=r"sc\.resume"):
         lightning.resume(run, run.events["checkpoint"][0])
     with pytest.raises(sc.ConfigError, match=r"lightning\.resume"):
@@ -249,12 +320,16 @@ def test_each_resume_names_the_other():
 
 def test_step_arguments_for_a_critic_that_steps_on_every_batch():
     loader = {"dataset_size": 1000}
-    answer = lightning.step_arguments(10**11, save_every=5000, optimizers=[{}, {"every": 5}], dataloader=loader)
+    answer = lightning.step_arguments(
+        10**11, save_every=5000, optimizers=[{}, {"every": 5}], dataloader=loader
+    )
     assert (answer.max_steps, answer.every_n_train_steps, answer.misses) == (6 * 10**11, 30_000, ())
     drifting = lightning.step_arguments(
         1000, save_every=70, optimizers=[{}, {"every": 5}], dataloader={"dataset_size": 103}
     )  # its first two saves are on time
-    assert drifting.misses == ("saves do not come every 70 of its steps; they would at save_every=60 or 80",)
+    assert drifting.misses == (
+        "saves do not come every 70 of its steps; they would at save_every=60 or 80",
+    )
     with pytest.raises(sc.ConfigError, match="give dataloader"):
         lightning.step_arguments(100, optimizers=[{}, {"every": 5}])
     with pytest.raises(sc.ConfigError, match="no such optimizer"):
@@ -263,9 +338,17 @@ def test_step_arguments_for_a_critic_that_steps_on_every_batch():
 
 @given(RANDOMS)
 def test_step_arguments_are_exact_just_when_they_say_so(random):
-    optimizers = [{"every": random.randint(1, 3), "repeats": random.randint(1, 2)} for _ in range(2)]
-    wanted, every, loader = random.randint(1, 60), random.randint(1, 9), {"dataset_size": random.randint(3, 12)}
-    answer = lightning.step_arguments(wanted, save_every=every, optimizers=optimizers, dataloader=loader)
+    optimizers = [
+        {"every": random.randint(1, 3), "repeats": random.randint(1, 2)} for _ in range(2)
+    ]
+    wanted, every, loader = (
+        random.randint(1, 60),
+        random.randint(1, 9),
+        {"dataset_size": random.randint(3, 12)},
+    )
+    answer = lightning.step_arguments(
+        wanted, save_every=every, optimizers=optimizers, dataloader=loader
+    )
     made = answer.plan.end.steps["1"]
     saves = [answer.plan.at(event).steps["1"] for event in answer.plan.events["checkpoint"]]
     assert (not answer.misses) == (made == wanted and saves == list(range(every, made + 1, every)))
@@ -273,7 +356,10 @@ def test_step_arguments_are_exact_just_when_they_say_so(random):
     low, high = answer.max_steps_range.start, answer.max_steps_range.stop
     for max_steps in (low - 1, low, high - 1, high):
         typed = plan(
-            {"max_epochs": -1, "max_steps": max_steps}, dataloader=loader, module=MANUAL, optimizers=optimizers
+            {"max_epochs": -1, "max_steps": max_steps},
+            dataloader=loader,
+            module=MANUAL,
+            optimizers=optimizers,
         )
         assert (typed.end == answer.plan.end) == (max_steps in answer.max_steps_range)
 
@@ -303,7 +389,9 @@ def test_a_resume_refuses_a_wrong_name_for_what_the_plan_gave():
 
 def test_explain_lists_the_ignored_keys():
     optimizer = {"monitor": "loss", "scheduler": {"monitor": "loss", "strict": True}}
-    text = lightning.plan(trainer={"precision": 16}, dataloader={"dataset_size": 8}, optimizers=[optimizer]).explain()
+    text = lightning.plan(
+        trainer={"precision": 16}, dataloader={"dataset_size": 8}, optimizers=[optimizer]
+    ).explain()
     assert re.findall(r"ignored in (\S+) +(.*)", text) == [
         ("trainer", "precision"),
         ("optimizers[0]", "monitor"),
@@ -319,14 +407,18 @@ def test_the_table_says_when_manual_optimizers_are_assumed(automatic, optimizers
 
 
 def test_step_arguments_do_not_warn_against_themselves():
-    assert not sc.check(lightning.step_arguments(1000, save_every=50, optimizers=[{"repeats": 5}, {}]).plan)
+    assert not sc.check(
+        lightning.step_arguments(1000, save_every=50, optimizers=[{"repeats": 5}, {}]).plan
+    )
 
 
 def test_a_long_accumulation_schedule_is_planned_and_a_longer_one_refused():
     def planned(entries):
         schedule = {epoch: 1 + epoch % 2 for epoch in range(entries)}
         trainer = {"max_epochs": entries}
-        return lightning.plan(trainer=trainer, dataloader={"dataset_size": 4}, accumulation_scheduler=schedule)
+        return lightning.plan(
+            trainer=trainer, dataloader={"dataset_size": 4}, accumulation_scheduler=schedule
+        )
 
     assert planned(1000).end.updates == 3000
     with pytest.raises(sc.ConfigError, match="more than 10,000 entries"):

@@ -14,9 +14,26 @@ def plan(args=None, **more):
 
 
 def test_a_recipe_with_old_spellings_and_extra_keys():
-    recipe = {"evaluation_strategy": "epoch", "warmup_ratio": 0.1, "learning_rate": "1e-4", "save_strategy": False}
-    recipe.update(per_device_eval_batch_size=4, eval_accumulation_steps=2, hub_strategy="end", max_samples=9, bf16=True)
-    recipe.update(packing=True, stage="sft", vllm_tensor_parallel_size=2, resume_from_checkpoint=None, max_steps=None)
+    recipe = {
+        "evaluation_strategy": "epoch",
+        "warmup_ratio": 0.1,
+        "learning_rate": "1e-4",
+        "save_strategy": False,
+    }
+    recipe.update(
+        per_device_eval_batch_size=4,
+        eval_accumulation_steps=2,
+        hub_strategy="end",
+        max_samples=9,
+        bf16=True,
+    )
+    recipe.update(
+        packing=True,
+        stage="sft",
+        vllm_tensor_parallel_size=2,
+        resume_from_checkpoint=None,
+        max_steps=None,
+    )
     own = plan(recipe)
     assert (steps(own.events["validation"]), own.lr("30 updates")) == ([100, 200, 300], 1e-4)
     assert not own.events["checkpoint"]
@@ -43,19 +60,30 @@ def test_explain_marks_what_was_given_and_each_rounding():
     ],
 )
 def test_the_heading_names_the_release(version, heading):
-    assert repr(plan(version=version)).splitlines()[0] == f"Plan for the Trainer of transformers {heading}"
+    assert (
+        repr(plan(version=version)).splitlines()[0]
+        == f"Plan for the Trainer of transformers {heading}"
+    )
 
 
-@pytest.mark.parametrize(("version", "warmup"), [("4.57.6", 7), ("5.0.0", 30), ("5.14.1", 30), ("5.15.0", 7)])
+@pytest.mark.parametrize(
+    ("version", "warmup"), [("4.57.6", 7), ("5.0.0", 30), ("5.14.1", 30), ("5.15.0", 7)]
+)
 def test_which_warm_up_wins(version, warmup):
     assert plan({"warmup_steps": 7, "warmup_ratio": 0.1}, version=version).lrs().argmax() == warmup
 
 
 def test_a_resume_may_use_the_other_spelling_or_a_default():
-    first = plan({"evaluation_strategy": "epoch", "warmup_ratio": 0.5, "save_steps": 10, "max_steps": 50})
+    first = plan(
+        {"evaluation_strategy": "epoch", "warmup_ratio": 0.5, "save_steps": 10, "max_steps": 50}
+    )
     changes = {"eval_strategy": "no", "warmup_steps": 20, "max_steps": None}
     rest = transformers.resume(first, {"global_step": 10}, args=changes).plan
-    assert (rest.end.global_step, len(rest.events["validation"]), rest.lr("20 updates")) == (300, 0, 5e-5)
+    assert (rest.end.global_step, len(rest.events["validation"]), rest.lr("20 updates")) == (
+        300,
+        0,
+        5e-5,
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,7 +94,11 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
         ({"log_every_n_steps": 2}, {}, "did you mean 'logging_steps'"),
         ({"world_size": 4}, {}, "did you mean the keyword world_size="),
         ({"lr_scheduler_type": "cosin"}, {}, "did you mean 'cosine'"),
-        ({"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": {"num_cycle": 1}}, {}, "did you mean 'num_cycles'"),
+        (
+            {"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": {"num_cycle": 1}},
+            {},
+            "did you mean 'num_cycles'",
+        ),
         ({"lr_scheduler_kwargs": {"power": 1}}, {}, "leave lr_scheduler_kwargs out"),
         ({"lr_scheduler_type": "polynomial", "learning_rate": 1e-8}, {}, "lr_end"),
         ({"per_device_train_batch_size": 0}, {}, "at least 1"),
@@ -76,7 +108,11 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
         ({"save_strategy": "epochs"}, {}, "did you mean 'epoch'"),
         ({"eval_strategy": "no", "evaluation_strategy": "epoch"}, {}, "says otherwise"),
         ({"load_best_model_at_end": True}, {}, "use eval_strategy='steps'"),
-        ({"load_best_model_at_end": True, "eval_strategy": "steps", "eval_steps": 300}, {}, "use save_steps=600"),
+        (
+            {"load_best_model_at_end": True, "eval_strategy": "steps", "eval_steps": 300},
+            {},
+            "use save_steps=600",
+        ),
         ({"save_strategy": "best"}, {}, "metric_for_best_model"),
         ({"streaming": True}, {}, "sized=False"),
         ({"warmup_ratio": 2}, {}, "at most 1"),
@@ -113,7 +149,10 @@ def test_what_cannot_be_is_refused_with_its_fix(args, more, words):
         ({"lr_scheduler_type": "reduce_lr_on_plateau"}, {}),
         ({"lr_scheduler_type": "warmup_stable_decay"}, {"version": "4.45.2"}),
         ({"max_steps": 500, "dataloader_num_workers": 2}, {"sized": False}),
-        ({"max_steps": 5, "gradient_accumulation_steps": 200}, {"sized": False, "version": "5.27.0"}),
+        (
+            {"max_steps": 5, "gradient_accumulation_steps": 200},
+            {"sized": False, "version": "5.27.0"},
+        ),
         ({}, {"version": "4.6.1"}),
     ],
 )
@@ -123,12 +162,18 @@ def test_what_is_not_modelled_is_declined(args, more):
 
 
 def test_neutral_values_of_what_is_not_modelled_change_nothing():
-    neutral = {"auto_find_batch_size": False, "tp_size": 0, "_n_gpu": 1, "accelerator_config": {"even_batches": True}}
+    neutral = {
+        "auto_find_batch_size": False,
+        "tp_size": 0,
+        "_n_gpu": 1,
+        "accelerator_config": {"even_batches": True},
+    }
     assert plan(neutral) == plan()
 
 
 @pytest.mark.parametrize(
-    ("args", "words"), [({"world_size": 4}, "the keyword world_size="), ({"epochs": 5}, "'num_train_epochs'")]
+    ("args", "words"),
+    [({"world_size": 4}, "the keyword world_size="), ({"epochs": 5}, "'num_train_epochs'")],
 )
 def test_a_resume_refuses_a_wrong_name_too(args, words):
     with pytest.raises(sc.ConfigError, match=words):
@@ -140,12 +185,17 @@ def test_another_name_is_ignored_where_it_can_mislead_nobody():
     assert plan({"epochs": 9, "num_train_epochs": 2}) == plan({"num_train_epochs": 2})
     first = plan({"world_size": 4}, world_size=4)
     for given, size in ((None, 32), (2, 16)):
-        rest = transformers.resume(first, {"global_step": 10}, args={"world_size": 4}, world_size=given).plan
+        rest = transformers.resume(
+            first, {"global_step": 10}, args={"world_size": 4}, world_size=given
+        ).plan
         assert rest.at("11 updates").samples - rest.start.samples == size
 
 
 def test_explain_lists_the_ignored_keys_briefly():
-    assert "ignored" not in plan({"max_steps": 5, "auto_find_batch_size": False, "hub_token": None}).explain()
+    assert (
+        "ignored"
+        not in plan({"max_steps": 5, "auto_find_batch_size": False, "hub_token": None}).explain()
+    )
     assert re.search(r"ignored in args +bf16, seed\n", plan({"bf16": True, "seed": 1}).explain())
     assert "key7 and 92 more" in plan({f"key{i}": i for i in range(100)}).explain()
 
@@ -156,6 +206,10 @@ def test_a_bare_step_is_refused_with_the_form_that_works():
 
 
 def test_a_fix_says_that_it_changes_the_global_batch():
-    own = plan({"per_device_train_batch_size": 4, "gradient_accumulation_steps": 8}, dataset_size=272, world_size=2)
+    own = plan(
+        {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 8},
+        dataset_size=272,
+        world_size=2,
+    )
     (fix,) = (finding.fix for finding in sc.check(own) if finding.code == "short-window")
     assert fix == "use gradient_accumulation_steps=2, which changes the global batch from 64 to 16."

@@ -25,7 +25,9 @@ versions = st.sampled_from(["5.27.1"] * len(VERSIONS) + VERSIONS)
 
 
 def plan(args, version=None, **more):
-    return transformers.plan(args={**SOUND, **args}, version=version, **{"dataset_size": 100, **more})
+    return transformers.plan(
+        args={**SOUND, **args}, version=version, **{"dataset_size": 100, **more}
+    )
 
 
 def test_a_sound_run_and_its_resume_draw_nothing():
@@ -49,7 +51,10 @@ def test_a_sound_run_and_its_resume_draw_nothing():
         ("schedule-length", {"warmup_steps": 5, "lr_scheduler_type": "constant"}, None),
         (
             "schedule-length",
-            {"lr_scheduler_type": "warmup_stable_decay", "lr_scheduler_kwargs": {"num_decay_steps": 99}},
+            {
+                "lr_scheduler_type": "warmup_stable_decay",
+                "lr_scheduler_kwargs": {"num_decay_steps": 99},
+            },
             None,
         ),
         ("never-fires", {"logging_steps": 500}, None),
@@ -57,7 +62,11 @@ def test_a_sound_run_and_its_resume_draw_nothing():
         ("never-fires", {"evaluation_strategy": "epoch", "eval_delay": 100}, None),
         ("mid-window", {ACCUMULATION: 4, "save_strategy": "epoch"}, "4.45.2"),
         ("no-final-checkpoint", {}, "4.40.2"),
-        ("save-without-validation", {**BY_STEPS, "max_steps": 130, "eval_steps": 0.02, "save_steps": 0.1}, None),
+        (
+            "save-without-validation",
+            {**BY_STEPS, "max_steps": 130, "eval_steps": 0.02, "save_steps": 0.1},
+            None,
+        ),
         ("save-without-validation", {**BY_STEPS, "eval_steps": 6}, "5.3.0"),
     ],
 )
@@ -90,7 +99,9 @@ def test_fp16_is_only_a_note():
 )
 def test_a_resumes_warning_and_its_fix(code, step, changes, version):
     def resume(**fix):
-        return transformers.resume(plan({}, version), {"global_step": step}, args={**changes, **fix})
+        return transformers.resume(
+            plan({}, version), {"global_step": step}, args={**changes, **fix}
+        )
 
     (finding,) = (each for each in sc.check(resume()) if each.code == code)
     assert finding.severity == "warning"
@@ -116,12 +127,23 @@ def test_a_fix_for_the_first_run(code, args, version):
 
 def test_fixes_that_are_not_arguments():
     eight = plan({}, world_size=8, dataset_size=800)
-    assert "world_size=8" in sc.check(transformers.resume(eight, {"global_step": 6}, world_size=6))[0].fix
+    assert (
+        "world_size=8"
+        in sc.check(transformers.resume(eight, {"global_step": 6}, world_size=6))[0].fix
+    )
     assert codes(transformers.resume(eight, {"global_step": 6}, world_size=8)) == []
-    old, new = (transformers.resume(plan({ACCUMULATION: 4}, each), {"global_step": 6}) for each in ("4.56.2", "4.57"))
+    old, new = (
+        transformers.resume(plan({ACCUMULATION: 4}, each), {"global_step": 6})
+        for each in ("4.56.2", "4.57")
+    )
     assert "transformers 4.57 or later" in sc.check(old)[0].fix
-    assert (codes(old, "warning"), codes(new, "warning")) == (["resume-progress", "no-final-checkpoint"], [])
-    edited = transformers.resume(plan({}), {"global_step": 6, "save_steps": 9}, args={"save_steps": 9})
+    assert (codes(old, "warning"), codes(new, "warning")) == (
+        ["resume-progress", "no-final-checkpoint"],
+        [],
+    )
+    edited = transformers.resume(
+        plan({}), {"global_step": 6, "save_steps": 9}, args={"save_steps": 9}
+    )
     assert codes(edited) == []
 
 
@@ -129,9 +151,15 @@ def test_fixes_that_are_not_arguments():
 def test_every_fix_of_a_plan_works(config, version):
     args = spelt_for(version, config.pop("args"))
     for finding in sc.check(drawn(transformers.plan, args=args, **config, version=version)):
-        changes = {"num_train_epochs": None} if "leave out" in finding.fix[:9] else changes_in(finding.fix)
+        changes = (
+            {"num_train_epochs": None}
+            if "leave out" in finding.fix[:9]
+            else changes_in(finding.fix)
+        )
         with contextlib.suppress(sc.NotModelled):
-            assert not alike(finding, transformers.plan(args={**args, **changes}, **config, version=version))
+            assert not alike(
+                finding, transformers.plan(args={**args, **changes}, **config, version=version)
+            )
 
 
 @given(trainer_configs(), versions, trainer_changes(), st.integers(0, 9))
@@ -145,4 +173,6 @@ def test_every_fix_of_a_resume_works(config, version, changes, index):
     for finding in sc.check(drawn(transformers.resume, first, saved, args=changes)):
         if fix := changes_in(finding.fix):
             with contextlib.suppress(sc.NotModelled):
-                assert not alike(finding, transformers.resume(first, saved, args={**changes, **fix}))
+                assert not alike(
+                    finding, transformers.resume(first, saved, args={**changes, **fix})
+                )

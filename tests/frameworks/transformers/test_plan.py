@@ -12,7 +12,12 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc.frameworks import transformers
 from tests.helpers.builders import plan_of, steps
-from tests.helpers.transformers_cases import assert_matches, recorded, trainer_changes, trainer_configs
+from tests.helpers.transformers_cases import (
+    assert_matches,
+    recorded,
+    trainer_changes,
+    trainer_configs,
+)
 
 BATCH, ACCUMULATION = "per_device_train_batch_size", "gradient_accumulation_steps"
 
@@ -25,7 +30,9 @@ def drawn(function, *arguments, **keywords):
 
 
 def small(size=96, version=None, **args):
-    return transformers.plan(args={BATCH: 4, "save_steps": 6, **args}, dataset_size=size, version=version)
+    return transformers.plan(
+        args={BATCH: 4, "save_steps": 6, **args}, dataset_size=size, version=version
+    )
 
 
 @pytest.mark.parametrize("case", recorded("transformers.jsonl"))
@@ -39,7 +46,9 @@ def test_recorded_runs(case):
     plan = transformers.plan(**config)
     assert_matches(plan, seen)
     if resume:
-        event = next(each for each in plan.events["checkpoint"] if each.step == resume["checkpoint"])
+        event = next(
+            each for each in plan.events["checkpoint"] if each.step == resume["checkpoint"]
+        )
         again = transformers.resume(plan, event, args=resume["args"])
         assert_matches(again.plan, seen["resumed"])
         assert seen["resumed"].get("first_sample") in (None, again.first_sample)
@@ -48,7 +57,9 @@ def test_recorded_runs(case):
 
 @given(trainer_configs(), st.data())
 def test_an_unchanged_resume_is_the_rest_of_the_run(config, data):
-    config["args"].update(save_strategy="steps", ignore_data_skip=False, save_only_model=False, eval_on_start=False)
+    config["args"].update(
+        save_strategy="steps", ignore_data_skip=False, save_only_model=False, eval_on_start=False
+    )
     plan = drawn(transformers.plan, **config)
     saves = list(plan.events["checkpoint"])[:-1]
     assume(config["sized"] and saves)
@@ -79,12 +90,28 @@ def test_answers_are_values_that_print(config, changes):
 @pytest.mark.parametrize(("size", "epochs"), [(10**12 + 1, 1), (10, 10**11), (10**6 + 1, 10**6)])
 @pytest.mark.parametrize("version", ["4.45.2", "5.27.1"])
 def test_a_trillion_batches(size, epochs, version):
-    args = {BATCH: 1, ACCUMULATION: 4, "num_train_epochs": epochs, "save_steps": 7, "save_total_limit": 2}
-    args.update(eval_strategy="epoch", eval_on_start=True, eval_delay=0.5, logging_steps=3, logging_first_step=True)
+    args = {
+        BATCH: 1,
+        ACCUMULATION: 4,
+        "num_train_epochs": epochs,
+        "save_steps": 7,
+        "save_total_limit": 2,
+    }
+    args.update(
+        eval_strategy="epoch",
+        eval_on_start=True,
+        eval_delay=0.5,
+        logging_steps=3,
+        logging_first_step=True,
+    )
     plan = transformers.plan(args=args, dataset_size=size, version=version)
     total = (size // 4 + (version == "5.27.1")) * epochs
     saves = plan.events["checkpoint"]
-    assert (plan.end.global_step, len(saves), len(plan.events["log"])) == (total, -(-total // 7), 1 + total // 3)
+    assert (plan.end.global_step, len(saves), len(plan.events["log"])) == (
+        total,
+        -(-total // 7),
+        1 + total // 3,
+    )
     middle = saves[len(saves) // 2]
     again = transformers.resume(plan, {"global_step": middle.step})
     assert again.plan.events["checkpoint"][0].step == middle.step + 7
@@ -96,7 +123,9 @@ def test_a_trillion_batches(size, epochs, version):
 
 
 def test_a_stream_need_not_have_a_known_size():
-    plan = transformers.plan(args={"max_steps": 10**12, "dataloader_num_workers": 4}, sized=False, world_size=8)
+    plan = transformers.plan(
+        args={"max_steps": 10**12, "dataloader_num_workers": 4}, sized=False, world_size=8
+    )
     again = transformers.resume(plan, plan.events["checkpoint"][10**9])
     assert (plan.end.samples, len(plan.events["epoch_end"])) == (64 * 10**12, 1)
     assert (again.first_sample, again.plan.end) == (64 * 500 * (10**9 + 1), plan.end)
@@ -105,8 +134,17 @@ def test_a_stream_need_not_have_a_known_size():
 
 def test_a_resumed_epoch_has_the_trainers_position():
     again = transformers.resume(small(), {"global_step": 30}, args={BATCH: 2})
-    assert (again.plan.start.batches, again.plan.start.epoch, again.plan.start.batch_in_epoch) == (30, 0, 30)
-    assert (again.epoch, again.first_sample, again.skip_batches, again.repeated_samples) == (0, 60, 30, 60)
+    assert (again.plan.start.batches, again.plan.start.epoch, again.plan.start.batch_in_epoch) == (
+        30,
+        0,
+        30,
+    )
+    assert (again.epoch, again.first_sample, again.skip_batches, again.repeated_samples) == (
+        0,
+        60,
+        30,
+        60,
+    )
 
 
 def test_a_state_may_come_from_a_save_that_was_not_planned():
@@ -143,13 +181,17 @@ def test_only_a_trainers_checkpoint_resumes():
 
 
 def test_weights_alone_start_the_schedule_again():
-    again = transformers.resume(small(save_only_model=True, learning_rate=1.0, warmup_steps=2), {"global_step": 6})
+    again = transformers.resume(
+        small(save_only_model=True, learning_rate=1.0, warmup_steps=2), {"global_step": 6}
+    )
     assert again.plan.lrs()[:3].tolist() == [0.0, 0.5, 1.0]
     assert steps(again.plan.events["scheduler/0"][:2]) == [1, 2]
 
 
 def test_what_a_metric_decides_is_not_predicted():
-    best = small(eval_strategy="steps", eval_steps=30, save_strategy="best", metric_for_best_model="loss")
+    best = small(
+        eval_strategy="steps", eval_steps=30, save_strategy="best", metric_for_best_model="loss"
+    )
     assert steps(best.events["checkpoint"]) == [30, 60, 72]
     assert "chances to save" in repr(best)
     for plan in (best, small(save_total_limit=2, metric_for_best_model="loss")):
@@ -159,5 +201,7 @@ def test_what_a_metric_decides_is_not_predicted():
 
 def test_no_framework_is_imported():
     code = "import sys, stepcalc.frameworks.transformers, stepcalc.frameworks.accelerate; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
     assert not {"torch", "transformers", "accelerate"} & set(loaded)

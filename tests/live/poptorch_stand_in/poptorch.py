@@ -85,11 +85,21 @@ class Options(_Group):
 
     @property
     def _passes(self):
-        return self.device_iterations * self.Training.gradient_accumulation * self.replication_factor
+        return (
+            self.device_iterations * self.Training.gradient_accumulation * self.replication_factor
+        )
 
 
 class DataLoader(torch.utils.data.DataLoader):
-    def __init__(self, options, dataset, batch_size=1, drop_last=True, auto_distributed_partitioning=True, **kwargs):
+    def __init__(
+        self,
+        options,
+        dataset,
+        batch_size=1,
+        drop_last=True,
+        auto_distributed_partitioning=True,
+        **kwargs,
+    ):
         assert isinstance(options, Options)
         self.combinedBatchSize = size = batch_size * options._freeze()._passes
         process, processes = options.Distributed.processId, options.Distributed.numProcesses
@@ -149,17 +159,29 @@ class trainingModel:
         assert len(inputs[0]) % self.options._passes == 0, "Invalid batch dimension"
         self._shapes, self._device = [each.shape for each in inputs], copy.deepcopy(self.model)
         twins = dict(zip(self.model.parameters(), self._device.parameters()))
-        groups = [{"params": [twins[each] for each in group["params"]]} for group in self._optimizer.param_groups]
-        kind = next(kind for kind in type(self._optimizer).__mro__ if kind.__module__.startswith("torch.optim"))
+        groups = [
+            {"params": [twins[each] for each in group["params"]]}
+            for group in self._optimizer.param_groups
+        ]
+        kind = next(
+            kind
+            for kind in type(self._optimizer).__mro__
+            if kind.__module__.startswith("torch.optim")
+        )
         self._stepper = kind(groups, lr=1.0)
         self._compiled_in = [_constants(group) for group in self._groups]
         self._random = torch.Generator().manual_seed(self.options.random_seed).get_state()
         if isinstance(self._optimizer, _KeepsDeviceState):
-            self._stepper.load_state_dict({**self._stepper.state_dict(), "state": self._optimizer._loaded or {}})
+            self._stepper.load_state_dict(
+                {**self._stepper.state_dict(), "state": self._optimizer._loaded or {}}
+            )
             self._optimizer._read = lambda: self._stepper.state_dict()["state"]
 
     def setOptimizer(self, optimizer):
-        groups = [{key: value for key, value in group.items() if key != "params"} for group in optimizer.param_groups]
+        groups = [
+            {key: value for key, value in group.items() if key != "params"}
+            for group in optimizer.param_groups
+        ]
         if self._compiled_in not in (None, [_constants(group) for group in groups]):
             raise Error("An optimizer attribute that was compiled in as a constant has changed")
         self._optimizer, self._groups = optimizer, groups
@@ -169,7 +191,9 @@ class trainingModel:
             self.compile(*args, **kwargs)
         inputs = [*args, *kwargs.values()]
         if [each.shape for each in inputs] != self._shapes:
-            raise Error("Shape mismatch: the inputs differ from those that the model was compiled for")
+            raise Error(
+                "Shape mismatch: the inputs differ from those that the model was compiled for"
+            )
         for group, uploaded in zip(self._stepper.param_groups, self._groups):
             group.update(uploaded)
         options = self.options
@@ -180,13 +204,21 @@ class trainingModel:
             for _ in range(options.device_iterations):
                 self._stepper.zero_grad()
                 for _, part in zip(range(window), passes):
-                    output = self._device(*part[: len(args)], **dict(zip(kwargs, part[len(args) :])))
+                    output = self._device(
+                        *part[: len(args)], **dict(zip(kwargs, part[len(args) :]))
+                    )
                     loss = output[-1] if isinstance(output, tuple) else output
-                    (loss / window if options.Training.reduction is ReductionType.Mean else loss).backward()
+                    (
+                        loss / window if options.Training.reduction is ReductionType.Mean else loss
+                    ).backward()
                 self._stepper.step()
             self._random = torch.get_rng_state()
         self._dirty = True
-        return tuple(each.detach() for each in output) if isinstance(output, tuple) else output.detach()
+        return (
+            tuple(each.detach() for each in output)
+            if isinstance(output, tuple)
+            else output.detach()
+        )
 
     def copyWeightsToHost(self):
         self._need_executable()
