@@ -49,7 +49,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.light: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[yaml,testing]' 'hypothesis<=6.177.3' pytest pytest-xdist
+	$(BIN)/pip install -q -e '.[testing]' 'hypothesis<=6.177.3' pytest pytest-xdist
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python

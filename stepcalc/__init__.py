@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from stepcalc.planning.checks import check
     from stepcalc.planning.clock import Position
     from stepcalc.planning.events import Event, Events
-    from stepcalc.planning.origin import Finding
+    from stepcalc.planning.findings import Finding
     from stepcalc.planning.plan import Plan
     from stepcalc.planning.results import Resume
     from stepcalc.plotting import plot
+
+__version__ = "0.1.0"
 
 # Each name's module loads when the name is first used, so that a program pays only for what it needs.
 _HOMES = {
@@ -42,7 +44,7 @@ _HOMES = {
     "planning.clock": "Position",
     "analysis.checkpoints": "lost_work on_disk",
     "planning.events": "Event Events",
-    "planning.origin": "Finding",
+    "planning.findings": "Finding",
     "planning.results": "Resume",
     "planning.plan": "Plan",
     "_run.resume": "resume",
