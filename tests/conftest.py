@@ -1,23 +1,34 @@
-"""The Hypothesis profiles: "quick" is seeded, "long" draws afresh, and "unshrunk" stops at the first failure."""
+"""The Hypothesis profiles: "quick" is seeded, "long" draws afresh, and "unshrunk" stops early."""
 
+import importlib
 import os
+import pkgutil
 
 from hypothesis import HealthCheck, Phase, settings
-from hypothesis.internal import conjecture
-from hypothesis.internal.conjecture import engine
 
-# Hypothesis mixes in constants from whichever modules are loaded, so a seeded run would still depend on the test order.
-if hasattr(conjecture, "providers"):  # the releases for Python 3.8 do not
-    conjecture.providers._get_local_constants = lambda: conjecture.providers._local_constants
-# It also spends most examples on near copies of earlier ones, which for a large value such as a Run adds little.
-engine.ConjectureRunner.generate_mutations_from = lambda self, data: None
+import stepcalc
+
+# Hypothesis also draws the constants that it finds in the modules loaded so far. Loading them all
+# first makes a seeded test draw the same examples whichever tests ran before it.
+_NEED_EXTRAS = ("stepcalc.__main__", "stepcalc.adapters.torch", "stepcalc.adapters.poptorch")
+
+
+def _import_modules(package):
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if module.name not in _NEED_EXTRAS:
+            imported = importlib.import_module(module.name)
+            if module.ispkg:
+                _import_modules(imported)
+
+
+_import_modules(stepcalc)
 
 settings.register_profile(
     "quick",
     derandomize=True,
     deadline=None,
     database=None,
-    suppress_health_check=list(HealthCheck),
+    suppress_health_check=[HealthCheck.too_slow],  # it times the machine, as a deadline does
     phases=[Phase.explicit, Phase.generate, Phase.shrink],
 )
 settings.register_profile(
