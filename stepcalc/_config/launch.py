@@ -1,37 +1,58 @@
-"""What a config file cannot say about its run, and the answer that its reader gives."""
+"""What a config file cannot say about its run, and the command line's flags say."""
 
 from __future__ import annotations
+
+from collections.abc import Collection
 
 import attrs
 
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import at_least, check_bool, checked, name, run_checks
-from stepcalc.planning.plan import Plan
-from stepcalc.tables import Table, Tabular
 
-_WANTED = {
+_MAX_OPTIMIZERS = 100
+
+MEANINGS = {
     "samples": "the training samples, after any cap, split and packing",
     "devices": "the data-parallel devices, on all nodes",
     "batch_size": "the samples in one batch on one device",
 }
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Launch:
-    """The keywords of `read_config`. Messages spell them as the command line does."""
+    """The keywords of `read_config`, which are the command line's flags. None is "not given".
+
+    Attributes:
+        samples: The training samples, after any cap, split and packing.
+        devices: The data-parallel devices, on all nodes.
+        batch_size: The samples in one batch on one device.
+        optimizers: How many optimizers step on every batch.
+        drop_last: Whether an epoch's short last batch is dropped.
+        framework: The framework that reads the file, where its keys cannot tell.
+        framework_version: The release of that framework.
+        transformers: The release of transformers.
+
+    Examples:
+        >>> from stepcalc.frameworks.kit import Launch
+        >>> Launch(samples=1000).devices is None
+        True
+    """
 
     samples: int | None = checked(at_least(1), None)
     devices: int | None = checked(at_least(1), None)
     batch_size: int | None = checked(at_least(1), None)
     optimizers: int | None = checked(at_least(1), None)
     drop_last: bool | None = checked(check_bool, None)
+    framework: str | None = checked(name, None)
+    framework_version: str | None = checked(name, None)
     transformers: str | None = checked(name, None)
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)
-        if (self.optimizers or 1) > 100:
+        if self.optimizers and self.optimizers > _MAX_OPTIMIZERS:
             raise ConfigError(
-                f"--optimizers {self.optimizers}: that counts optimizers, not steps; give at most 100."
+                f"--optimizers {self.optimizers}: that counts optimizers, not steps; "
+                f"give at most {_MAX_OPTIMIZERS}."
             )
 
 
@@ -39,33 +60,25 @@ def as_flag(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
 
 
+def validate_launch(launch: Launch, used_fields: Collection[str], subject: str) -> None:
+    """Refuse a flag that `subject`, such as "a LightningCLI config", would pass over."""
+    for field, value in attrs.asdict(launch).items():
+        if value is not None and field not in used_fields:
+            raise ConfigError(f"{as_flag(field)}: that does not apply to {subject}; leave it out.")
+
+
 def ask_for(**known: object) -> None:
-    """Ask for all that are None at once."""
-    wanted = [f"{as_flag(key)} ({_WANTED[key]})" for key, value in known.items() if value is None]
+    """Ask the user for everything that a plan still needs, in one error.
+
+    Args:
+        **known: Any of `samples`, `devices` and `batch_size`, with None for what is missing.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> kit.ask_for(samples=1000, devices=None)
+        Traceback (most recent call last):
+        stepcalc.errors.ConfigError: the file does not say enough; give --devices (...).
+    """
+    wanted = [f"{as_flag(key)} ({MEANINGS[key]})" for key, value in known.items() if value is None]
     if wanted:
         raise ConfigError(f"the file does not say enough; give {' and '.join(wanted)}.")
-
-
-@attrs.frozen(repr=False)
-class Config(Tabular):
-    """A file's `plan`, and the `assumptions` that it rests on. It prints as a table with both.
-
-    `format` is "LightningCLI", "TrainingArguments" or "stepcalc".
-
-    >>> from stepcalc.files.configs import Config
-    >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="9 updates"))
-    >>> print(Config(plan, "stepcalc", ("one device",)))
-    Plan for 9 updates
-    ...
-      assumed          one device
-    """
-
-    plan: Plan
-    format: str
-    assumptions: tuple[str, ...] = ()
-
-    def _table(self) -> Table:
-        table = self.plan._table()
-        return attrs.evolve(
-            table, rows=[*table.rows, *(("assumed", text) for text in self.assumptions)]
-        )

@@ -34,6 +34,9 @@ class RunOrigin(Origin):
     def global_size(self, tick: int) -> int:
         return self.resolved.layout.phase_at(tick).batch.global_size
 
+    def _resolved_run(self) -> ResolvedRun:
+        return self.resolved
+
     def facts(self, plan: Plan) -> Iterable[Row]:
         return explain.facts(self.resolved)
 

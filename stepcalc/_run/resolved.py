@@ -81,6 +81,10 @@ class ResolvedRun:
         self._earlier = None
         self.stepping.firing.finish()
 
+    def batch_at(self, tick: int) -> Batch:
+        """The Batch of the update that follows this tick."""
+        return self.layout.phase_at(tick).batch
+
     def _goal(self, change: Change) -> Amount | DataPosition:
         earlier = self._earlier
         if not earlier or change.length:

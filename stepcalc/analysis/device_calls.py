@@ -151,7 +151,7 @@ class DeviceCalls(Tabular):
         [0.0, 0.375]
         """
         rate, closes, boundaries = (
-            self.plan._rate(optimizer),
+            self.plan._lr_schedule(optimizer),
             internals(self.plan).clock.updates,
             self._boundaries,
         )

@@ -11,61 +11,78 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from stepcalc.cli.commands import COMMANDS
-from stepcalc.cli.parser import in_flags, parser
+from stepcalc.cli.parser import build_parser
 from stepcalc.errors import StepcalcError
 
 __all__ = ["main"]
 
+_OK = 0
+_FAILED = 1
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command. The status is 0, 1 for a warning or a difference, and 2 for bad input.
+    """Run one command.
 
-    >>> main(["check", "--samples", "1000", "--batch-size", "10", "--length", "2 epochs", "--devices", "1"])
-    No warnings.
-    0
+    Args:
+        arguments: The words after `stepcalc`. By default, those of this process.
+
+    Returns:
+        The exit status: 0, 1 for a warning or a difference, and 2 for bad input.
+
+    Examples:
+        >>> from stepcalc.cli import main
+        >>> main("check --samples 1000 --batch-size 10 --length 2epochs --devices 1".split())
+        No warnings.
+        0
     """
     try:
-        text, failed = _answer(arguments)
+        text, status = _run(arguments)
     except StepcalcError as error:
-        _write(sys.stderr, f"stepcalc: {' '.join(in_flags(str(error)).splitlines())}\n")
-        return 2
+        one_line = " ".join(str(error).splitlines())
+        _write(sys.stderr, f"stepcalc: {one_line}\n")
+        return _BAD_INPUT
     except KeyboardInterrupt:
-        return 130
-    return int(failed) if _write(sys.stdout, text) else 2
+        return _INTERRUPTED
+    return status if _write(sys.stdout, text) else _BAD_INPUT
 
 
-def _answer(arguments: Sequence[str] | None) -> tuple[str, bool]:
+def _run(arguments: Sequence[str] | None) -> tuple[str, int]:
+    """What to print, and the exit status."""
     printed = io.StringIO()
     try:
         with contextlib.redirect_stdout(printed):
-            flags = parser().parse_args(arguments)
+            flags = build_parser().parse_args(arguments)
     except SystemExit:  # argparse has printed the help or the version
-        return printed.getvalue(), False
+        return printed.getvalue(), _OK
     answer = COMMANDS[flags.command](flags)
-    return (
-        json.dumps(answer.fields, indent=2) if flags.json else in_flags(answer.text)
-    ) + "\n", answer.failed
+    text = json.dumps(answer.fields, indent=2) if flags.json else answer.text
+    return text + "\n", _FAILED if answer.failed else _OK
 
 
 def _write(stream: TextIO | None, text: str) -> bool:
-    """Write whatever the stream's encoding. A reader that has left, as `head` does, is no failure."""
+    """Write text, and return whether that went well. A reader may leave early, as `head` does."""
     if stream is None:
         return True
-    encoding = stream.encoding or "utf-8"
-    if "…".encode(encoding, "ignore").decode(encoding) != "…":
-        text = text.replace("…", "...")
-    # Text from a file must not drive the terminal.
-    text = "".join(
-        each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text
-    )
     try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.write(_printable(text, stream.encoding or "utf-8"))
         stream.flush()
     except OSError as error:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), stream.fileno()
-        )  # or Python flushes again on exit, and complains
+        # Otherwise Python flushes again on exit, and complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
             _write(sys.stderr, f"stepcalc: the answer cannot be written ({error.strerror}).\n")
             return False
     return True
+
+
+def _printable(text: str, encoding: str) -> str:
+    """Escape what the encoding lacks, and control characters: a file must not drive a terminal."""
+    if "…".encode(encoding, "ignore").decode(encoding) != "…":
+        text = text.replace("…", "...")
+    text = "".join(
+        character if character.isprintable() or character == "\n" else ascii(character)[1:-1]
+        for character in text
+    )
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -3,70 +3,74 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 import stepcalc as sc
-from stepcalc.cli.inputs import config_of, resume_of
-from stepcalc.errors import ConfigError, NotModelled, error_context
-from stepcalc.files.configs import Config, read_trainer_state
-from stepcalc.frameworks import transformers
-from stepcalc.frameworks._unsupported import TRANSFORMERS
+from stepcalc.cli import json_fields
+from stepcalc.cli.fixes import with_cli_fix
+from stepcalc.cli.inputs import Source, read_source
+from stepcalc.cli.resumes import read_resume
+from stepcalc.errors import NotModelled, error_context
+from stepcalc.planning.plan import warning_lines
 
 
 class Answer(NamedTuple):
     text: str
-    fields: dict[str, Any]
+    fields: dict[str, object]
     failed: bool = False
 
 
 def _plan(flags: argparse.Namespace) -> Answer:
-    config = config_of(flags)
-    plan, findings = config.plan, sc.check(config.plan)
-    shown = [plan.explain(), *findings] if flags.explain else [plan]
-    return _answer(config, shown, {**_plan_fields(plan), **_finding_fields(findings)})
+    source = read_source(flags)
+    plan = source.plan
+    findings, finding_fields = _findings(source, resume=None)
+    if flags.explain:
+        text = "\n".join([plan.explain(), *map(str, findings)])
+    else:
+        text = _table_text(plan, findings)
+    fields = {**json_fields.plan_fields(plan), "findings": finding_fields}
+    return Answer(text, _with_context(fields, source, plan))
 
 
 def _check(flags: argparse.Namespace) -> Answer:
-    config = config_of(flags)
-    findings = sc.check(resume_of(config, flags) or config.plan)
-    failed = any(finding.severity == "warning" for finding in findings)
-    return _answer(
-        config,
-        findings if failed else ["No warnings.", *findings],
-        _finding_fields(findings),
-        failed,
-    )
+    source = read_source(flags)
+    resume = read_resume(source, flags)
+    plan = resume.plan if resume else source.plan
+    findings, finding_fields = _findings(source, resume)
+    failed = bool(warning_lines(findings))
+    lines = [] if failed else ["No warnings."]
+    lines += map(str, findings)
+    lines += _assumption_lines(plan)
+    fields: dict[str, object] = {"findings": finding_fields}
+    return Answer("\n".join(lines), _with_context(fields, source, plan), failed)
 
 
 def _resume(flags: argparse.Namespace) -> Answer:
-    config = config_of(flags)
-    resume = resume_of(config, flags)
+    source = read_source(flags)
+    resume = read_resume(source, flags)
     assert resume is not None  # --from is required
-    data = ("epoch", "first_sample", "skip_batches", "repeated_samples", "unseen_samples")
-    fields = {
-        **_plan_fields(resume.plan),
-        **{name: getattr(resume, name) for name in data},
-        "changes": {
-            label: {"before": old, "after": new} for label, (old, new) in resume.changes.items()
-        },
-        **_finding_fields(sc.check(resume)),
-    }
-    return _answer(config, [resume], fields)
+    findings, finding_fields = _findings(source, resume)
+    fields = {**json_fields.resume_fields(resume), "findings": finding_fields}
+    return Answer(_table_text(resume, findings), _with_context(fields, source, resume.plan))
 
 
 def _compare(flags: argparse.Namespace) -> Answer:
-    config = config_of(flags)
-    if config.format != TRANSFORMERS:
-        raise ConfigError(
-            f"{flags.config}: it is a {config.format} file; compare needs the run's TrainingArguments."
+    source = read_source(flags)
+    framework = source.framework
+    if not (framework and framework.read_state and framework.compare):
+        raise NotModelled(
+            f"{flags.config}: it is a {source.format} file, and stepcalc cannot read the log of "
+            "such a run; use `stepcalc plan` to see the steps that it should have."
         )
-    state = read_trainer_state(flags.state)
+    state = framework.read_state(flags.state)
     with error_context(flags.state):
-        comparison = transformers.compare(config.plan, state)
-    return _answer(config, [comparison], attrs.asdict(comparison), not comparison.matches)
+        comparison: Any = framework.compare(source.plan, state)
+    text = "\n".join([str(comparison), *_assumption_lines(source.plan)])
+    fields = _with_context(attrs.asdict(comparison), source, source.plan)
+    return Answer(text, fields, failed=not comparison.matches)
 
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], Answer]] = {
@@ -77,46 +81,28 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], Answer]] = {
 }
 
 
-def _answer(
-    config: Config, shown: Iterable[object], fields: dict[str, Any], failed: bool = False
-) -> Answer:
-    """Every answer ends with what it rests on."""
-    lines = [
-        *map(str, shown),
-        *["Assumed"] * bool(config.assumptions),
-        *(f"  {each}" for each in config.assumptions),
-    ]
-    return Answer(
-        "\n".join(lines),
-        {"format": config.format, **fields, "assumptions": config.assumptions},
-        failed,
-    )
+def _findings(
+    source: Source, resume: sc.Resume | None
+) -> tuple[list[sc.Finding], list[dict[str, object]]]:
+    """The findings with fixes for the command line, and the same as JSON."""
+    findings = []
+    fields = []
+    for finding in sc.check(resume or source.plan):
+        shown = with_cli_fix(finding, source, resume)
+        findings.append(shown)
+        fields.append(json_fields.finding_fields(shown, finding.changes))
+    return findings, fields
 
 
-def _plan_fields(plan: sc.Plan) -> dict[str, Any]:
-    start, end = (
-        {**attrs.asdict(each, recurse=False), "steps": dict(each.steps)}
-        for each in (plan.start, plan.end)
-    )
-    return {
-        "start": start,
-        "end": end,
-        "events": {name: _event_fields(each) for name, each in plan.events.items()},
-    }
+def _table_text(subject: sc.Plan | sc.Resume, findings: Sequence[sc.Finding]) -> str:
+    return attrs.evolve(subject._table(), notes=warning_lines(findings)).text()
 
 
-def _event_fields(events: sc.Events) -> dict[str, Any]:
-    first = next(iter(events), None)
-    try:
-        size, last = len(events), first and events[-1]
-    except NotModelled:  # a union with no closed count
-        size, last = None, None
-    return {
-        "count": size,
-        "first": first and attrs.asdict(first),
-        "last": last and attrs.asdict(last),
-    }
+def _assumption_lines(plan: sc.Plan) -> list[str]:
+    if not plan.assumptions:
+        return []
+    return ["Assumed", *(f"  {sentence}" for sentence in plan.assumptions)]
 
 
-def _finding_fields(findings: Iterable[sc.Finding]) -> dict[str, Any]:
-    return {"findings": [attrs.asdict(finding) for finding in findings]}
+def _with_context(fields: dict[str, object], source: Source, plan: sc.Plan) -> dict[str, object]:
+    return {"format": source.format, **fields, "assumptions": plan.assumptions}

@@ -1,28 +1,56 @@
-"""From a config file to its plan, and from a trainer_state.json to its contents."""
+"""From a config file to its plan."""
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 
-from stepcalc._config import load as reading
-from stepcalc._config.launch import Config, Launch
-from stepcalc._config.load import Path
+from stepcalc._config.launch import Launch, validate_launch
+from stepcalc._config.load import MAX_CONFIG_MB, Path, as_tree, parse, read_text
 from stepcalc._config.tree import Tree
+from stepcalc._config.values import normalize
 from stepcalc._run.planner import plan
 from stepcalc.errors import ConfigError, error_context, short_repr
-from stepcalc.files import store
-from stepcalc.frameworks._unsupported import LIGHTNING, STEPCALC, format_of
-from stepcalc.frameworks.lightning import _config as lightning_cli
-from stepcalc.frameworks.transformers import _config as training_args
-from stepcalc.model.data import Batch
-from stepcalc.model.run import Run
+from stepcalc.files._stored_run import RUN_FORMAT, read_stored_run
+from stepcalc.frameworks._detection import detect_framework
+from stepcalc.frameworks._registry import load_framework
+from stepcalc.frameworks.kit import Framework
+from stepcalc.planning.plan import Plan, with_assumptions
+from stepcalc.tables import Table, Tabular
 
 __all__ = ["Config", "read_config", "read_trainer_state"]
+
+
+@attrs.frozen(repr=False)
+class Config(Tabular):
+    """A config file's plan, as `read_config` returns it. It prints as the plan's table.
+
+    Attributes:
+        plan: What the run will do.
+        format: Whose file it is, such as "LightningCLI", "TrainingArguments" or "stepcalc".
+        assumptions: The same as `plan.assumptions`.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from stepcalc.files.configs import read_config
+        >>> _ = Path("sft.yaml").write_text("num_train_epochs: 3")
+        >>> config = read_config("sft.yaml", samples=1000, devices=1)
+        >>> config.format, config.assumptions == config.plan.assumptions
+        ('TrainingArguments', True)
+    """
+
+    plan: Plan
+    format: str
+    assumptions: tuple[str, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "plan", with_assumptions(self.plan, self.assumptions))
+        object.__setattr__(self, "assumptions", self.plan.assumptions)
+
+    def _table(self) -> Table:
+        return self.plan._table()
 
 
 def read_config(
@@ -34,20 +62,34 @@ def read_config(
     optimizers: int | None = None,
     drop_last: bool | None = None,
     transformers: str | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    framework: str | None = None,
+    framework_version: str | None = None,
 ) -> Config:
-    """Plan a LightningCLI config, TrainingArguments as YAML or JSON, or a Run that `sc.dumps` wrote.
+    """Plan the run that a config file describes. The keywords win over the file.
 
-    The keywords are the command line's flags, and win over the file. `samples` is the final count, after
-    caps and packing. `devices` counts all nodes, and `batch_size` is for one device. `optimizers` above 1
-    means manual optimization, each stepping on every batch. `transformers` is that package's version.
-    `overrides`, which is `--set`, maps dotted keys of the file to new values.
+    Args:
+        path: A framework's YAML or JSON config, or a Run that `sc.dumps` wrote.
+        samples: The training samples, after any cap, split and packing.
+        devices: The data-parallel devices, on all nodes.
+        batch_size: The samples in one batch on one device.
+        optimizers: Above 1, manual optimization with each optimizer stepping on every batch.
+        drop_last: Whether an epoch's short last batch is dropped.
+        transformers: The release of transformers that the run uses.
+        overrides: New values for the file's own keys, which are dotted where they are nested.
+        framework: The framework that reads the file, where its keys cannot tell.
+        framework_version: The release of that framework.
 
-    >>> from pathlib import Path
-    >>> path = Path("sft.yaml")
-    >>> _ = path.write_text("{per_device_train_batch_size: 16, num_train_epochs: 3, learning_rate: 2e-5}")
-    >>> read_config(path, samples=52_002, devices=8).plan.end.global_step
-    1221
+    Returns:
+        The plan and the file's format.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from stepcalc.files.configs import read_config
+        >>> path = Path("sft.yaml")
+        >>> _ = path.write_text("{per_device_train_batch_size: 16, num_train_epochs: 3}")
+        >>> read_config(path, samples=52_002, devices=8).plan.end.global_step
+        1221
     """
     launch = Launch(
         samples=samples,
@@ -56,92 +98,55 @@ def read_config(
         optimizers=optimizers,
         drop_last=drop_last,
         transformers=transformers,
+        framework=framework,
+        framework_version=framework_version,
     )
     if overrides is not None and not isinstance(overrides, Mapping):
         raise ConfigError(
-            f"overrides={short_repr(overrides)}: give a mapping, such as {{'trainer.max_epochs': 3}}."
+            f"overrides={short_repr(overrides)}: give a mapping, "
+            "such as {'trainer.max_epochs': 3}."
         )
-    with error_context(os.fspath(_checked(path))):
-        text = reading.read_text(path, reading.CONFIG_MB)
-        tree = _mapping(parse(text))
-        kind = format_of(tree)
-        if kind == STEPCALC:
-            return Config(plan(_stored_run(text, launch, overrides)), kind)
-        config_of = lightning_cli.config_of if kind == LIGHTNING else training_args.config_of
-        return config_of(tree, reading.normalize(dict(overrides or {})), launch)
+    file_plan, reader = plan_file(path, launch, dict(overrides or {}))
+    return Config(file_plan, reader.format if reader else RUN_FORMAT)
 
 
-def read_trainer_state(path: Path) -> dict[str, Any]:
-    """The contents of a trainer_state.json, or of the one in a folder, for `transformers.compare` and `resume`.
+def plan_file(path: Path, launch: Launch, overrides: Tree) -> tuple[Plan, Framework | None]:
+    """A file's plan, and the framework that read it. A stored Run has none."""
+    with error_context(_path_text(path)):
+        text = read_text(path, MAX_CONFIG_MB)
+        tree = as_tree(parse(text))
+        if tree.get("format") == RUN_FORMAT:
+            return plan(read_stored_run(text, launch, overrides)), None
+        framework = load_framework(launch.framework) if launch.framework else detect_framework(tree)
+        used_fields = ["framework", *framework.launch_fields]
+        validate_launch(launch, used_fields, f"a {framework.format} config")
+        return framework.from_config(tree, launch, normalize(overrides)), framework
 
-    >>> from pathlib import Path
-    >>> folder = Path()
-    >>> _ = (folder / "trainer_state.json").write_text('{"global_step": "500"}', encoding="utf-16")
-    >>> read_trainer_state(folder)
-    {'global_step': 500}
+
+def read_trainer_state(path: Path) -> dict[str, object]:
+    """Read the log of a real Trainer run, for `transformers.compare` and `transformers.resume`.
+
+    Args:
+        path: A trainer_state.json, or the folder that holds one.
+
+    Returns:
+        Its contents.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from stepcalc.files.configs import read_trainer_state
+        >>> _ = Path("trainer_state.json").write_text('{"global_step": 500}')
+        >>> read_trainer_state(".")
+        {'global_step': 500}
     """
-    if os.path.isdir(_checked(path)):
-        path = os.path.join(path, "trainer_state.json")
-    with error_context(os.fspath(path)):
-        state = _mapping(reading.parse_json(reading.read_text(path, reading.LOG_MB)))
-        if "global_step" not in state:
-            raise ConfigError(
-                "it has no global_step; give the trainer_state.json that the Trainer wrote."
-            )
-        return state
+    read_state = load_framework("transformers").read_state
+    assert read_state is not None
+    return dict(read_state(_path_text(path)))
 
 
-def parse(text: str) -> Any:
-    """JSON needs no extra. Anything else is YAML, which covers JSON with comments or trailing commas too."""
-    try:
-        return reading.parse_json(text)
-    except reading.NotJson as error:
-        if importlib.util.find_spec("yaml") is None:
-            raise ConfigError(
-                f'{error} If it is YAML, it needs PyYAML: pip install ".[yaml]" in a clone.'
-            ) from None
-    from stepcalc._config.yaml import parse_yaml
-
-    return parse_yaml(text)
-
-
-def _checked(path: Path) -> Path:
+def _path_text(path: Path) -> str:
     if not isinstance(path, (str, os.PathLike)):
         raise ConfigError(
             f"path={short_repr(path)}: that is not a path; give text or a pathlib.Path."
         )
-    return path
-
-
-def _mapping(contents: Any) -> Tree:
-    if not isinstance(contents, dict):
-        raise ConfigError(
-            f"it holds {short_repr(contents)}, not keys with values; is it the right file?"
-        )
-    return contents
-
-
-def _stored_run(text: str, launch: Launch, overrides: object) -> Run:
-    run = store.loads(text)
-    if not isinstance(run, Run):
-        raise ConfigError(
-            f"it holds a stored {type(run).__name__}; give a Run, as sc.dumps(plan.run) writes it."
-        )
-    if overrides or launch.transformers or launch.optimizers not in (None, len(run.optimizers)):
-        raise ConfigError(
-            "--set, --optimizers and --transformers do not apply to a stored Run; edit the file."
-        )
-    if launch.samples:
-        run = attrs.evolve(run, data=attrs.evolve(run.data, samples=launch.samples))
-    if launch.drop_last is not None:
-        run = attrs.evolve(
-            run, data=attrs.evolve(run.data, last_batch="drop" if launch.drop_last else "keep")
-        )
-    if not (launch.devices or launch.batch_size):
-        return run
-    if not isinstance(run.batch, Batch) or run.changes:
-        raise ConfigError(
-            "--devices and --batch-size cannot change a Run that has phases or resumes; edit the file."
-        )
-    micro, replicas = launch.batch_size or run.batch.micro, launch.devices or run.batch.replicas
-    return attrs.evolve(run, batch=attrs.evolve(run.batch, micro=micro, replicas=replicas))
+    return os.fspath(path)

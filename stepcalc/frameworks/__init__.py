@@ -1,1 +1,1 @@
-"""Translations from each framework's own arguments to a Plan. None imports its framework."""
+"""Each framework's own arguments, translated to a Plan. No module here imports its framework."""

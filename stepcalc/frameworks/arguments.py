@@ -1,4 +1,4 @@
-"""A framework's arguments as users have them: with defaults, old spellings and keys that do not matter."""
+"""A framework's arguments as users have them: with defaults, old names and unknown keys."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any, Mapping
 
 import attrs
 
-from stepcalc.errors import ConfigError, short_repr
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.fields import FrozenMap, Where
 from stepcalc.planning.origin import Row
 
-# One setting under the names that different tools give it. To ignore the wrong one would be to plan another run.
-_SYNONYMS = (
+# One setting under the names that different tools give it.
+# To ignore the wrong one would be to plan another run.
+_SYNONYM_GROUPS = (
     ("batch_size", "per_device_train_batch_size", "micro_batch_size", "train_batch_size"),
     (
         "gradient_accumulation_steps",
@@ -34,24 +35,68 @@ _SYNONYMS = (
     ("save_steps", "every_n_train_steps", "every_n_steps"),
     ("save_total_limit", "save_top_k"),
 )
-_KIN = {name: names for names in _SYNONYMS for name in names}
+_SYNONYMS = {name: group for group in _SYNONYM_GROUPS for name in group}
+_TYPO_SIMILARITY = 0.85
+_MAX_NAMES_SHOWN = 8
 
 
 @attrs.frozen
 class Option:
-    """An argument that can affect the schedule. `check(value, where)` returns its hashable, standard form."""
+    """An argument that can move a count, an event or a learning rate.
 
-    default: Any
-    check: Callable[[Any, Any], Any]
+    Attributes:
+        default: Its value when it is not given.
+        check: `check(value, where)` returns the value in a hashable, standard form, or raises a
+            ConfigError that starts with `where`.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> kit.Option(32, kit.at_least(1)).default
+        32
+    """
+
+    default: object
+    check: Callable[[object, Where], object]
+
+
+@attrs.frozen
+class Unsupported:
+    """An argument that stepcalc cannot predict, unless it has one of a few harmless values.
+
+    Attributes:
+        reason: Why not, and what to do instead, with no full stop.
+        harmless: The values that change nothing, besides None.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> kit.Unsupported("the end depends on a metric", harmless=(False,)).harmless
+        (False,)
+    """
+
+    reason: str
+    harmless: Sequence[object] = ()
 
 
 @attrs.frozen
 class Arguments(Mapping[str, Any]):
-    """One group's checked values. `given` maps each that is no default to the name that the user wrote."""
+    """Checked arguments with their defaults filled in, as a mapping from today's names.
+
+    Attributes:
+        group: What messages call them, such as "args" or "trainer".
+        checked: The value of every option.
+        given: For each option that the user gave, the name that they wrote.
+        ignored: The keys that were given and move nothing.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> spec = kit.ArgumentSpec(options={"epochs": kit.Option(1, kit.at_least(0))})
+        >>> spec.read({"verbose": 2})["epochs"]
+        1
+    """
 
     group: str
-    checked: FrozenMap[str, Any]
-    given: FrozenMap[str, str]
+    checked: Mapping[str, object]
+    given: Mapping[str, str]
     ignored: Sequence[str] = attrs.field(eq=False)
 
     def __getitem__(self, name: str) -> Any:
@@ -64,27 +109,161 @@ class Arguments(Mapping[str, Any]):
         return len(self.checked)
 
     def spelling(self, name: str) -> str:
-        """The name to use in a message or a fix."""
+        """Return an option's name as the user wrote it, for a message or a fix."""
         return self.given.get(name, name)
 
-    def written(self) -> dict[str, Any]:
-        """What the user gave, ready to be overridden and read again."""
+    def written(self) -> dict[str, object]:
+        """Return what the user gave, as plain values that can be read again."""
         return {spelling: self.checked[name] for name, spelling in self.given.items()}
 
     def rows(self, *defaults: str) -> Iterator[Row]:
-        """For `explain()`: every given value, those of `defaults` that were not given, and the keys ignored."""
+        """Return rows for `explain()`: the given values, these defaults, and the ignored keys."""
         for name, value in self.checked.items():
             if name in self.given or name in defaults:
-                source = (
-                    "default"
-                    if name not in self.given
-                    else "given"
-                    if self.given[name] == name
-                    else f"given as {self.given[name]}"
-                )
-                yield f"{self.group}.{name}", f"{value!r} ({source})"
+                yield f"{self.group}.{name}", f"{value!r} ({self._source(name)})"
         if self.ignored:
             yield f"ignored in {self.group}", join_truncated(self.ignored)
+
+    def _source(self, name: str) -> str:
+        if name not in self.given:
+            return "default"
+        if self.given[name] == name:
+            return "given"
+        return f"given as {self.given[name]}"
+
+
+@attrs.frozen(kw_only=True)
+class ArgumentSpec:
+    """The one table of a framework's arguments, for its function, its files and its live objects.
+
+    Attributes:
+        options: The arguments that are modelled.
+        group: What messages call them.
+        renamed: Old names, each with the option that it means today.
+        ignored: Real arguments that move nothing.
+        unsupported: Real arguments that cannot be predicted.
+        elsewhere: Arguments that are modelled outside this group, each with how it is written
+            there.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> spec = kit.ArgumentSpec(
+        ...     options={"epochs": kit.Option(1, kit.at_least(0))}, renamed={"nb_epoch": "epochs"}
+        ... )
+        >>> dict(spec.read({"nb_epoch": 5}))
+        {'epochs': 5}
+    """
+
+    options: Mapping[str, Option]
+    group: str = "args"
+    renamed: Mapping[str, str] = FrozenMap()
+    ignored: Collection[str] = ()
+    unsupported: Mapping[str, Unsupported] = FrozenMap()
+    elsewhere: Mapping[str, str] = FrozenMap()
+
+    def read(self, given: object) -> Arguments:
+        """Check a mapping of arguments. None, for the mapping or in it, means "not given".
+
+        An unknown key is an error if it looks like a typo, or is another tool's name for an
+        option. Any other is ignored, and listed by `explain()`.
+        """
+        mapping = self._as_mapping(given)
+        self._validate_supported(mapping)
+        values = {name: option.default for name, option in self.options.items()}
+        spellings: dict[str, str] = {}
+        unknown = {}
+        for key, raw in mapping.items():
+            name = self.renamed.get(key, key)
+            if name not in self.options:
+                if key not in self.unsupported:
+                    unknown[str(key)] = raw
+            elif raw is not None:
+                value = self.options[name].check(raw, Where(self.group, key, raw))
+                if name in spellings and value != values[name]:
+                    raise ConfigError(
+                        f"{Where(self.group, key, value)}: {spellings[name]} says otherwise; "
+                        f"keep only {name}."
+                    )
+                values[name] = value
+                spellings[name] = key
+        for key, raw in unknown.items():
+            self._validate_no_typo(key, raw, spellings)
+        ignored = tuple(key for key, raw in unknown.items() if raw is not None)
+        return Arguments(self.group, FrozenMap(values), FrozenMap(spellings), ignored)
+
+    def override(self, old: Arguments, changes: object) -> Arguments:
+        """Return the arguments with some changed, as for a resume. None brings back a default."""
+        mapping = self._as_mapping(changes)
+        self.read(mapping)  # on their own first, or a kept argument would excuse a typo for it
+        changed = {self.renamed.get(key, key) for key in mapping}
+        kept = {old.spelling(name): old[name] for name in old.given if name not in changed}
+        return self.read({**kept, **mapping})
+
+    def _as_mapping(self, given: object) -> Mapping[str, object]:
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping):
+            raise ConfigError(
+                f"{self.group}={short_repr(given)}: that is not a mapping; "
+                "give the arguments as {'name': value}."
+            )
+        return given
+
+    def _validate_supported(self, given: Mapping[str, object]) -> None:
+        for key, unsupported in self.unsupported.items():
+            value = given.get(key)
+            if value is not None and value not in unsupported.harmless:
+                raise NotModelled(f"{Where(self.group, key, value)}: {unsupported.reason}.")
+
+    def _validate_no_typo(self, key: str, value: object, given: Collection[str]) -> None:
+        if key in self.ignored:
+            return
+        suggestions = []
+        synonyms = _SYNONYMS.get(key, (key,))
+        if value is not None and not any(name in given for name in synonyms):
+            hints = {**self.elsewhere, **{name: repr(name) for name in self.options}}
+            suggestions += [hints[name] for name in synonyms if name in hints]
+        typo_for = likely_typo(key, [*self.options, *self.renamed])
+        if typo_for:
+            suggestions.append(repr(typo_for))
+        if suggestions:
+            raise ConfigError(
+                f"{Where(self.group, key, value)}: there is no such argument; "
+                f"did you mean {suggestions[0]}?"
+            )
+
+
+def likely_typo(key: str, known: Sequence[str]) -> str | None:
+    """The known name that this key is probably a typo for, if any."""
+    near = difflib.get_close_matches(key.lower(), known, n=1, cutoff=_TYPO_SIMILARITY)
+    return near[0] if near else None
+
+
+def world_size_keyword(given: object, in_force: int | None) -> dict[str, str]:
+    """The `elsewhere` of a function with a `world_size` keyword.
+
+    The arguments may repeat the number that is in force, but not contradict it.
+    """
+    if in_force is None or not isinstance(given, Mapping):
+        return {}
+    if all(given.get(name) in (None, in_force) for name in _SYNONYMS["world_size"]):
+        return {}
+    return {"world_size": "the keyword world_size=, beside args="}
+
+
+def global_batch_note(samples_per_batch: int, old_accumulation: int, new_accumulation: int) -> str:
+    """The note of a fix that changes the accumulation."""
+    old = samples_per_batch * old_accumulation
+    new = samples_per_batch * new_accumulation
+    return f"which changes the global batch from {old:,} to {new:,}"
+
+
+def join_truncated(names: Sequence[str]) -> str:
+    """A user's keys, kept short whatever they are."""
+    shown = ", ".join(name[:100] for name in names[:_MAX_NAMES_SHOWN])
+    if len(names) > _MAX_NAMES_SHOWN:
+        return f"{shown} and {len(names) - _MAX_NAMES_SHOWN:,} more"
+    return shown
 
 
 def read(
@@ -96,60 +275,7 @@ def read(
     elsewhere: Mapping[str, str] = FrozenMap(),
     harmless: Collection[str] = (),
 ) -> Arguments:
-    """Check a mapping against the options. None, for the mapping or in it, means not given.
-
-    `renamed` maps old spellings to today's, and `elsewhere` maps what is modelled outside this group to
-    how it is written there. Any other unknown key is ignored, unless it is a near miss of an option or
-    another tool's name for one of these; `harmless` lists the framework's real arguments that look so.
-    """
-    if given is not None and not isinstance(given, Mapping):
-        raise ConfigError(
-            f"{group}={short_repr(given)}: that is not a mapping; give the arguments as {{'name': value}}."
-        )
-    values = {name: option.default for name, option in options.items()}
-    spellings: dict[str, str] = {}
-    unknown = {}
-    for key, value in (given or {}).items():
-        name = renamed.get(key, key)
-        if name not in options:
-            unknown[str(key)] = value
-        elif value is not None:
-            value = options[name].check(value, Where(group, key, value))
-            if name in spellings and value != values[name]:
-                raise ConfigError(
-                    f"{Where(group, key, value)}: {spellings[name]} says otherwise; keep only {name}."
-                )
-            values[name], spellings[name] = value, key
-    hints = {**elsewhere, **{name: repr(name) for name in options}}
-    for key, value in unknown.items():
-        kin = _KIN.get(key, (key,))
-        is_moot = value is None or any(name in spellings for name in kin)
-        meant = [] if is_moot else [hints[name] for name in kin if name in hints]
-        meant += map(
-            repr, difflib.get_close_matches(key.lower(), [*options, *renamed], n=1, cutoff=0.85)
-        )
-        if meant and key not in harmless:
-            raise ConfigError(
-                f"{Where(group, key, value)}: there is no such argument; did you mean {meant[0]}?"
-            )
-    ignored = tuple(key for key, value in unknown.items() if value is not None)
-    return Arguments(group, FrozenMap(values), FrozenMap(spellings), ignored)
-
-
-def world_size_keyword(given: object, in_force: int | None) -> dict[str, str]:
-    """The `elsewhere` of a function with a `world_size` keyword. A group may repeat the number that is in force."""
-    said = [given.get(name) for name in _KIN["world_size"]] if isinstance(given, Mapping) else []
-    differs = in_force is not None and any(each not in (None, in_force) for each in said)
-    return {"world_size": "the keyword world_size=, beside args="} if differs else {}
-
-
-def resizing(width: int, old: int, new: int) -> str:
-    """What a fix must add if it changes the accumulation of batches of `width` samples."""
-    return f"which changes the global batch from {width * old:,} to {width * new:,}"
-
-
-def join_truncated(names: Sequence[str]) -> str:
-    """A user's keys, kept short whatever they are."""
-    return ", ".join(name[:100] for name in names[:8]) + (
-        f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+    spec = ArgumentSpec(
+        group=group, options=options, renamed=renamed, elsewhere=elsewhere, ignored=harmless
     )
+    return spec.read(given)

@@ -5,34 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Sequence
 
-import attrs
+from stepcalc.planning.findings import Finding
 
 if TYPE_CHECKING:
+    from stepcalc._run.resolved import ResolvedRun
     from stepcalc.planning.plan import Plan
+
+__all__ = ["Finding", "Origin", "Row"]
 
 Row = Sequence[str]
 
 
-@attrs.frozen
-class Finding:
-    """Something that will not go as its author thinks. `severity` is "warning" or "note".
-
-    >>> empty = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="5 samples"))
-    >>> [(finding.code, finding.severity) for finding in sc.check(empty)]
-    [('empty-run', 'warning')]
-    """
-
-    code: str
-    severity: str
-    message: str
-    fix: str
-
-    def __str__(self) -> str:
-        return f"{self.severity} [{self.code}] {self.message} Fix: {self.fix}"
-
-
 class Origin:
-    """A Run, or a framework's arguments. Subclasses are frozen values, and answer only when asked."""
+    """The source of a plan: a Run, or a framework's arguments.
+
+    Subclass it as a frozen attrs class. Only `title` and `global_size` are required.
+
+    Examples:
+        >>> import attrs
+        >>> from stepcalc.frameworks import kit
+        >>> @attrs.frozen
+        ... class Toy(kit.Origin):
+        ...     batch_size: int
+        ...     title = "Plan for Toy"
+        ...
+        ...     def global_size(self, tick):
+        ...         return self.batch_size
+    """
 
     __slots__ = ()
 
@@ -44,7 +43,7 @@ class Origin:
     @property
     def resume_with(self) -> str:
         """The function that resumes such a plan, for messages."""
-        raise NotImplementedError
+        return "a Run, since this framework's resumes are not modelled"
 
     @property
     def keep_last(self) -> int | None:
@@ -52,17 +51,41 @@ class Origin:
         return None
 
     def global_size(self, tick: int) -> int:
-        """The samples in a full update, from this tick on."""
+        """Return the samples in a full update, from this tick on."""
         raise NotImplementedError
+
+    def batch_change_ticks(self) -> Sequence[int]:
+        """Return the ticks at which `global_size` may change, apart from epoch ends."""
+        return ()
+
+    def assumptions(self) -> Iterable[str]:
+        """Return what the plan takes on trust or cannot see, as sentences with no full stop."""
+        return ()
 
     def facts(self, plan: Plan) -> Iterable[Row]:
-        """Rows of the plan's table between the totals and the events, each a label and a text."""
-        raise NotImplementedError
+        """Return rows for the plan's table, each a label and a text."""
+        return ()
 
     def working(self, plan: Plan) -> Iterable[Row]:
-        """Rows of `explain()`."""
-        raise NotImplementedError
+        """Return the rows of `plan.explain()`, each a label and a text."""
+        return ()
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
-        """What `check` returns."""
-        raise NotImplementedError
+        """Return what `sc.check(plan)` reports."""
+        return ()
+
+    def _resolved_run(self) -> ResolvedRun | None:
+        """The Run whose batches the plan has, worked out. None if a framework lays them out."""
+        return None
+
+    def _moves_events(self) -> bool:
+        """Whether events were moved from where their cadences put them, as device calls do."""
+        return False
+
+
+def resolved_run(origin: Origin) -> ResolvedRun | None:
+    return origin._resolved_run()
+
+
+def moves_events(origin: Origin) -> bool:
+    return origin._moves_events()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
 from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
+from stepcalc.model.event_names import USER_EVENT, EventRole, built_in_events
 from stepcalc.model.fields import FrozenMap
+from stepcalc.model.run import Run
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.events import (
     Event,
@@ -21,14 +24,12 @@ from stepcalc.planning.events import (
     validate_array_size,
     validate_on_plan,
 )
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_epochs, format_totals
-from stepcalc.planning.origin import Origin
+from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.rates import LRSchedule
-from stepcalc.points import Array, Points, total
+from stepcalc.points import Points, total
 from stepcalc.tables import Table, Tabular
-
-if TYPE_CHECKING:
-    from stepcalc.model.run import Run
 
 
 class _EventsByName(FrozenMap[str, Events]):
@@ -40,127 +41,247 @@ class _EventsByName(FrozenMap[str, Events]):
         return self._items[name]
 
 
+def _progress(rules: Sequence[Rule]) -> tuple[tuple[str, int], ...]:
+    return tuple((rule.name, rule.done) for rule in rules)
+
+
+@attrs.frozen(kw_only=True)
+class Internals:
+    """What a plan is made of: the one view of its insides, which `internals(plan)` gives.
+
+    Attributes:
+        origin: The Run or the framework's arguments that it came from.
+        clock: Its counters.
+        rules: The sources of its events, in the order in which they fire at one tick.
+        lr_schedules: The learning rate of each optimizer that has one.
+        added_assumptions: Those beyond the origin's, such as a config file's.
+        recipe: A picklable call that builds the plan again. A pickle holds only this.
+    """
+
+    origin: Origin
+    clock: Clock = attrs.field(eq=False)
+    rules: Sequence[Rule] = attrs.field(eq=_progress)
+    lr_schedules: Mapping[str, LRSchedule] = attrs.field(eq=False)
+    added_assumptions: tuple[str, ...] = attrs.field(default=(), eq=False)
+    recipe: Callable[[], Plan] | None = attrs.field(default=None, eq=False)
+
+
 @attrs.frozen(repr=False)
 class Plan(Tabular):
-    """Every counter, event and rate of a run, from `start` to `end`. It prints as a table.
+    """Every counter, event and learning rate of a run. It prints as a table.
 
-    `events` maps each name to its events. `run` is None if the plan came from a framework's arguments.
+    Attributes:
+        run: The Run that was planned. None if the plan came from a framework's own loop.
+        start: The counters where the plan starts: zero, or a checkpoint's after a resume.
+        end: The counters where it ends.
+        events: The events of each name, such as `plan.events["checkpoint"]`.
 
-    >>> plan = sc.plan(sc.Run(data=sc.Data(10), batch=sc.Batch(1, accumulation=4), length="2 epochs"))
-    >>> plan.end.updates, [event.at for event in plan.events["optimizer/model"]]
-    (6, [4, 8, 10, 14, 18, 20])
+    Examples:
+        >>> import stepcalc as sc
+        >>> batch = sc.Batch(1, accumulation=4)
+        >>> plan = sc.plan(sc.Run(data=sc.Data(10), batch=batch, length="2 epochs"))
+        >>> plan.end.updates
+        6
+        >>> [event.at for event in plan.events["optimizer/model"]]
+        [4, 8, 10, 14, 18, 20]
     """
 
     run: Run | None
     start: Position
     end: Position
     events: Mapping[str, Events] = attrs.field(eq=False)
-    _origin: Origin
-    _clock: Clock = attrs.field(eq=False)
-    _rules: Sequence[Rule] = attrs.field(
-        eq=lambda rules: tuple((rule.name, rule.done) for rule in rules)
-    )
-    _rates: Mapping[str, LRSchedule] = attrs.field(eq=False)
+    _internals: Internals
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What this plan took on trust or could not see, as sentences. Its table shows them.
+
+        Examples:
+            >>> from stepcalc.frameworks import transformers
+            >>> plan = transformers.plan(dataset_size=100, world_size=1, version="4.57.1")
+            >>> plan.assumptions
+            ()
+        """
+        parts = self._internals
+        return tuple(dict.fromkeys([*parts.origin.assumptions(), *parts.added_assumptions]))
 
     def at(self, when: When) -> Position:
-        """Every counter at an amount or an event.
+        """Read every counter at one moment.
 
-        >>> plan = sc.plan(sc.Run(data=sc.Data(10), batch=sc.Batch(1, accumulation=4), length="2 epochs"))
-        >>> plan.at("5 batches").batches, plan.at("5 samples").batches
-        (5, 8)
+        Args:
+            when: An amount such as "2 epochs", an Event or a Position. An amount that falls
+                between two updates means the later one, unless it is in batches.
+
+        Returns:
+            The counters at that moment.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> batch = sc.Batch(1, accumulation=4)
+            >>> plan = sc.plan(sc.Run(data=sc.Data(10), batch=batch, length="2 epochs"))
+            >>> plan.at("5 batches").batches, plan.at("5 samples").batches
+            (5, 8)
         """
-        return self._clock.position(resolve_tick(when, self._clock))
+        clock = self._internals.clock
+        return clock.position(resolve_tick(when, clock))
 
     def lr(self, when: When, optimizer: str | None = None) -> float:
-        """The rate in force at that moment, which the next step uses.
+        """Look up the learning rate at one moment.
 
-        >>> model = sc.Optimizer("model", lr=sc.lr.linear(1.0))
-        >>> sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(1), length="4 updates", optimizers=[model])).lr("1 update")
-        0.75
+        Args:
+            when: An amount, an Event or a Position.
+            optimizer: The optimizer's name. Needed only if several have a learning rate.
+
+        Returns:
+            The learning rate that the next optimizer step will use.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> optimizers = [sc.Optimizer("model", lr=sc.lr.linear(1.0))]
+            >>> run = sc.Run(
+            ...     data=sc.Data(), batch=sc.Batch(1), length="4 updates", optimizers=optimizers
+            ... )
+            >>> sc.plan(run).lr("1 update")
+            0.75
         """
-        return self._rate(optimizer).lr_at(resolve_tick(when, self._clock))
+        return self._lr_schedule(optimizer).lr_at(resolve_tick(when, self._internals.clock))
 
-    def lrs(self, optimizer: str | None = None, *, steps: slice = slice(None)) -> Array:
-        """A fresh array of the rate that each of the optimizer's steps uses, or a slice of that.
+    def lrs(
+        self, optimizer: str | None = None, *, steps: slice = slice(None)
+    ) -> NDArray[np.float64]:
+        """List the learning rate that each optimizer step uses.
 
-        >>> model = sc.Optimizer("model", lr=sc.lr.linear(1.0))
-        >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(1), length="4e12 updates", optimizers=[model]))
-        >>> plan.lrs(steps=slice(None, None, 10**12)).tolist()
-        [1.0, 0.75, 0.5, 0.25]
+        Args:
+            optimizer: The optimizer's name. Needed only if several have a learning rate.
+            steps: Which of the plan's steps to return. By default, all.
+
+        Returns:
+            A new array with one learning rate for each step.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> optimizers = [sc.Optimizer("model", lr=sc.lr.linear(1.0))]
+            >>> run = sc.Run(
+            ...     data=sc.Data(), batch=sc.Batch(1), length="4e12 updates", optimizers=optimizers
+            ... )
+            >>> sc.plan(run).lrs(steps=slice(None, None, 10**12)).tolist()
+            [1.0, 0.75, 0.5, 0.25]
         """
-        rate = self._rate(optimizer)
+        schedule = self._lr_schedule(optimizer)
         if not isinstance(steps, slice):
             raise ConfigError(
                 f"lrs(steps={short_repr(steps)}): steps is a slice, such as slice(0, 1000)."
             )
-        earlier = range(rate.steps.count(self.start.batches), rate.steps.count(self.end.batches))[
-            steps
-        ]
-        validate_array_size(
-            len(earlier),
-            f"lrs(steps=slice(0, 10**6)) or lrs(steps=slice(None, None, {len(earlier) // 10**6 + 1}))",
-        )
-        return rate.used(earlier)
+        first = schedule.steps.count(self.start.batches)
+        last = schedule.steps.count(self.end.batches)
+        chosen = range(first, last)[steps]
+        stride = len(chosen) // 10**6 + 1
+        smaller = f"lrs(steps=slice(0, 10**6)) or lrs(steps=slice(None, None, {stride}))"
+        validate_array_size(len(chosen), smaller)
+        lrs: NDArray[np.float64] = schedule.used(chosen)
+        return lrs
 
     def timeline(self, after: When | None = None) -> Iterator[Event]:
-        """All events in the order they happen, lazily: from the start, or those after an event or a moment.
+        """Iterate over all events in the order in which they happen.
 
-        >>> plan = sc.plan(sc.Run(data=sc.Data(2), batch=sc.Batch(1), length="1 epoch", events={"log": "2 updates"}))
-        >>> [(event.at, event.name) for event in plan.timeline("1 update")]
-        [(2, 'optimizer/model'), (2, 'epoch_end'), (2, 'log')]
+        Args:
+            after: Start after this Event, Position or amount. By default, from the start.
+
+        Returns:
+            A lazy iterator, so a long run costs nothing until it is read.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> events = {"log": "2 updates"}
+            >>> run = sc.Run(data=sc.Data(2), batch=sc.Batch(1), length="1 epoch", events=events)
+            >>> [(event.at, event.name) for event in sc.plan(run).timeline("1 update")]
+            [(2, 'optimizer/model'), (2, 'epoch_end'), (2, 'log')]
         """
-        return in_order(
-            self._rules if after is None else rules_after(self, after), self.end.batches
-        )
+        rules = self._internals.rules if after is None else rules_after(self, after)
+        return in_order(rules, self.end.batches)
 
     def explain(self) -> str:
-        """The working, with each rounding and its cause.
+        """Return a step-by-step derivation of the totals, showing each rounding.
 
-        >>> print(sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="100 samples")).explain())
-        Plan for 100 samples
-          data         an endless stream
-          batch        8 x 1 replica x 1 accumulated = 8 samples
-          length       100 samples falls between two updates: rounding='down' ends at 96 samples
-          total        12 updates, 12 batches, 96 samples
-          global_step  12: one for each update
+        Examples:
+            >>> import stepcalc as sc
+            >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="96 samples")
+            >>> print(sc.plan(run).explain())
+            Plan for 96 samples
+              data         an endless stream
+              batch        8 x 1 replica x 1 accumulated = 8 samples
+            ...
+              total        12 updates, 12 batches, 96 samples
+              global_step  12: one for each update
         """
-        return Table(self._origin.title, list(self._origin.working(self))).text()
+        origin = self._internals.origin
+        return Table(origin.title, [*origin.working(self), *assumption_rows(self)]).text()
 
-    def _rate(self, optimizer: str | None) -> LRSchedule:
-        names = self._clock.optimizers
-        if optimizer is not None and optimizer not in names:
+    def __reduce__(self) -> tuple[Callable[..., Plan], tuple[object, ...]]:
+        parts = self._internals
+        if parts.recipe is None:  # built by hand with `assemble`, so its inputs are not known
+            return Plan, (self.run, self.start, self.end, self.events, parts)
+        return _unpickle_plan, (parts.recipe, parts.added_assumptions)
+
+    def _lr_schedule(self, optimizer: str | None) -> LRSchedule:
+        schedules = self._internals.lr_schedules
+        names = self._internals.clock.optimizers
+        if optimizer is None:
+            if len(schedules) > 1:
+                raise ConfigError(
+                    "optimizer=None: several optimizers have a learning rate; "
+                    f"{choices(None, schedules)}"
+                )
+            optimizer = next(iter(schedules), names[0])
+        elif optimizer not in names:
             raise ConfigError(
-                f"optimizer={short_repr(optimizer)}: the plan has no such optimizer; {choices(optimizer, names)}"
+                f"optimizer={short_repr(optimizer)}: the plan has no such optimizer; "
+                f"{choices(optimizer, names)}"
             )
-        rates = [rate for name, rate in self._rates.items() if optimizer in (None, name)]
-        if len(rates) > 1:
-            raise ConfigError(
-                f"optimizer=None: several optimizers have a rate; {choices(None, self._rates)}"
-            )
-        if rates:
-            return rates[0]
+        if optimizer in schedules:
+            return schedules[optimizer]
         if self.run is None:
             raise NotModelled(
-                f"{self._origin.title}: these arguments do not give the rate, only when its scheduler steps."
+                f"{self._internals.origin.title}: these arguments do not give the learning rate, "
+                "only when its scheduler steps."
             )
         raise ConfigError(
-            f"Optimizer({optimizer or names[0]!r}, lr=None): it has no rate; give it a number or a curve."
+            f"Optimizer({optimizer!r}, lr=None): it has no learning rate; "
+            "give it a number or a curve."
         )
 
     def _table(self) -> Table:
-        return summary(self)
+        origin = self._internals.origin
+        rows = [*_total_rows(self), *origin.facts(self), ("", "at steps (how many)")]
+        rows += [(name, str(events)) for name, events in self.events.items()]
+        rows += assumption_rows(self)
+        return Table(origin.title, rows, warning_lines(origin.findings(self)))
 
 
-def internals(plan: Plan) -> Internals:
-    return Internals(plan._origin, plan._clock, plan._rules, plan._rates)
+def _unpickle_plan(recipe: Callable[[], Plan], added_assumptions: Iterable[str]) -> Plan:
+    """Pickles name this function, so it must keep its name and its module."""
+    return with_assumptions(recipe(), added_assumptions)
 
 
-@attrs.frozen
-class Internals:
-    origin: Origin
-    clock: Clock
-    rules: Sequence[Rule]
-    lr_schedules: Mapping[str, LRSchedule]
+def _total_rows(plan: Plan) -> Iterator[Row]:
+    clock = internals(plan).clock
+    totals = format_totals(plan.end)
+    if clock.epochs:
+        totals += f", {format_epochs(clock)}"
+    yield "total", totals
+    if plan.start.batches:
+        yield "starts after", format_totals(plan.start)
+    if plan.end.global_step != plan.end.updates:
+        yield "global_step", f"{plan.end.global_step:,}"
+
+
+def assumption_rows(plan: Plan) -> list[Row]:
+    return [("assumed", sentence) for sentence in plan.assumptions]
+
+
+def warning_lines(findings: Iterable[Finding]) -> list[str]:
+    """What a table shows of some findings."""
+    return [str(finding) for finding in findings if finding.severity == "warning"]
 
 
 def assemble(
@@ -170,35 +291,66 @@ def assemble(
     rates: Mapping[str, LRSchedule],
     start: int = 0,
     run: Run | None = None,
+    *,
+    recipe: Callable[[], Plan] | None = None,
 ) -> Plan:
     """The plan that goes from tick `start` to the clock's end. Rules may reach past the end."""
     clock.validate_range()
-    named: dict[str, list[Rule]] = {}
+    rules_by_name: dict[str, list[Rule]] = {}
     for rule in rules:
-        named.setdefault(rule.name, []).append(rule)
-    events = _EventsByName((name, Events(own, clock)) for name, own in named.items())
+        rules_by_name.setdefault(rule.name, []).append(rule)
     return Plan(
-        run,
-        clock.position(start),
-        clock.position(clock.end),
-        events,
-        origin,
-        clock,
-        tuple(rules),
-        rates,
+        run=run,
+        start=clock.position(start),
+        end=clock.position(clock.end),
+        events=_EventsByName((name, Events(own, clock)) for name, own in rules_by_name.items()),
+        internals=Internals(
+            origin=origin, clock=clock, rules=tuple(rules), lr_schedules=rates, recipe=recipe
+        ),
     )
+
+
+def internals(plan: Plan) -> Internals:
+    """The origin, clock, rules and learning-rate schedules of a plan."""
+    return plan._internals
+
+
+def with_recipe(plan: Plan, recipe: Callable[[], Plan] | None) -> Plan:
+    """The same plan, which pickles as this call."""
+    return attrs.evolve(plan, internals=attrs.evolve(plan._internals, recipe=recipe))
+
+
+def with_assumptions(plan: Plan, sentences: Iterable[str]) -> Plan:
+    """The same plan, with more assumptions."""
+    added = tuple(dict.fromkeys([*plan._internals.added_assumptions, *sentences]))
+    if added == plan._internals.added_assumptions:
+        return plan
+    return attrs.evolve(plan, internals=attrs.evolve(plan._internals, added_assumptions=added))
+
+
+def rest_of(plan: Plan, rules: Sequence[Rule], start: int) -> Plan:
+    """The plan from tick `start` on, given its rules with the earlier events marked as done."""
+    parts = internals(plan)
+    return assemble(parts.origin, parts.clock, rules, parts.lr_schedules, start, plan.run)
 
 
 def as_plan(given: object, caller: str, source: str = "sc.plan(run)") -> Plan:
     if not isinstance(given, Plan):
         raise ConfigError(
-            f"{caller}(plan={short_repr(given)}): that is not a Plan; pass {source}, or a Resume's .plan."
+            f"{caller}(plan={short_repr(given)}): that is not a Plan; "
+            f"pass {source}, or a Resume's .plan."
         )
     return given
 
 
+def event_roles(plan: Plan) -> dict[str, EventRole]:
+    """What each of the plan's events does, by name."""
+    built_in = built_in_events(internals(plan).clock.optimizers)
+    return {name: built_in.get(name, USER_EVENT) for name in plan.events}
+
+
 def rules_named(plan: Plan, name: str) -> list[Rule]:
-    return [rule for rule in plan._rules if rule.name == name]
+    return [rule for rule in internals(plan).rules if rule.name == name]
 
 
 def event_ticks(plan: Plan, name: str) -> Points:
@@ -208,48 +360,39 @@ def event_ticks(plan: Plan, name: str) -> Points:
 
 def all_events(plan: Plan, name: str) -> Events:
     """A name's events over the whole run, those before a resume included."""
-    return Events([attrs.evolve(rule, done=0) for rule in rules_named(plan, name)], plan._clock)
+    rules = [attrs.evolve(rule, done=0) for rule in rules_named(plan, name)]
+    return Events(rules, internals(plan).clock)
 
 
 def rules_after(plan: Plan, when: When) -> list[Rule]:
-    """The plan's rules with all that happens up to an event, or through a whole tick, marked as done."""
-    tick = resolve_tick(when, plan._clock)
+    """The plan's rules, with everything up to an Event, or through a whole tick, marked as done."""
+    rules = internals(plan).rules
+    tick = resolve_tick(when, internals(plan).clock)
     if not isinstance(when, Event):
-        return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in plan._rules]
-    own = rules_named(plan, when.name)
-    if not own:
-        raise ConfigError(
-            f"{when}: the plan has no event of that name; {choices(when.name, plan.events)}"
-        )
-    before, through = map(event_ticks(plan, when.name).count, (tick - 1, tick))
-    if not before <= when.index < through:
-        found = f"its index is {before}" if before < through else "none happens"
-        raise ConfigError(
-            f"{when} is not on the plan: at batch {tick} {found}; use the plan of the run that saved it."
-        )
-    source, rank = locate(own, tick, when.index)
-    validate_on_plan(when, Event(when.name, tick, source.step(tick, rank), when.index))
-    place = plan._rules.index(source)
-    done = [
-        rank if i == place else rule.ticks.count(tick - (i > place))
-        for i, rule in enumerate(plan._rules)
-    ]
-    return [attrs.evolve(rule, done=n) for rule, n in zip(plan._rules, done)]
+        return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in rules]
+
+    source, rank = _find_rule(plan, when)
+    order = rules.index(source)
+    earlier = [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in rules[:order]]
+    later = [attrs.evolve(rule, done=rule.ticks.count(tick - 1)) for rule in rules[order + 1 :]]
+    return [*earlier, attrs.evolve(source, done=rank), *later]
 
 
-def summary(plan: Plan) -> Table:
-    end, clock = plan.end, internals(plan).clock
-    rows = [("total", format_totals(end) + (f", {format_epochs(clock)}" if clock.epochs else ""))]
-    if plan.start.batches:
-        rows.append(("starts after", format_totals(plan.start)))
-    if end.global_step != end.updates:
-        rows.append(("global_step", f"{end.global_step:,}"))
-    rows += [(label, text) for label, text in internals(plan).origin.facts(plan)]
-    rows.append(("", "at steps (how many)"))
-    rows += [(name, str(events)) for name, events in plan.events.items()]
-    warnings = [
-        str(finding)
-        for finding in internals(plan).origin.findings(plan)
-        if finding.severity == "warning"
-    ]
-    return Table(internals(plan).origin.title, rows, warnings)
+def _find_rule(plan: Plan, event: Event) -> tuple[Rule, int]:
+    """The rule that makes an event, and the event's rank in it. The event must be on the plan."""
+    rules = rules_named(plan, event.name)
+    if not rules:
+        raise ConfigError(
+            f"{event}: the plan has no event of that name; {choices(event.name, plan.events)}"
+        )
+    ticks = event_ticks(plan, event.name)
+    indexes_here = range(ticks.count(event.at - 1), ticks.count(event.at))
+    if event.index not in indexes_here:
+        found = f"its index is {indexes_here[0]}" if indexes_here else "none happens"
+        raise ConfigError(
+            f"{event} is not on the plan: at batch {event.at} {found}; "
+            "use the plan of the run that saved it."
+        )
+    rule, rank = locate(rules, event.at, event.index)
+    validate_on_plan(event, attrs.evolve(event, step=rule.step(event.at, rank)))
+    return rule, rank

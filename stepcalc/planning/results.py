@@ -1,22 +1,51 @@
-"""What comes of a stop: the work that is lost, and the rest of the run beside the one that it continues."""
+"""What comes of a stop: the work that is lost, and the rest of the run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal
 
 import attrs
 
 from stepcalc.model.fields import FrozenMap
-from stepcalc.model.run import is_built_in
 from stepcalc.planning.events import Event
-from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan, internals
+from stepcalc.planning.findings import Finding
+from stepcalc.planning.origin import Row
+from stepcalc.planning.plan import (
+    Plan,
+    assumption_rows,
+    event_roles,
+    internals,
+    warning_lines,
+    with_assumptions,
+    with_recipe,
+)
 from stepcalc.tables import Table, Tabular, pluralize
+
+# These follow from the totals, so a resume's table has no row for them.
+_IMPLIED_EVENTS = ("optimizer", "scheduler", "epoch_end")
 
 
 @attrs.frozen
 class LostWork:
-    """The last `checkpoint` before a crash, None if there is none, and the work since that has to be done again."""
+    """The work that a crash loses, as `sc.lost_work` returns it.
+
+    Attributes:
+        checkpoint: The last checkpoint before the crash, or None if nothing was saved yet.
+        batches: The batches since then, which have to be run again.
+        updates: The same work in updates.
+        samples: The same work in samples.
+        tokens: The same work in tokens, or 0 without a sequence length.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> events = {"checkpoint": "100 updates"}
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="500 updates", events=events)
+        >>> lost = sc.lost_work(sc.plan(run), "230 updates")
+        >>> lost.checkpoint.step, lost.updates, lost.samples
+        (200, 30, 240)
+    """
 
     checkpoint: Event | None
     batches: int
@@ -27,18 +56,26 @@ class LostWork:
 
 @attrs.frozen(repr=False, kw_only=True)
 class Resume(Tabular):
-    """The rest of a run, and where its loader picks up. It prints as a before-and-after table.
+    """The rest of a run after a checkpoint. It prints as a before-and-after table.
 
-    `plan` is the rest, on the same clock. `before` is the rest as it would have gone with no stop.
-    The loader starts in `epoch` (from 0) at `first_sample` of that epoch's order, padding left
-    out; `skip_batches` is the same in batches, or None if that is not whole. `repeated_samples`
-    are read a second time, and `unseen_samples` are left unread, because of the resume.
-    `defects` are the findings about the resume itself; `check` adds those of its plan.
+    Attributes:
+        plan: The rest of the run. Its counters go on from the checkpoint's.
+        before: The rest as it would have gone without the stop.
+        epoch: The epoch in which the loader starts, from 0.
+        first_sample: Where the loader starts in that epoch's order, not counting padding.
+        skip_batches: The same position in batches, or None if that is not a whole number.
+        repeated_samples: The samples that are read a second time because of the resume.
+        unseen_samples: The samples that are left unread because of it.
+        defects: The findings about the resume itself. `sc.check` adds those about its plan.
 
-    >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
-    >>> again = sc.resume(plan, "13 updates", batch=sc.Batch(5))
-    >>> again.epoch, again.first_sample, again.skip_batches, again.changes["updates"]
-    (1, 30, 6, ('20', '27'))
+    Examples:
+        >>> import stepcalc as sc
+        >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
+        >>> resume = sc.resume(plan, "13 updates", batch=sc.Batch(5))
+        >>> resume.epoch, resume.first_sample, resume.skip_batches
+        (1, 30, 6)
+        >>> resume.changes["updates"]
+        ('20', '27')
     """
 
     plan: Plan
@@ -53,59 +90,104 @@ class Resume(Tabular):
     @property
     def changes(self) -> Mapping[str, tuple[str, str]]:
         """What the resume changed: each row of its table that differs, as (before, after)."""
-        return FrozenMap(
-            (label, (old, new)) for label, old, new in self._comparison() if old != new
-        )
+        rows = self._side_by_side()
+        return FrozenMap((label, (old, new)) for label, old, new in rows if old != new)
 
-    def _comparison(self) -> Iterator[tuple[str, str, str]]:
-        old, new = ({**_totals(plan), **_events(plan)} for plan in (self.before, self.plan))
+    def _side_by_side(self) -> Iterator[tuple[str, str, str]]:
+        old = {**_total_rows(self.before), **_event_rows(self.before)}
+        new = {**_total_rows(self.plan), **_event_rows(self.plan)}
         for label in {**old, **new}:
             yield label, old.get(label, "-"), new.get(label, "-")
 
+    def _data_position(self) -> str:
+        if self.skip_batches is None:
+            skip = "not a whole number of batches"
+        else:
+            skip = f"skip {pluralize(self.skip_batches, 'batch')}"
+        position = f"at sample {self.first_sample:,} ({skip})"
+        if self.epoch:
+            return f"after {pluralize(self.epoch, 'epoch')}, {position}"
+        return position
+
     def _table(self) -> Table:
+        always_shown = _total_rows(self.plan)
+        rows: list[Row] = [("", "before", "after")]
+        for label, old, new in self._side_by_side():
+            if old != new or label in always_shown:
+                rows.append((label, old, new))
+        rows.append(("data position", self._data_position()))
+        samples = f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"
+        rows.append(("samples", samples))
+        rows += assumption_rows(self.plan)
         start = self.plan.start
-        skip = (
-            "not a whole number of batches"
-            if self.skip_batches is None
-            else f"skip {pluralize(self.skip_batches, 'batch')}"
-        )
-        epochs = f"after {pluralize(self.epoch, 'epoch')}, " if self.epoch else ""
-        totals = _totals(self.plan)
-        rows: list[Sequence[str]] = [("", "before", "after")]
-        rows += [row for row in self._comparison() if row[1] != row[2] or row[0] in totals]
-        rows += [
-            ("data position", f"{epochs}at sample {self.first_sample:,} ({skip})"),
-            ("samples", f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"),
-        ]
-        warnings = [str(finding) for finding in findings_of(self) if finding.severity == "warning"]
-        return Table(
-            f"Resume after update {start.updates:,} (global_step {start.global_step:,})",
-            rows,
-            warnings,
-        )
+        heading = f"Resume after update {start.updates:,} (global_step {start.global_step:,})"
+        return Table(heading, rows, warning_lines(all_findings(self)))
 
 
-def findings_of(resume: Resume) -> tuple[Finding, ...]:
-    return (*resume.defects, *internals(resume.plan).origin.findings(resume.plan))
+def all_findings(subject: Plan | Resume) -> tuple[Finding, ...]:
+    """A plan's findings. A resume has its own, and then those of its plan."""
+    if isinstance(subject, Resume):
+        return (*subject.defects, *all_findings(subject.plan))
+    return tuple(internals(subject).origin.findings(subject))
 
 
-def _totals(plan: Plan) -> dict[str, str]:
+def finish_resume(
+    resume: Resume,
+    *,
+    resumed_from: Plan,
+    checks: Callable[[Resume], Iterable[Finding]],
+    recipe: Callable[[], Resume] | None = None,
+) -> Resume:
+    """Give a Resume its findings, and its plans the assumptions of the plan that was resumed.
+
+    `recipe` is a picklable call that makes the same Resume. Its plans then pickle as that call.
+    """
+    plans = {}
+    side: Literal["plan", "before"]
+    for side in ("plan", "before"):
+        plan = with_assumptions(getattr(resume, side), internals(resumed_from).added_assumptions)
+        if recipe is not None:
+            plan = with_recipe(plan, functools.partial(_unpickle_side, recipe, side))
+        plans[side] = plan
+    resume = attrs.evolve(resume, plan=plans["plan"], before=plans["before"])
+    return attrs.evolve(resume, defects=tuple(checks(resume)))
+
+
+def _unpickle_side(recipe: Callable[[], Resume], side: Literal["plan", "before"]) -> Plan:
+    """Pickles name this function, so it must keep its name and its module."""
+    resume = recipe()
+    return resume.plan if side == "plan" else resume.before
+
+
+def _total_rows(plan: Plan) -> dict[str, str]:
     end = plan.end
-    counts = {"updates": end.updates, "global_step": end.global_step, "batches": end.batches}
-    counts["samples, padded"] = end.samples
-    counts.update({"tokens": end.tokens} if end.tokens else {})
+    counts = {
+        "updates": end.updates,
+        "global_step": end.global_step,
+        "batches": end.batches,
+        "samples, padded": end.samples,
+    }
+    if end.tokens:
+        counts["tokens"] = end.tokens
     counts["global batch"] = internals(plan).origin.global_size(plan.start.batches)
     rows = {label: f"{count:,}" for label, count in counts.items()}
-    for name, rate in internals(plan).lr_schedules.items():
-        first, last = (rate.lr_at(position.batches) for position in (plan.start, end))
-        rows[f"rate of {name}" if len(internals(plan).lr_schedules) > 1 else "rate"] = (
-            f"{first:.4g} to {last:.4g}"
-        )
+
+    # These labels are keys of `Resume.changes`, so programs depend on them.
+    schedules = internals(plan).lr_schedules
+    for name, schedule in schedules.items():
+        label = f"rate of {name}" if len(schedules) > 1 else "rate"
+        first_lr = schedule.lr_at(plan.start.batches)
+        last_lr = schedule.lr_at(end.batches)
+        rows[label] = f"{first_lr:.4g} to {last_lr:.4g}"
     return rows
 
 
-def _events(plan: Plan) -> dict[str, str]:
-    """An event that is named like a total, such as "tokens", must not take its row."""
-    totals = _totals(plan)
-    shown = [name for name in plan.events if not is_built_in(name) or name.startswith("swa")]
-    return {f"{name} events" if name in totals else name: str(plan.events[name]) for name in shown}
+def _event_rows(plan: Plan) -> dict[str, str]:
+    totals = _total_rows(plan)
+    rows = {}
+    for name, role in event_roles(plan).items():
+        if role.kind not in _IMPLIED_EVENTS:
+            # An event that is named like a total, such as "tokens", must not take its row.
+            label = f"{name} events" if name in totals else name
+            rows[label] = str(plan.events[name])
+    return rows

@@ -11,7 +11,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import attrs
 import pytest
 
 import stepcalc as sc
@@ -60,7 +59,8 @@ def assert_same_resume(answer, resume):
         resume.first_sample,
         resume.repeated_samples,
     )
-    assert answer["findings"] == [attrs.asdict(finding) for finding in sc.check(resume)]
+    printed = [(finding["code"], finding["message"]) for finding in answer["findings"]]
+    assert printed == [(finding.code, finding.message) for finding in sc.check(resume)]
 
 
 def test_a_fix_names_the_flag():
@@ -174,7 +174,7 @@ def test_compare_fails_on_a_difference():
         (f"resume {SFT} --from 500 --new devices=2", "--new"),
         (f"resume {GAN} --from 5000 --new batch_size=2", "--new"),
         (f"resume {FLAGS} --from 5 --new lenght=4epochs", "did you mean 'length'"),
-        (f"compare {GAN} trainer_state.json", "TrainingArguments"),
+        (f"compare {GAN} trainer_state.json", "cannot read the log"),
         (f"compare {SHORT} short.json", "no global_step"),
         (f"compare {SHORT} sft.yaml", "not valid JSON"),
     ],
@@ -227,13 +227,6 @@ def test_a_closed_pipe_keeps_the_status(line, status):
     done = process(line, stdout=writer)
     os.close(writer)
     assert (done.returncode, done.stderr) == (status, b"")
-
-
-def test_only_yaml_needs_pyyaml():
-    without = "import sys; sys.modules['yaml'] = None"
-    assert process(f"plan {SHORT}", before=without).returncode == 0
-    done = process(f"plan {SFT}", before=without)
-    assert done.returncode == 2 and b'pip install ".[yaml]"' in done.stderr
 
 
 MANUAL = (paths.ROOT / "docs" / "cli.md").read_text(encoding="utf-8")

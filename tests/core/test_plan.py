@@ -135,7 +135,7 @@ def test_a_question_outside_the_plan_is_refused(tune):
         tune.lrs("modle")
     with pytest.raises(sc.ConfigError, match="steps is a slice"):
         tune.lrs(steps=5)
-    with pytest.raises(sc.ConfigError, match="it has no rate"):
+    with pytest.raises(sc.ConfigError, match="it has no learning rate"):
         plan_of().lrs()
     with pytest.raises(sc.ConfigError, match="several optimizers have a rate"):
         plan_of(optimizers=[sc.Optimizer("a", lr=1), sc.Optimizer("b", lr=1)]).lr("0%")

@@ -303,7 +303,7 @@ BAD = {
     "empty": " \n",
     "not text": b"PK\x03\x04\x00\x00\x80",
     "not keys with values": "[1, 2]",
-    "no trainer section": "learning_rate: 0.1\nlayers: 3",
+    "none of its keys tells": "learning_rate: 0.1\nlayers: 3",
     "not a config": (CONFIGS / "trainer_state.json").read_text(),
     "did you mean 'max_epochs'": SMALL + "trainer: {max_epoch: 3}",
     "has 'total_iters'": SMALL + "trainer: {max_epochs: 3, devices: 1, total_iters: 9}",

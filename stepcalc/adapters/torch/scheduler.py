@@ -34,7 +34,7 @@ class PlanLR(LRScheduler):
     def __init__(
         self, optimizer: torch.optim.Optimizer, plan: Plan, name: str | None = None
     ) -> None:
-        steps = as_plan(plan, "PlanLR")._rate(name).steps
+        steps = as_plan(plan, "PlanLR")._lr_schedule(name).steps
         self._plan, self._name = plan, name
         self._first, self._last = steps.count(plan.start.batches), steps.count(plan.end.batches)
         self._ahead: dict[int, float] = {}

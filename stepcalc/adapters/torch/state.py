@@ -24,8 +24,8 @@ def random_state() -> dict[str, Any]:
     state = {
         "torch": torch.get_rng_state(),
         "python": random.getstate(),
-        "numpy": (kind, words.tolist(), *rest),
-    }  # type: ignore[attr-defined]
+        "numpy": (kind, words.tolist(), *rest),  # type: ignore[attr-defined]
+    }
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         state["cuda"] = torch.cuda.get_rng_state()
     return state

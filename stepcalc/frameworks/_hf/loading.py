@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
-from stepcalc.frameworks.arguments import resizing
+from stepcalc.frameworks.arguments import global_batch_note
 from stepcalc.planning import checks
 from stepcalc.planning.origin import Finding
 from stepcalc.points import NOTHING, Points, Stride, Tile, ceil_div, each_tick, only, splice
@@ -70,7 +70,9 @@ def dividing(batches: int, accumulation: int, width: int) -> str:
     nearby = range(max(1, accumulation - _NEARBY), accumulation + _NEARBY)
     fitting = [1, batches, *(each for each in nearby if batches % each == 0)]
     nearest = min(fitting, key=lambda each: (abs(each - accumulation), each))
-    return f"gradient_accumulation_steps={nearest}, {resizing(width, accumulation, nearest)}"
+    return (
+        f"gradient_accumulation_steps={nearest}, {global_batch_note(width, accumulation, nearest)}"
+    )
 
 
 def short_window(loader: Loader, accumulation: int) -> Iterator[Finding]:

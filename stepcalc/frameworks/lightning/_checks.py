@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from stepcalc._math.divisors import divisors
-from stepcalc.frameworks.arguments import resizing
+from stepcalc.frameworks.arguments import global_batch_note
 from stepcalc.frameworks.lightning._epoch_groups import SWALR
 from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._settings import BATCH_END, ENDLESS, VALIDATION_END, Settings
@@ -126,7 +126,7 @@ def _windows(fit: Fit) -> Iterator[Finding]:
         elif length - length % factor < max(1, fit.settings.given.trainer["val_check_interval"]):
             nearest = min(divisors(length), key=lambda each: abs(each - factor))
             width = fit.settings.loader.batch_size * fit.settings.replicas
-            fix = f"use Trainer(accumulate_grad_batches={nearest}), {resizing(width, factor, nearest)}."
+            fix = f"use Trainer(accumulate_grad_batches={nearest}), {global_batch_note(width, factor, nearest)}."
         else:
             fix = (
                 f"use Trainer(limit_train_batches={length - length % factor}), which leaves those batches out, "

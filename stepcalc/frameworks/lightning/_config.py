@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from stepcalc._config.launch import Config, Launch, ask_for
-from stepcalc._config.load import bears_on_schedule
+from stepcalc._config.launch import Launch, ask_for
 from stepcalc._config.tree import (
     Tree,
+    apply_overrides,
     is_reference,
     leaves,
-    overridden,
-    refuse_references,
     undotted,
+    validate_no_references,
 )
+from stepcalc._config.values import bears_on_schedule
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks import lightning
-from stepcalc.frameworks._unsupported import LIGHTNING, fit_section
 from stepcalc.frameworks.arguments import join_truncated
+from stepcalc.frameworks.kit import Framework, Match, ResumeChanges
+from stepcalc.frameworks.lightning import _api as lightning
+from stepcalc.planning.events import Event
+from stepcalc.planning.plan import Plan, with_assumptions
+from stepcalc.planning.results import Resume
 
 _DEVICES = ("devices", "gpus", "tpu_cores", "ipus", "num_processes")
 # The arguments of Lightning's Trainer, from 1.0 on: those that bear on a plan, and the rest.
@@ -61,10 +64,36 @@ _CHECKPOINT_ONLY = {
 }
 
 
-def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
-    if launch.transformers:
-        raise ConfigError("--transformers: this is a LightningCLI config; leave it out.")
-    tree = overridden(_flattened(tree), overrides, SETTABLE)
+def detect(tree: Tree) -> Match:
+    settings = _fit_section(tree)
+    if isinstance(settings.get("trainer"), dict):
+        return Match.LIKELY
+    if any(key.startswith("trainer.") for key in settings):
+        return Match.LIKELY
+    if "trainer" in settings or "seed_everything" in settings:
+        return Match.POSSIBLE
+    return Match.NO
+
+
+def _fit_section(tree: Tree) -> Tree:
+    """A LightningCLI file may hold the settings of each subcommand under its name."""
+    return {**tree, **tree["fit"]} if isinstance(tree.get("fit"), dict) else tree
+
+
+def resume_config(
+    plan: Plan, checkpoint: Event | Mapping[str, object], changes: ResumeChanges
+) -> Resume:
+    trainer = {key.rpartition(".")[2]: value for key, value in changes.overrides.items()}
+    if changes.accumulation:
+        trainer["accumulate_grad_batches"] = changes.accumulation
+    if changes.devices:
+        trainer.update(devices=changes.devices, num_nodes=1)
+    dataloader = {"batch_size": changes.batch_size} if changes.batch_size else {}
+    return lightning.resume(plan, checkpoint, trainer=trainer, dataloader=dataloader)
+
+
+def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
+    tree = apply_overrides(_flattened(tree), overrides, SETTABLE)
     assumed: list[str] = []
     trainer = _trainer(tree, assumed)
     devices = _devices(trainer, launch.devices, assumed)
@@ -80,7 +109,7 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
     }
     trainer.update(devices or {})
     trainer["callbacks"] = _callbacks(tree, trainer, assumed)
-    refuse_references(trainer, [key for key in _PLANNED if key != "accelerator"], "trainer.")
+    validate_no_references(trainer, [key for key in _PLANNED if key != "accelerator"], "trainer.")
     optimizers = _optimizers(tree, launch.optimizers, assumed)
     plan = lightning.plan(
         trainer=trainer,
@@ -93,12 +122,12 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
         module={"automatic_optimization": len(optimizers) == 1},
         optimizers=optimizers,
     )
-    return Config(plan, LIGHTNING, (*assumed, *_remarks(tree, trainer)))
+    return with_assumptions(plan, [*assumed, *_remarks(tree, trainer)])
 
 
 def _flattened(tree: Tree) -> Tree:
     """The settings of `fit`, each in its own place, so that one dotted key names it."""
-    tree = undotted(fit_section(tree))
+    tree = undotted(_fit_section(tree))
     trainer = tree.get("trainer")
     if isinstance(trainer, dict):
         trainer = tree["trainer"] = undotted(trainer)
@@ -276,3 +305,19 @@ def _remarks(tree: Tree, trainer: Tree) -> Iterator[str]:
         yield "Lightning's default of 1,000 epochs (--set trainer.max_epochs=N)"
     if tree.get("ckpt_path") or tree["trainer"].get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of the checkpoint that the file names (see `stepcalc resume`)"
+
+
+FRAMEWORK = Framework(
+    format="LightningCLI",
+    detect=detect,
+    from_config=from_config,
+    launch_fields=("samples", "devices", "batch_size", "optimizers", "drop_last"),
+    settable=SETTABLE,
+    launch_names={
+        "trainer.devices": "devices",
+        "dataloader.dataset_size": "samples",
+        "dataloader.batch_size": "batch_size",
+        "dataloader.drop_last": "drop_last",
+    },
+    resume=resume_config,
+)

@@ -11,6 +11,7 @@ from stepcalc.frameworks.lightning._epoch_groups import DROPPED, Stretch, schedu
 from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._resume import Saved, ignores_loader_state
 from stepcalc.frameworks.lightning._settings import ENDLESS, EPOCH_END, Settings
+from stepcalc.planning.findings import Severity
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan, event_ticks
 from stepcalc.planning.results import Resume
@@ -118,7 +119,7 @@ def _data(join: _Join) -> Iterator[Finding]:
 def _progress(join: _Join) -> Iterator[Finding]:
     saved, first, new, plan = join.saved, join.first, join.new, join.resume.plan
 
-    def finding(message: str, severity: str = "warning") -> Finding:
+    def finding(message: str, severity: Severity = "warning") -> Finding:
         return Finding("resume-progress", severity, message, join.clean)
 
     lag = first.progress.processed - first.epoch

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from stepcalc._config.launch import Config, Launch, ask_for
-from stepcalc._config.load import bears_on_schedule, mapping
-from stepcalc._config.tree import Tree, overridden, refuse_references, undotted
-from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks import transformers
-from stepcalc.frameworks._unsupported import TRANSFORMERS, underscored
+from stepcalc._config.launch import Launch, ask_for
+from stepcalc._config.load import read_log
+from stepcalc._config.tree import (
+    Tree,
+    apply_overrides,
+    underscored,
+    undotted,
+    validate_no_references,
+)
+from stepcalc._config.values import bears_on_schedule, mapping
+from stepcalc.errors import ConfigError, NotModelled, error_context
 from stepcalc.frameworks.arguments import join_truncated
+from stepcalc.frameworks.kit import Framework, Match, ResumeChanges
 from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH, OPTIONS, RENAMED
+from stepcalc.frameworks.transformers._compare import compare
+from stepcalc.frameworks.transformers._plan import plan as plan_arguments
+from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.frameworks.transformers._versions import NEWEST
+from stepcalc.planning.events import Event
+from stepcalc.planning.plan import Plan, with_assumptions
+from stepcalc.planning.results import Resume
 
 SETTABLE = (*OPTIONS, *RENAMED)
 
@@ -39,7 +52,52 @@ _HARMLESS = re.compile(
 _STREAMING = ("streaming", "dataset_streaming")
 
 
-def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
+# Names that other trainers have not borrowed, and common companions of those that they have.
+_TRAINER_ONLY = {BATCH, "per_gpu_train_batch_size", "num_train_epochs", "lr_scheduler_type"}
+_COMPANIONS = {
+    "output_dir", "seed", "bf16", "weight_decay", "report_to", "optim", "do_train", "do_eval",
+    "run_name",
+}  # fmt: skip
+
+
+def detect(tree: Tree) -> Match:
+    names = {underscored(key) for key in tree}
+    if {"log_history", "global_step"} <= names:
+        raise ConfigError(
+            "it is a trainer_state.json, not a config; give it second, as in `compare CONFIG STATE`."
+        )
+    arguments = names & {*OPTIONS, *RENAMED}
+    if arguments & _TRAINER_ONLY:
+        return Match.LIKELY
+    if arguments and ("model_name_or_path" in names or names <= arguments | _COMPANIONS):
+        return Match.POSSIBLE
+    return Match.NO
+
+
+def read_state(path: str) -> dict[str, object]:
+    if os.path.isdir(path):
+        path = os.path.join(path, "trainer_state.json")
+    with error_context(path):
+        state = read_log(path)
+        if "global_step" not in state:
+            raise ConfigError(
+                "it has no global_step; give the trainer_state.json that the Trainer wrote."
+            )
+        return state
+
+
+def resume_config(
+    plan: Plan, checkpoint: Event | Mapping[str, object], changes: ResumeChanges
+) -> Resume:
+    args = dict(changes.overrides)
+    if changes.batch_size:
+        args[BATCH] = changes.batch_size
+    if changes.accumulation:
+        args[ACCUMULATION] = changes.accumulation
+    return resume(plan, checkpoint, args=args, world_size=changes.devices)
+
+
+def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
     if launch.batch_size:
         overrides = {**overrides, BATCH: launch.batch_size}
     if launch.drop_last is not None:
@@ -49,7 +107,7 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
     )
     args = {
         key: each
-        for key, each in overridden(undotted(tree), overrides, SETTABLE).items()
+        for key, each in apply_overrides(undotted(tree), overrides, SETTABLE).items()
         if each is not None
     }
     _refuse(args, launch)
@@ -59,14 +117,14 @@ def config_of(tree: Tree, overrides: Tree, launch: Launch) -> Config:
     )  # TRL's command line passes it to the launcher
     ask_for(samples=is_stream or launch.samples, devices=devices)
     own = {key: each for key, each in args.items() if key != "num_processes"}
-    plan = transformers.plan(
+    plan = plan_arguments(
         args=own,
         dataset_size=launch.samples,
         world_size=devices,
         sized=not is_stream,
-        version=launch.transformers,
+        version=(launch.transformers or launch.framework_version),
     )
-    return Config(plan, TRANSFORMERS, (*_launch_assumed(args, launch), *_keys_assumed(args)))
+    return with_assumptions(plan, [*_launch_assumed(args, launch), *_keys_assumed(args)])
 
 
 def _refuse(args: Tree, launch: Launch) -> None:
@@ -84,11 +142,11 @@ def _refuse(args: Tree, launch: Launch) -> None:
             raise NotModelled(
                 f"{key} belongs to an online trainer, which reuses prompts and counts in its own way."
             )
-    refuse_references(args, [key for key in SETTABLE if key != "deepspeed"])
+    validate_no_references(args, [key for key in SETTABLE if key != "deepspeed"])
 
 
 def _launch_assumed(args: Tree, launch: Launch) -> Iterator[str]:
-    if launch.transformers is None:
+    if (launch.transformers or launch.framework_version) is None:
         yield f"transformers {NEWEST}; older releases count differently (--transformers)"
     if launch.devices is None:
         yield f"num_processes is the number of devices, {args['num_processes']} (--devices)"
@@ -126,3 +184,19 @@ def _keys_assumed(args: Tree) -> Iterator[str]:
         yield f"no count depends on {join_truncated(strange)}, which the Trainer does not read"
     if args.get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
+
+
+FRAMEWORK = Framework(
+    format="TrainingArguments",
+    detect=detect,
+    from_config=from_config,
+    launch_fields=(
+        "samples", "devices", "batch_size", "optimizers", "drop_last", "framework_version",
+        "transformers",
+    ),
+    settable=SETTABLE,
+    launch_names={"world_size": "devices", "dataset_size": "samples"},
+    resume=resume_config,
+    read_state=read_state,
+    compare=compare,
+)  # fmt: skip

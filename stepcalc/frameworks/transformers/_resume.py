@@ -131,7 +131,8 @@ def _saved(plan: Plan, call: Call, at: int, state: Mapping[str, Any]) -> Saved:
     for kind in KINDS.values():
         if state.get(key := f"{kind}_steps") is not None:
             intervals[kind] = period(
-                kind, OPTIONS[key].check(state[key], Where("trainer_state", key, state[key]))
+                kind,
+                OPTIONS[key].check(state[key], Where("trainer_state", key, state[key])),  # type: ignore[arg-type]
             )
     saved = Saved(at, step, epoch, FrozenMap(intervals), call.saved_batch_size)
     if call.job.args["save_only_model"]:

@@ -103,7 +103,7 @@ def test_the_names_of_the_example_scripts():
     own = accelerate.plan(args=args, dataset_size=100)
     assert own.end.updates == 40
     assert "5 (given as per_device_train_batch_size)" in own.explain()
-    with pytest.raises(sc.NotModelled, match="do not give the rate"):
+    with pytest.raises(sc.NotModelled, match="do not give the learning rate"):
         own.lrs()
 
 

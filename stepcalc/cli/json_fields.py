@@ -1,0 +1,50 @@
+"""Plans, resumes and findings as the fields that `--json` prints."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+import attrs
+
+import stepcalc as sc
+from stepcalc.errors import NotModelled
+
+
+def plan_fields(plan: sc.Plan) -> dict[str, object]:
+    return {
+        "start": _position_fields(plan.start),
+        "end": _position_fields(plan.end),
+        "events": {name: _event_fields(events) for name, events in plan.events.items()},
+    }
+
+
+def resume_fields(resume: sc.Resume) -> dict[str, object]:
+    changes = {label: {"before": old, "after": new} for label, (old, new) in resume.changes.items()}
+    return {
+        **plan_fields(resume.plan),
+        "epoch": resume.epoch,
+        "first_sample": resume.first_sample,
+        "skip_batches": resume.skip_batches,
+        "repeated_samples": resume.repeated_samples,
+        "unseen_samples": resume.unseen_samples,
+        "changes": changes,
+    }
+
+
+def finding_fields(finding: sc.Finding, changes: Mapping[str, object]) -> dict[str, object]:
+    return {**attrs.asdict(finding), "changes": json.loads(json.dumps(dict(changes), default=str))}
+
+
+def _position_fields(position: sc.Position) -> dict[str, object]:
+    return {**attrs.asdict(position, recurse=False), "steps": dict(position.steps)}
+
+
+def _event_fields(events: sc.Events) -> dict[str, object]:
+    if not events:
+        return {"count": 0, "first": None, "last": None}
+    first = attrs.asdict(next(iter(events)))
+    try:
+        return {"count": len(events), "first": first, "last": attrs.asdict(events[-1])}
+    except NotModelled:  # a union of cadences that is too irregular to count
+        return {"count": None, "first": first, "last": None}

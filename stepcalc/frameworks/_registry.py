@@ -1,0 +1,80 @@
+"""The frameworks whose files stepcalc reads. Each is imported only when it is needed."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import sys
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from stepcalc.errors import ConfigError, choices, short_repr
+from stepcalc.frameworks.kit import Framework
+
+ENTRY_POINT_GROUP = "stepcalc.frameworks"
+
+
+class _Entry(NamedTuple):
+    target: str  # "module", whose FRAMEWORK describes it, or "module:attribute"
+    key_pattern: str = ""  # it is imported only for a file with such a top-level key
+
+
+_BUILT_IN = {
+    "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
+    "transformers": _Entry("stepcalc.frameworks.transformers"),
+}
+
+
+def load_framework(name: str) -> Framework:
+    """Import one framework, by the name that `--framework` takes."""
+    entry = _BUILT_IN.get(name) or _entries().get(name)
+    if entry is None:
+        raise ConfigError(
+            f"--framework {short_repr(name)}: that is not a known framework; "
+            f"{choices(name, _entries())}"
+        )
+    return _load(name, entry)
+
+
+def candidates(keys: Collection[str]) -> Iterator[tuple[str, Framework]]:
+    """The frameworks that might read a file with these top-level keys, with their names."""
+    for name, entry in _entries().items():
+        pattern = re.compile(entry.key_pattern)
+        if any(pattern.search(key) for key in keys):
+            yield name, _load(name, entry)
+
+
+def framework_names() -> list[str]:
+    return list(_entries())
+
+
+def _entries() -> dict[str, _Entry]:
+    """The built-in frameworks and those that installed packages add. A built-in one stays."""
+    from importlib import metadata  # slow to import
+
+    if sys.version_info >= (3, 10):
+        plug_ins = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    else:
+        plug_ins = metadata.entry_points().get(ENTRY_POINT_GROUP, ())
+    entries = dict(_BUILT_IN)
+    for plug_in in plug_ins:
+        entries.setdefault(plug_in.name, _Entry(plug_in.value))
+    return entries
+
+
+def _load(name: str, entry: _Entry) -> Framework:
+    module_name, _, attribute = entry.target.partition(":")
+    try:
+        module = importlib.import_module(module_name.strip())
+        framework = getattr(module, attribute.strip() or "FRAMEWORK")
+    except Exception as error:  # another package's code may raise anything
+        raise ConfigError(
+            f"the framework {name!r} cannot be loaded from {entry.target} ({error!r}); repair or "
+            "uninstall its package, or name the file's own framework with --framework."
+        ) from error
+    if not isinstance(framework, Framework):
+        raise ConfigError(
+            f"the framework {name!r} points to {short_repr(framework)}; "
+            "its entry point must name a stepcalc.frameworks.kit.Framework."
+        )
+    return framework

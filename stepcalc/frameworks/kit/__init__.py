@@ -1,0 +1,53 @@
+"""The parts from which a framework's module is built."""
+
+from stepcalc._config.launch import Launch, ask_for
+from stepcalc._config.tree import Tree, apply_overrides
+from stepcalc.frameworks.arguments import Arguments, ArgumentSpec, Option, Unsupported
+from stepcalc.frameworks.kit._build import (
+    build_plan,
+    every_nth,
+    find_checkpoint,
+    make_clock,
+    single_optimizer_clock,
+)
+from stepcalc.frameworks.kit._framework import Framework, Match, ResumeChanges
+from stepcalc.model.fields import at_least
+from stepcalc.planning import checks
+from stepcalc.planning.events import Rule
+from stepcalc.planning.findings import Fix, build_finding
+from stepcalc.planning.loader import Loader, make_loader
+from stepcalc.planning.origin import Origin
+from stepcalc.planning.plan import internals, rest_of, with_assumptions, with_recipe
+from stepcalc.planning.results import finish_resume
+
+__all__ = [
+    "ArgumentSpec",
+    "Arguments",
+    "Fix",
+    "Framework",
+    "Launch",
+    "Loader",
+    "Match",
+    "Option",
+    "Origin",
+    "ResumeChanges",
+    "Rule",
+    "Tree",
+    "Unsupported",
+    "apply_overrides",
+    "ask_for",
+    "at_least",
+    "build_finding",
+    "build_plan",
+    "checks",
+    "every_nth",
+    "find_checkpoint",
+    "finish_resume",
+    "internals",
+    "make_clock",
+    "make_loader",
+    "rest_of",
+    "single_optimizer_clock",
+    "with_assumptions",
+    "with_recipe",
+]

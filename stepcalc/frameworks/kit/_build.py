@@ -1,0 +1,145 @@
+"""From a loop's counters and events to its Plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stepcalc.model.event_names import optimizer_event
+from stepcalc.planning.clock import Clock
+from stepcalc.planning.epochs import Epochs
+from stepcalc.planning.events import Event, Rule
+from stepcalc.planning.loader import Loader, pass_samples, pass_updates, repeat_passes
+from stepcalc.planning.origin import Origin
+from stepcalc.planning.plan import Plan, all_events, assemble, event_ticks, internals
+from stepcalc.planning.rates import LRSchedule
+from stepcalc.points import Points, Stride, pick
+
+OPTIMIZER = "0"  # frameworks number their optimizers
+
+
+def single_optimizer_clock(
+    *, updates: Points, samples: Points, epochs: Epochs | None, end: int, first: int = 0
+) -> Clock:
+    """The counters of a loop whose global step is the updates of its one optimizer."""
+    counters = {
+        "updates": updates,
+        "steps": updates,
+        f"{OPTIMIZER} steps": updates,
+        "samples": samples,
+    }
+    return Clock(counters, [OPTIMIZER], epochs, end, first)
+
+
+def make_clock(
+    loader: Loader,
+    *,
+    accumulation: int = 1,
+    flush: bool = True,
+    epochs: int | None = None,
+    steps: int | None = None,
+) -> Clock:
+    """Work out the counters of a loop with one optimizer, which reads a loader pass after pass.
+
+    Args:
+        loader: One pass over the data.
+        accumulation: The batches in one update.
+        flush: Whether the last batch of a pass forces an update. If not, windows run on.
+        epochs: Stop after this many passes.
+        steps: Stop after this many updates. Give this or `epochs`, or both for whichever is first.
+
+    Returns:
+        The clock. `clock.updates` and `clock.epochs.ends` are the ticks that events build on.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> clock = kit.make_clock(kit.make_loader(10, 1, drop_last=False), accumulation=4, epochs=2)
+        >>> clock.end, clock.updates.count(clock.end)
+        (20, 6)
+    """
+    batches = loader.batches
+
+    def updates_of_pass(start: int) -> Points:
+        return pass_updates(start, batches, accumulation, flush=True)
+
+    updates = repeat_passes(updates_of_pass, 0, batches) if flush else Stride(accumulation)
+    limits = []
+    if epochs is not None:
+        limits.append(epochs * batches)
+    if steps is not None:
+        limits.append(updates.first_tick_at(steps))
+    if not limits:
+        raise TypeError("make_clock needs epochs= or steps=, or the loop never ends.")
+    return single_optimizer_clock(
+        updates=updates,
+        samples=repeat_passes(lambda start: pass_samples(loader, start), 0, batches),
+        epochs=Epochs([(0, 0)], batches) if batches else None,
+        end=min(limits) if batches else 0,
+    )
+
+
+def every_nth(ticks: Points, n: int) -> Points:
+    """Choose every n-th of some ticks, as `step % n == 0` does.
+
+    Args:
+        ticks: The ticks to choose from, such as `clock.updates`.
+        n: The interval.
+
+    Returns:
+        The n-th tick, the 2n-th, and so on.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> clock = kit.make_clock(kit.make_loader(64, 1, drop_last=False), accumulation=4, epochs=1)
+        >>> kit.every_nth(clock.updates, 5).nth(2)
+        40
+    """
+    return pick(ticks, Stride(n))
+
+
+def build_plan(
+    origin: Origin,
+    clock: Clock,
+    events: Sequence[Rule],
+    *,
+    lr: LRSchedule | None = None,
+    recipe: Callable[[], Plan] | None = None,
+) -> Plan:
+    """Build the Plan of a loop with one optimizer.
+
+    Args:
+        origin: The framework's arguments, which supply the title, table rows and findings.
+        clock: The counters, from `make_clock`.
+        events: What happens after the optimizer's step, in order.
+        lr: The optimizer's learning rate, if the arguments give it.
+        recipe: A `functools.partial` of the framework's own `plan`, with plain arguments.
+            The Plan pickles as that call.
+
+    Returns:
+        The Plan, which also has the events "optimizer/0".
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> clock = kit.make_clock(kit.make_loader(100, 10, drop_last=False), epochs=3)
+        >>> saves = kit.Rule("checkpoint", kit.every_nth(clock.updates, 12), label=clock.updates)
+        >>> str(kit.build_plan(kit.Origin(), clock, [saves]).events["checkpoint"])
+        '12, 24 (2)'
+    """
+    steps = Rule(optimizer_event(OPTIMIZER), clock.updates, label=clock.updates)
+    schedules = {} if lr is None else {OPTIMIZER: lr}
+    return assemble(origin, clock, [steps, *events], schedules, clock.first, recipe=recipe)
+
+
+def find_checkpoint(plan: Plan, step: int) -> Event | None:
+    """The plan's first checkpoint at this global step, or None if it saves none there."""
+    if "checkpoint" not in plan.events:
+        return None
+    clock = internals(plan).clock
+    # A step lasts until the next one, and its save may come at any batch in between.
+    tick = max(clock.first, clock.counter("steps").first_tick_at(step))
+    if tick > clock.end:
+        return None
+    earlier = event_ticks(plan, "checkpoint").count(tick - 1)
+    for event in all_events(plan, "checkpoint")[earlier : earlier + 1]:
+        if event.step == step:
+            return event
+    return None
