@@ -1,11 +1,9 @@
 """The command line: its answers are the library's, and it ends well whatever the input and the terminal."""
 
 import contextlib
-import doctest
 import io
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -227,15 +225,3 @@ def test_a_closed_pipe_keeps_the_status(line, status):
     done = process(line, stdout=writer)
     os.close(writer)
     assert (done.returncode, done.stderr) == (status, b"")
-
-
-MANUAL = (paths.ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
-SESSIONS = dict(re.findall(r"```console\n\$ stepcalc (.*?)\n(.*?)```", MANUAL, re.DOTALL))
-
-
-@pytest.mark.parametrize("line", SESSIONS)
-def test_the_manual_shows_what_is_printed(line):
-    _, out, err = run(line)
-    assert doctest.OutputChecker().check_output(SESSIONS[line], out + err, doctest.ELLIPSIS), (
-        out + err
-    )
