@@ -14,10 +14,10 @@ import numpy as np
 
 from stepcalc._math.permutation import Shuffle
 from stepcalc._run.batches import Layout
-from stepcalc._run.planner import RunOrigin
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.model.data import Batch
 from stepcalc.planning.events import Event
+from stepcalc.planning.origin import resolved_run
 from stepcalc.planning.plan import Plan, internals, rules_after
 
 _BLOCK = 2**14  # one replica's samples worked out at a time
@@ -58,11 +58,12 @@ class _Block(NamedTuple):
 
 def layout_of(plan: Plan) -> Layout:
     origin = internals(plan).origin
-    if not isinstance(origin, RunOrigin):
+    resolved = resolved_run(origin)
+    if resolved is None:
         raise NotModelled(
             f"{origin.title}: that framework feeds its own batches; use the plan of a Run."
         )
-    return origin.resolved.layout
+    return resolved.layout
 
 
 def replica_counts(plan: Plan) -> list[int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import attrs
 
 from stepcalc._math.periodic import common, distinct
-from stepcalc._run.planner import RunOrigin
 from stepcalc._run.resolved import resolve_run
 from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
@@ -13,6 +12,7 @@ from stepcalc.model.cadences import Cadence, cadence
 from stepcalc.model.fields import Where, check_int
 from stepcalc.model.run import is_built_in
 from stepcalc.planning.events import Events, When, resolve_tick
+from stepcalc.planning.origin import moves_events
 from stepcalc.planning.plan import Plan, all_events, as_plan, event_ticks, internals, rules_named
 from stepcalc.planning.results import LostWork
 from stepcalc.points import ALL, NOTHING, Pick, Points, delayed, only, ranked, splice, total
@@ -66,7 +66,7 @@ def on_disk(
 
 def _permanent(plan: Plan, event: str, forever: Cadence, high: int) -> Points:
     """The ranks of the saves at which the cadence fires."""
-    if plan.run is None or is_built_in(event) or type(internals(plan).origin) is not RunOrigin:
+    if plan.run is None or is_built_in(event) or moves_events(internals(plan).origin):
         raise NotModelled(
             "on_disk(forever=...) needs one of the events of a Run, as planned; leave forever out."
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from stepcalc._math.divisors import largest_divisor
 from stepcalc._run.planner import RunOrigin
+from stepcalc._run.resolved import ResolvedRun
 from stepcalc.amounts import Amount, AmountLike, amount, updates
 from stepcalc.analysis.call_boundaries import (
     Boundaries,
@@ -22,7 +23,7 @@ from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.cadences import Every
 from stepcalc.model.fields import FrozenMap, Where, check_bool, check_int
 from stepcalc.model.run import is_built_in
-from stepcalc.planning.origin import Finding, Origin, Row
+from stepcalc.planning.origin import Finding, Origin, Row, moves_events, resolved_run
 from stepcalc.planning.plan import Plan, as_plan, assemble, internals
 from stepcalc.points import Array
 from stepcalc.tables import Table, Tabular, pluralize
@@ -65,6 +66,18 @@ class OnCalls(Origin):
 
     def global_size(self, tick: int) -> int:
         return internals(self.wanted).origin.global_size(tick)
+
+    def batch_change_ticks(self) -> Sequence[int]:
+        return internals(self.wanted).origin.batch_change_ticks()
+
+    def assumptions(self) -> Iterable[str]:
+        return self.wanted.assumptions
+
+    def _resolved_run(self) -> ResolvedRun | None:
+        return resolved_run(internals(self.wanted).origin)
+
+    def _moves_events(self) -> bool:
+        return True
 
     def facts(self, plan: Plan) -> Iterable[Row]:
         return internals(self.wanted).origin.facts(plan)
@@ -288,7 +301,7 @@ def _surely_apart(plan: Plan, name: str) -> int:
     steady = (
         isinstance(cadence, Every)
         and cadence == Every(cadence.amount)
-        and type(internals(plan).origin) is RunOrigin
+        and not moves_events(internals(plan).origin)
     )
     return max(1, updates_within(cadence.amount, plan)) if cadence and steady else 1
 

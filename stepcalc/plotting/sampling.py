@@ -9,9 +9,9 @@ import attrs
 import numpy as np
 
 from stepcalc._math.periodic import Uncounted, between
-from stepcalc._run.planner import RunOrigin
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.planning.events import When, resolve_tick
+from stepcalc.planning.origin import resolved_run
 from stepcalc.planning.plan import Plan, internals, rules_named
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.planning.results import Resume
@@ -71,11 +71,8 @@ class View:
     def batch(self) -> tuple[Array, Array]:
         """The size of a full update, at each tick where it changes."""
         origin, last = internals(self.plan).origin, max(self.low, self.high - 1)
-        phases = (
-            [phase.at for phase in origin.resolved.layout.phases]
-            if isinstance(origin, RunOrigin)
-            else []
-        )
+        resolved = resolved_run(origin)
+        phases = [phase.at for phase in resolved.layout.phases] if resolved else []
         ticks = self.ticks([*phases, *self.epoch_ends(self.epoch_step()).tolist()])
         sizes = np.array(
             [origin.global_size(min(tick, last)) for tick in ticks.tolist()], dtype=float
