@@ -5,18 +5,20 @@ from stepcalc._config.tree import Tree, apply_overrides
 from stepcalc.frameworks.arguments import Arguments, ArgumentSpec, Option, Unsupported
 from stepcalc.frameworks.kit._build import (
     build_plan,
+    epoch_ends,
     every_nth,
+    every_nth_of_pass,
     find_checkpoint,
     make_clock,
     single_optimizer_clock,
 )
 from stepcalc.frameworks.kit._framework import Framework, Match, ResumeChanges
-from stepcalc.model.fields import at_least
+from stepcalc.model.fields import Where, at_least
 from stepcalc.planning import checks
 from stepcalc.planning.events import Rule
 from stepcalc.planning.findings import Fix, build_finding
 from stepcalc.planning.loader import Loader, make_loader
-from stepcalc.planning.origin import Origin
+from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.plan import internals, rest_of, with_assumptions, with_recipe
 from stepcalc.planning.results import finish_resume
 
@@ -31,16 +33,20 @@ __all__ = [
     "Option",
     "Origin",
     "ResumeChanges",
+    "Row",
     "Rule",
     "Tree",
     "Unsupported",
+    "Where",
     "apply_overrides",
     "ask_for",
     "at_least",
     "build_finding",
     "build_plan",
     "checks",
+    "epoch_ends",
     "every_nth",
+    "every_nth_of_pass",
     "find_checkpoint",
     "finish_resume",
     "internals",

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from stepcalc.model.event_names import optimizer_event
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.epochs import Epochs
+from stepcalc.planning.epochs import Epochs, UnevenEpochs
 from stepcalc.planning.events import Event, Rule
 from stepcalc.planning.loader import Loader, pass_samples, pass_updates, repeat_passes
 from stepcalc.planning.origin import Origin
 from stepcalc.planning.plan import Plan, all_events, assemble, event_ticks, internals
 from stepcalc.planning.rates import LRSchedule
-from stepcalc.points import Points, Stride, pick
+from stepcalc.points import NOTHING, Points, Stride, pick
 
 OPTIMIZER = "0"  # frameworks number their optimizers
 
@@ -37,6 +37,7 @@ def make_clock(
     flush: bool = True,
     epochs: int | None = None,
     steps: int | None = None,
+    max_epoch_batches: int | None = None,
 ) -> Clock:
     """Work out the counters of a loop with one optimizer, which reads a loader pass after pass.
 
@@ -44,56 +45,107 @@ def make_clock(
         loader: One pass over the data.
         accumulation: The batches in one update.
         flush: Whether the last batch of a pass forces an update. If not, windows run on.
-        epochs: Stop after this many passes.
+        epochs: Stop after this many epochs.
         steps: Stop after this many updates. Give this or `epochs`, or both for whichever is first.
+        max_epoch_batches: An epoch is a pass, unless this ends it sooner. The next epoch then
+            goes on with the same pass.
 
     Returns:
-        The clock. `clock.updates` and `clock.epochs.ends` are the ticks that events build on.
+        The clock. `clock.updates` and `epoch_ends(clock)` are the ticks that events build on.
 
     Examples:
         >>> from stepcalc.frameworks import kit
-        >>> clock = kit.make_clock(kit.make_loader(10, 1, drop_last=False), accumulation=4, epochs=2)
+        >>> loader = kit.make_loader(10, 1, drop_last=False)
+        >>> clock = kit.make_clock(loader, accumulation=4, epochs=2)
         >>> clock.end, clock.updates.count(clock.end)
         (20, 6)
     """
-    batches = loader.batches
+    if epochs is None and steps is None:
+        raise TypeError("make_clock needs epochs= or steps=, or the loop never ends.")
+    if not loader.batches:
+        return single_optimizer_clock(updates=NOTHING, samples=NOTHING, epochs=None, end=0)
 
-    def updates_of_pass(start: int) -> Points:
-        return pass_updates(start, batches, accumulation, flush=True)
-
-    updates = repeat_passes(updates_of_pass, 0, batches) if flush else Stride(accumulation)
+    updates = every_nth_of_pass(loader, accumulation) if flush else Stride(accumulation)
+    progress = _epochs(loader, min(max_epoch_batches or loader.batches, loader.batches))
     limits = []
     if epochs is not None:
-        limits.append(epochs * batches)
+        limits.append(progress.first_tick_at(epochs))
     if steps is not None:
         limits.append(updates.first_tick_at(steps))
-    if not limits:
-        raise TypeError("make_clock needs epochs= or steps=, or the loop never ends.")
     return single_optimizer_clock(
         updates=updates,
-        samples=repeat_passes(lambda start: pass_samples(loader, start), 0, batches),
-        epochs=Epochs([(0, 0)], batches) if batches else None,
-        end=min(limits) if batches else 0,
+        samples=repeat_passes(lambda start: pass_samples(loader, start), 0, loader.batches),
+        epochs=progress,
+        end=min(limits),
     )
 
 
-def every_nth(ticks: Points, n: int) -> Points:
+def _epochs(loader: Loader, epoch_batches: int) -> Epochs:
+    if loader.batches % epoch_batches:
+        return UnevenEpochs(every_nth_of_pass(loader, epoch_batches))
+    return Epochs([(0, 0)], epoch_batches)
+
+
+def epoch_ends(clock: Clock) -> Points:
+    """Find the ticks at which epochs end.
+
+    Args:
+        clock: The counters, from `make_clock`.
+
+    Returns:
+        The ticks. An empty loader has none.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> clock = kit.make_clock(kit.make_loader(10, 1, drop_last=False), epochs=3)
+        >>> kit.epoch_ends(clock).nth(2)
+        20
+    """
+    return clock.epochs.ends if clock.epochs else NOTHING
+
+
+def every_nth_of_pass(loader: Loader, n: int) -> Points:
+    """Choose every n-th batch of each pass, and its last.
+
+    Args:
+        loader: One pass over the data.
+        n: The interval, which starts again with each pass.
+
+    Returns:
+        The ticks at which each group of n batches, or the short last one, ends.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> ticks = kit.every_nth_of_pass(kit.make_loader(10, 1, drop_last=False), 4)
+        >>> [ticks.nth(rank) for rank in (1, 2, 3, 4)]
+        [4, 8, 10, 14]
+    """
+
+    def ticks_of_pass(start: int) -> Points:
+        return pass_updates(start, loader.batches, n, flush=True)
+
+    return repeat_passes(ticks_of_pass, 0, loader.batches)
+
+
+def every_nth(ticks: Points, n: int, *, offset: int = 0) -> Points:
     """Choose every n-th of some ticks, as `step % n == 0` does.
 
     Args:
         ticks: The ticks to choose from, such as `clock.updates`.
         n: The interval.
+        offset: What the step counter reads before the first tick.
 
     Returns:
-        The n-th tick, the 2n-th, and so on.
+        The ticks at which the counter is a multiple of n.
 
     Examples:
         >>> from stepcalc.frameworks import kit
-        >>> clock = kit.make_clock(kit.make_loader(64, 1, drop_last=False), accumulation=4, epochs=1)
+        >>> loader = kit.make_loader(64, 1, drop_last=False)
+        >>> clock = kit.make_clock(loader, accumulation=4, epochs=1)
         >>> kit.every_nth(clock.updates, 5).nth(2)
         40
     """
-    return pick(ticks, Stride(n))
+    return pick(ticks, Stride(n, n - offset % n))
 
 
 def build_plan(
