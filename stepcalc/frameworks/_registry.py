@@ -20,6 +20,7 @@ class _Entry(NamedTuple):
 
 
 _BUILT_IN = {
+    "keras": _Entry("stepcalc.frameworks.keras", r"^epochs$"),
     "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
     "transformers": _Entry("stepcalc.frameworks.transformers"),
 }
