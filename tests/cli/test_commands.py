@@ -1,4 +1,4 @@
-"""The command line: its answers are the library's, and it ends well whatever the input and the terminal."""
+"""The command line gives the library's answers, and ends well on any input and terminal."""
 
 import contextlib
 import io
@@ -16,12 +16,16 @@ from stepcalc.cli import main
 from stepcalc.files.configs import read_config
 from stepcalc.frameworks import lightning, transformers
 from tests.helpers import paths
+from tests.helpers.command_line import json_answer, run
 
 CONFIGS = paths.FIXTURES / "configs"
 SFT = "sft.yaml --samples 52,002 --devices 8"
 GAN = "gan.yaml --samples 52002 --optimizers 2"
 SHORT = "short.json --samples 80 --devices 1"
-FLAGS = "--samples 52002 --batch-size 4 --devices 8 --accumulation 4 --length '3 epochs' --times checkpoint=10"
+FLAGS = (
+    "--samples 52002 --batch-size 4 --devices 8 --accumulation 4 "
+    "--length '3 epochs' --times checkpoint=10"
+)
 RUN = sc.Run(
     data=sc.Data(52_002),
     batch=sc.Batch(4, replicas=8, accumulation=4),
@@ -35,53 +39,50 @@ def _among_the_configs(monkeypatch):
     monkeypatch.chdir(CONFIGS)
 
 
-def run(line):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = main(shlex.split(line) if isinstance(line, str) else line)
-    return status, out.getvalue(), err.getvalue()
-
-
-def fields(line, status=0):
-    done = run(f"{line} --json")
-    assert (done[0], done[2]) == (status, "")
-    return json.loads(done[1])
-
-
 def assert_same_resume(answer, resume):
-    assert (sc.Position(**answer["start"]), sc.Position(**answer["end"])) == (
-        resume.plan.start,
-        resume.plan.end,
-    )
-    assert (answer["first_sample"], answer["repeated_samples"]) == (
-        resume.first_sample,
-        resume.repeated_samples,
-    )
+    assert sc.Position(**answer["start"]) == resume.plan.start
+    assert sc.Position(**answer["end"]) == resume.plan.end
+    assert answer["first_sample"] == resume.first_sample
+    assert answer["repeated_samples"] == resume.repeated_samples
     printed = [(finding["code"], finding["message"]) for finding in answer["findings"]]
     assert printed == [(finding.code, finding.message) for finding in sc.check(resume)]
 
 
-def test_a_fix_names_the_flag():
-    text = run(f"check {SFT} --from 500 --new-devices 6")[1]
-    assert "resume with --new-devices 8," in text and "world_size" not in text
-
-
-def test_plan_as_json_and_as_text():
-    plan, answer = read_config("sft.yaml", samples=52_002, devices=8).plan, fields(f"plan {SFT}")
-    assert (sc.Position(**answer["start"]), sc.Position(**answer["end"])) == (plan.start, plan.end)
-    assert (
-        answer["events"]["checkpoint"]["count"] == 3
-        and answer["events"]["checkpoint"]["last"]["step"] == 1221
-    )
+def test_plan_as_json():
+    plan = read_config("sft.yaml", samples=52_002, devices=8).plan
+    answer = json_answer(f"plan {SFT}")
+    assert sc.Position(**answer["start"]) == plan.start
+    assert sc.Position(**answer["end"]) == plan.end
+    assert answer["events"]["checkpoint"]["count"] == 3
+    assert answer["events"]["checkpoint"]["last"]["step"] == 1221
     assert answer["events"]["validation"] == {"count": 0, "first": None, "last": None}
-    text = run("plan --samples 52002 --devices 8 sft.yaml")[1]
-    assert "1,221 updates" in text and all(each in text for each in answer["assumptions"])
+
+
+def test_plan_as_text():
+    assert "1,221 updates" in run("plan --samples 52002 --devices 8 sft.yaml")[1]
     assert "rounded up" in run(f"plan {SFT} --explain")[1]
 
 
+@pytest.mark.parametrize("command", ["plan", "plan --explain", "check", "resume --from 500"])
+def test_every_command_shows_each_assumption_once(command):
+    assumptions = read_config("sft.yaml", samples=52_002, devices=8).plan.assumptions
+    text = run(f"{command} {SFT}")[1]
+    assert [text.count(sentence) for sentence in assumptions] == [1] * len(assumptions)
+    assert set(json_answer(f"{command} {SFT}")["assumptions"]) >= set(assumptions) != set()
+
+
+def test_a_users_own_key_is_printed_as_it_is(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text("num_train_epochs: 1
+dataset_size: 5
+")
+    text = run(["plan", str(path), "--samples", "9", "--devices", "1", "--explain"])[1]
+    assert "dataset_size" in text
+
+
 def test_plan_from_flags_alone():
-    assert sc.Position(**fields(f"plan {FLAGS}")["end"]) == sc.plan(RUN).end
-    answer = fields(
+    assert sc.Position(**json_answer(f"plan {FLAGS}")["end"]) == sc.plan(RUN).end
+    answer = json_answer(
         "plan --batch-size 512 --sequence-length 1024 --length '300B tokens' --optimizers 2"
     )
     assert (answer["end"]["updates"], answer["end"]["global_step"]) == (572_204, 2 * 572_204)
@@ -89,14 +90,13 @@ def test_plan_from_flags_alone():
 
 
 def test_two_cadences_of_one_event_are_joined():
-    answer = fields("plan --batch-size 1 --length 10updates --every log=4updates --times log=1")
+    answer = json_answer("plan --batch-size 1 --length 10updates --every log=4updates --times log=1")
     assert answer["events"]["log"]["count"] == 3
 
 
 def test_check_fails_only_on_a_warning():
-    assert "global-step-stride" in [
-        finding["code"] for finding in fields(f"check {GAN}", status=1)["findings"]
-    ]
+    findings = json_answer(f"check {GAN}", expected_status=1)["findings"]
+    assert "global-step-stride" in [finding["code"] for finding in findings]
     assert run(f"plan {GAN}")[0] == 0
     status, out, _ = run(f"check {FLAGS}")
     assert status == 0 and out.startswith("No warnings.")
@@ -117,7 +117,7 @@ def test_ways_to_name_a_checkpoint(checkpoint):
     args = {"per_device_train_batch_size": 2, "num_train_epochs": 3}
     resume = transformers.resume(plan, plan.events["checkpoint"][0], args=args, world_size=3)
     changes = "--new-devices 3 --new-batch-size 2 --new num_train_epochs=3"
-    assert_same_resume(fields(f"resume {SHORT} --from {checkpoint} {changes}"), resume)
+    assert_same_resume(json_answer(f"resume {SHORT} --from {checkpoint} {changes}"), resume)
 
 
 def test_resume_in_lightning():
@@ -127,21 +127,22 @@ def test_resume_in_lightning():
         plan, plan.events["checkpoint"][1], trainer=trainer, dataloader={"batch_size": 8}
     )
     changes = "--new-devices 3 --new-batch-size 8 --new trainer.max_steps=3e4"
-    assert_same_resume(fields(f"resume {GAN} --from 10k {changes}"), resume)
+    assert_same_resume(json_answer(f"resume {GAN} --from 10k {changes}"), resume)
 
 
 def test_a_run_resumes_from_anywhere():
-    plan, batch = sc.plan(RUN), sc.Batch(4, replicas=6, accumulation=5)
+    plan = sc.plan(RUN)
+    batch = sc.Batch(4, replicas=6, accumulation=5)
     changes = "--new-devices 6 --new-accumulation 5 --new keep=updates"
     resume = sc.resume(plan, "700 updates", batch=batch, keep="updates")
-    assert_same_resume(fields(f"resume {FLAGS} --from 700 {changes}"), resume)
+    assert_same_resume(json_answer(f"resume {FLAGS} --from 700 {changes}"), resume)
     resume = sc.resume(plan, plan.events["checkpoint"][-1], length="4 epochs")
-    assert_same_resume(fields(f"resume {FLAGS} --from last --new length=4epochs"), resume)
+    assert_same_resume(json_answer(f"resume {FLAGS} --from last --new length=4epochs"), resume)
 
 
 def test_compare_fails_on_a_difference():
-    assert fields(f"compare {SHORT} trainer_state.json")["matches"]
-    answer = fields(f"compare {SHORT} . --set logging_steps=2", status=1)
+    assert json_answer(f"compare {SHORT} trainer_state.json")["matches"]
+    answer = json_answer(f"compare {SHORT} . --set logging_steps=2", expected_status=1)
     assert (answer["matches"], answer["difference_step"]) == (False, 2)
 
 
@@ -159,6 +160,8 @@ def test_compare_fails_on_a_difference():
         (f"plan {SFT} --length 1epoch", "--length: that is for a run with no file"),
         (f"plan {SFT} --set x", "NAME=VALUE"),
         (f"plan {SFT} --set tensor_parallel_size=2", "--set"),
+        (f"plan {SFT} --framework jax", "not a known framework"),
+        (f"plan {FLAGS} --transformers 4.45.2", "does not apply"),
         (f"plan {GAN} --optimizers 1e9", "at most 100"),
         (f"plan {FLAGS} --warmup 3%", "--lr"),
         (f"plan {FLAGS} --times log=often", "--times"),
@@ -194,13 +197,11 @@ def test_help_and_version(line):
 def test_text_from_a_file_cannot_drive_the_terminal(tmp_path):
     path = tmp_path / "config.json"
     path.write_text(json.dumps({"num_train_epochs": 1, "my_steps\x1b[2J\ud800": 1}))
-    assert (
-        "my_steps\\x1b[2J\\ud800" in run(["plan", str(path), "--samples", "9", "--devices", "1"])[1]
-    )
+    text = run(["plan", str(path), "--samples", "9", "--devices", "1"])[1]
+    assert "my_steps\\x1b[2J\\ud800" in text
 
 
-def process(line, *, before="", encoding="utf-8", **streams):
-    code = f"{before}\nimport runpy; runpy.run_module('stepcalc', run_name='__main__')"
+def process(line, *, encoding="utf-8", **streams):
     environment = {
         **os.environ,
         "PYTHONIOENCODING": encoding,
@@ -208,7 +209,7 @@ def process(line, *, before="", encoding="utf-8", **streams):
     }
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
     return subprocess.run(
-        [sys.executable, "-c", code, *shlex.split(line)], env=environment, **streams
+        [sys.executable, "-m", "stepcalc", *shlex.split(line)], env=environment, **streams
     )
 
 

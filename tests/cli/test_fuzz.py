@@ -9,69 +9,33 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc._config.tree import leaves
-from stepcalc.frameworks.lightning._config import SETTABLE
-from stepcalc.frameworks.transformers._arguments import OPTIONS, RENAMED
-from tests.cli.test_commands import CONFIGS, run
+from stepcalc.frameworks import lightning, transformers
+from tests.helpers import paths
 from tests.helpers.builders import run_of
+from tests.helpers.command_line import run
 
+CONFIGS = paths.FIXTURES / "configs"
 TEXTS = {path.name: path.read_text() for path in sorted(CONFIGS.iterdir())}
 TEXTS["run.json"] = sc.dumps(
     run_of(100, lr=sc.lr.cosine(0.1, warmup="3%"), events={"checkpoint": sc.times(3)})
 )
 CONFIG_NAMES = [name for name in TEXTS if name != "trainer_state.json"]
 
+SETTABLE = [*transformers.FRAMEWORK.settable, *lightning.FRAMEWORK.settable]
+
+# Values and keys that mean something to one reader or another.
 WORDS = [
-    "auto",
-    "no",
-    "epoch",
-    "steps",
-    "best",
-    "cpu",
-    "ddp",
-    "1e-4",
-    "0,1",
-    "???",
-    "${trainer}",
-    "${..a}",
-    "{}",
-]
-WORDS += [
-    "cosine_with_min_lr",
-    "polynomial",
-    "warmup_stable_decay",
-    "ModelCheckpoint",
-    "StochasticWeightAveraging",
-]
-WORDS += ["GradientAccumulationScheduler", "2 epochs", "1e12 updates", "50%", "7 batches", "last"]
+    "auto", "no", "epoch", "steps", "best", "cpu", "ddp", "1e-4", "0,1", "???", "${trainer}",
+    "${..a}", "{}", "cosine_with_min_lr", "polynomial", "warmup_stable_decay", "ModelCheckpoint",
+    "StochasticWeightAveraging", "GradientAccumulationScheduler", "2 epochs", "1e12 updates",
+    "50%", "7 batches", "last",
+]  # fmt: skip
 KEYS = [
-    *OPTIONS,
-    *RENAMED,
-    *(key.partition(".")[2] for key in SETTABLE),
-    "class_path",
-    "init_args",
-    "scheduling",
-    "0",
-]
-KEYS += [
-    "trainer",
-    "fit",
-    "data",
-    "batch_size",
-    "every_n_epochs",
-    "monitor",
-    "save_last",
-    "min_lr",
-    "a.b",
-    "stage",
-]
-KEYS += [
-    "optimizer",
-    "lr_scheduler",
-    "num_processes",
-    "accelerator_config",
-    "callbacks+",
-    "num_decay_steps",
-]
+    *(key.rpartition(".")[2] for key in SETTABLE),
+    "class_path", "init_args", "scheduling", "0", "trainer", "fit", "data", "batch_size",
+    "every_n_epochs", "monitor", "save_last", "min_lr", "a.b", "stage", "optimizer",
+    "lr_scheduler", "num_processes", "accelerator_config", "callbacks+", "num_decay_steps",
+]  # fmt: skip
 
 numbers = st.integers(-1, 12) | st.sampled_from(
     [0.3, 1.0, 500, 10**6, 10**12, 2**63 - 1, 2**63, 10**400]
@@ -118,12 +82,13 @@ def assert_reads_well(folder, name, contents, command):
 
 
 def mappings(value):
+    """Every mapping in a file's contents, at any depth."""
     if isinstance(value, dict):
         yield value
-    for each in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    ):
-        yield from mappings(each)
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from mappings(item)
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -132,27 +97,15 @@ def test_any_values(folder, name, data, command):
     tree = yaml.safe_load(TEXTS[name])
     for _ in range(data.draw(st.integers(1, 3))):
         section = data.draw(st.sampled_from(list(mappings(tree))))
-        section[data.draw(st.sampled_from(list(section) or KEYS) | keys)] = data.draw(
-            numbers | values
-        )
+        key = data.draw(st.sampled_from(list(section) or KEYS) | keys)
+        section[key] = data.draw(numbers | values)
     assert_reads_well(folder, name, json.dumps(tree).encode(), command)
 
 
 SYNTAX = [
-    "&a ",
-    "*a",
-    "<<: ",
-    "!!int ",
-    "!!map ",
-    "!!seq ",
-    "!!str ",
-    "!x ",
-    "? ",
-    "---\n",
-    "%YAML 9",
-    "0x",
-    "\\U",
-]
+    "&a ", "*a", "<<: ", "!!int ", "!!map ", "!!seq ", "!!str ", "!x ", "? ", "---\n", "%YAML 9",
+    "0x", "\\U",
+]  # fmt: skip
 splices = st.binary(max_size=3) | st.sampled_from([*SYNTAX, *"[]{}:,\"'\n\t-|>=_"]).map(str.encode)
 
 
@@ -171,25 +124,27 @@ def test_any_bytes(folder, name, edits):
 texts = numbers.map(str) | st.sampled_from(WORDS) | values.map(json.dumps) | st.text(max_size=6)
 PATHS = [".".join(path) for path, _ in leaves(yaml.safe_load(TEXTS["gan.yaml"]))]
 names = st.sampled_from(
-    [*OPTIONS, *SETTABLE, *PATHS, "length", "lr", "keep", "checkpoint", "trainer.callbacks.1.x"]
+    [*SETTABLE, *PATHS, "length", "lr", "keep", "checkpoint", "trainer.callbacks.1.x"]
 )
-PLAIN = "samples devices batch-size optimizers transformers length accumulation sequence-length lr warmup from"
-PLAIN += " new-devices new-batch-size new-accumulation"
+FLAGS_WITH_A_VALUE = [
+    "samples", "devices", "batch-size", "optimizers", "transformers", "framework",
+    "framework-version", "length", "accumulation", "sequence-length", "lr", "warmup", "from",
+    "new-devices", "new-batch-size", "new-accumulation",
+]  # fmt: skip
 flags = (
-    st.builds("--{}={}".format, st.sampled_from(PLAIN.split()), texts)
+    st.builds("--{}={}".format, st.sampled_from(FLAGS_WITH_A_VALUE), texts)
     | st.builds(
         "--{}={}={}".format, st.sampled_from(["set", "new", "every", "times"]), names, texts
     )
-    | st.sampled_from(["--json", "--drop-last"])
+    | st.sampled_from(["--json", "--drop-last", "--no-drop-last"])
 )
 
 
 @pytest.mark.parametrize("source", ["sft.yaml", "gan.yaml", None])
 @given(st.sampled_from(COMMANDS), st.lists(flags, max_size=3))
 def test_any_flags(source, command, more):
-    run = (
-        [str(CONFIGS / source)]
-        if source
-        else ["--batch-size=4", "--length=9epochs", "--times=checkpoint=3", "--lr=1"]
-    )
-    assert_ends_well([*command.split(), *run, "--samples=1000", "--devices=2", *more])
+    if source:
+        subject = [str(CONFIGS / source)]
+    else:
+        subject = ["--batch-size=4", "--length=9epochs", "--times=checkpoint=3", "--lr=1"]
+    assert_ends_well([*command.split(), *subject, "--samples=1000", "--devices=2", *more])

@@ -14,7 +14,8 @@ from tests.helpers import paths
 from tests.helpers.builders import run_of, steps
 
 CONFIGS = paths.FIXTURES / "configs"
-SFT, GAN = ((CONFIGS / name).read_text() for name in ("sft.yaml", "gan.yaml"))
+SFT = (CONFIGS / "sft.yaml").read_text()
+GAN = (CONFIGS / "gan.yaml").read_text()
 SMALL = "seed_everything: 0\ndata: {batch_size: 10}\n"
 
 
@@ -29,7 +30,7 @@ def read(tmp_path):
 
 
 def assumes(config, text):
-    return any(text in each for each in config.assumptions)
+    return any(text in sentence for sentence in config.assumptions)
 
 
 def test_training_arguments_plan_as_the_same_mapping_does():
@@ -37,8 +38,10 @@ def test_training_arguments_plan_as_the_same_mapping_does():
         "per_device_train_batch_size": 4,
         "gradient_accumulation_steps": 4,
         "learning_rate": 2e-5,
+        "lr_scheduler_type": "cosine",
+        "warmup_ratio": 0.03,
+        "logging_steps": 10,
     }
-    args.update(lr_scheduler_type="cosine", warmup_ratio=0.03, logging_steps=10)
     direct = transformers.plan(args=args, dataset_size=52_002, world_size=8)
     config = read_config(CONFIGS / "sft.yaml", samples=52_002, devices=8)
     assert (config.format, config.plan.end.global_step) == ("TrainingArguments", 1221)
@@ -77,14 +80,15 @@ def quoted(text):
 
 
 SAVED_AS = {
-    **{
-        name: lambda text, name=name: text.encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")
-    },
+    "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "cp1252": lambda text: f"# d\xe9j\xe0 vu\n{text}".encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "no-break spaces": lambda text: text.replace(" ", "\xa0"),
+    "no-break spaces in cp1252": lambda text: text.replace(" ", "\xa0").encode("cp1252"),
     "document marks": lambda text: f"---\n{text}\n---\n",
     "json": lambda text: json.dumps(yaml.safe_load(text), indent="\t"),
     "json with a comment": lambda text: "# mine\n" + json.dumps(yaml.safe_load(text))[:-1] + ",}",
@@ -101,9 +105,8 @@ def test_how_a_file_was_saved_does_not_matter(read, text, way):
 
 def test_a_quoted_number_stays_a_count_or_a_share(read):
     def batches(limit):
-        return read(
-            f"{SMALL}trainer: {{max_epochs: 1, limit_train_batches: '{limit}'}}"
-        ).plan.end.batches
+        trainer = f"trainer: {{max_epochs: 1, limit_train_batches: '{limit}'}}"
+        return read(SMALL + trainer).plan.end.batches
 
     assert (batches("1"), batches("1.0"), batches("2e1")) == (1, 100, 20)
 
@@ -157,7 +160,8 @@ def test_devices_that_the_machine_decides_are_asked_for(read, trainer):
     [
         ("data: {batch_size: 4, train_batch_size: 5, val_batch_size: 6}", 5),
         (
-            "data: {init_args: {batch_size: 4, val_params: {batch_size: 6}}}\nmodel: {batch_size: 7}",
+            "data: {init_args: {batch_size: 4, val_params: {batch_size: 6}}}\n"
+            "model: {batch_size: 7}",
             4,
         ),
         ("model: {batch_size: 7}", 7),
@@ -176,26 +180,28 @@ def test_the_batch_size_is_found_or_asked_for(read, sections, size):
             read(text)
 
 
+EVERY_30 = "{every_n_train_steps: 30}"
+
+
 @pytest.mark.parametrize(
-    "text",
+    "setting",
     [
-        "trainer: {max_steps: 90, callbacks: {class_path: ModelCheckpoint, init_args: {every_n_train_steps: 30}}}",
-        "trainer: {max_steps: 90, callbacks+: [{class_path: ModelCheckpoint, init_args.every_n_train_steps: 30}]}",
-        "trainer: {max_steps: 90, callbacks: [{class_path: my.StepCheckpoint, init_args: {every_n_train_steps: 30}}]}",
-        "trainer: {max_steps: 90, callbacks: [RichProgressBar]}\nsaver: {every_n_train_steps: 30}",
-        "trainer: {max_steps: 90, callbacks: [{class_path: ModelCheckpoint, init_args: {monitor: loss}},"
-        " {class_path: ModelCheckpoint, dict_kwargs: {every_n_train_steps: 30}}]}",
+        f"callbacks: {{class_path: ModelCheckpoint, init_args: {EVERY_30}}}",
+        "callbacks+: [{class_path: ModelCheckpoint, init_args.every_n_train_steps: 30}]",
+        f"callbacks: [{{class_path: my.StepCheckpoint, init_args: {EVERY_30}}}]",
+        f"callbacks: [RichProgressBar]\nsaver: {EVERY_30}",
+        "callbacks: [{class_path: ModelCheckpoint, init_args: {monitor: loss}},"
+        f" {{class_path: ModelCheckpoint, dict_kwargs: {EVERY_30}}}]",
     ],
 )
-def test_ways_to_configure_checkpoints(read, text):
-    assert steps(read(SMALL + text).plan.events["checkpoint"]) == [30, 60, 90]
+def test_ways_to_configure_checkpoints(read, setting):
+    config = read(f"{SMALL}trainer:\n  max_steps: 90\n  {setting}")
+    assert steps(config.plan.events["checkpoint"]) == [30, 60, 90]
 
 
 def test_the_scheduler_of_a_lightning_config_steps_once_an_epoch(read):
-    config = read(
-        SMALL
-        + "trainer: {max_epochs: 3}\noptimizer: {class_path: Adam}\nlr_scheduler: {class_path: StepLR}"
-    )
+    optimizer = "optimizer: {class_path: Adam}\nlr_scheduler: {class_path: StepLR}"
+    config = read(SMALL + "trainer: {max_epochs: 3}\n" + optimizer)
     assert [event.at for event in config.plan.events["scheduler/0"]] == [100, 200, 300]
 
 
@@ -260,7 +266,7 @@ def test_a_stored_run(read):
     [
         (
             "axolotl",
-            "base_model: m\nmicro_batch_size: 2\ngradient_accumulation_steps: 4\nlr_scheduler_type: cosine",
+            "base_model: m\nmicro_batch_size: 2\nlr_scheduler_type: cosine",
         ),
         ("DeepSpeed", '{"gradient_accumulation_steps": "auto", "zero_optimization": {"stage": 2}}'),
         ("NeoX", '{"train-iters": 1000, # a comment\n "zero_optimization": {}}'),
@@ -279,10 +285,13 @@ def test_another_tools_file_is_refused_by_name(read, tool, text):
         read(text)
 
 
-def bomb(item):
-    return "a0: &a0 {k: 1}\n" + "".join(
-        f"a{i + 1}: &a{i + 1} {item % ', '.join([f'*a{i}'] * 9)}\n" for i in range(20)
-    )
+def bomb(template):
+    """Twenty levels of aliases, each of which holds nine copies of the level before."""
+    lines = ["a0: &a0 {k: 1}"]
+    for level in range(1, 21):
+        copies = ", ".join([f"*a{level - 1}"] * 9)
+        lines.append(f"a{level}: &a{level} {template % copies}")
+    return "\n".join(lines)
 
 
 BAD = {
