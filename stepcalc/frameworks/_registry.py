@@ -16,13 +16,19 @@ ENTRY_POINT_GROUP = "stepcalc.frameworks"
 
 class _Entry(NamedTuple):
     target: str  # "module", whose FRAMEWORK describes it, or "module:attribute"
-    key_pattern: str = ""  # it is imported only for a file with such a top-level key
+    key_pattern: str = ""  # it is imported only for a file with such a top-level key; "" is any
 
+
+# A test holds this to every key that the Trainer is detected by.
+_TRAINER_KEYS = (
+    r"^(per|gradient|num|max|dataloader|learning|warmup|log|eval|save|load|metric|ignore|train)"
+    r"[a-z]*[-_]|^(lr.scheduler.|fp16|deepspeed|accelerator.config)|streaming$"
+)
 
 _BUILT_IN = {
     "keras": _Entry("stepcalc.frameworks.keras", r"^epochs$"),
     "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
-    "transformers": _Entry("stepcalc.frameworks.transformers"),
+    "transformers": _Entry("stepcalc.frameworks.transformers", _TRAINER_KEYS),
 }
 
 

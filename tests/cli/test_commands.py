@@ -1,7 +1,5 @@
 """The command line gives the library's answers, and ends well on any input and terminal."""
 
-import contextlib
-import io
 import json
 import os
 import shlex
@@ -12,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import stepcalc as sc
-from stepcalc.cli import main
 from stepcalc.files.configs import read_config
 from stepcalc.frameworks import lightning, transformers
 from tests.helpers import paths
@@ -73,9 +70,7 @@ def test_every_command_shows_each_assumption_once(command):
 
 def test_a_users_own_key_is_printed_as_it_is(tmp_path):
     path = tmp_path / "config.yaml"
-    path.write_text("num_train_epochs: 1
-dataset_size: 5
-")
+    path.write_text("num_train_epochs: 1\ndataset_size: 5\n")
     text = run(["plan", str(path), "--samples", "9", "--devices", "1", "--explain"])[1]
     assert "dataset_size" in text
 
@@ -90,7 +85,9 @@ def test_plan_from_flags_alone():
 
 
 def test_two_cadences_of_one_event_are_joined():
-    answer = json_answer("plan --batch-size 1 --length 10updates --every log=4updates --times log=1")
+    answer = json_answer(
+        "plan --batch-size 1 --length 10updates --every log=4updates --times log=1"
+    )
     assert answer["events"]["log"]["count"] == 3
 
 
@@ -171,7 +168,7 @@ def test_compare_fails_on_a_difference():
         (f"resume {SFT} --from 700", "nearest is at step 500 or 1,000"),
         (f"resume {SFT} --from 9999", "outside the plan"),
         (f"resume {SFT} --from soon", "not a checkpoint"),
-        (f"resume {SFT} --from trainer_state.json", "--samples, --devices"),
+        (f"resume {SFT} --from trainer_state.json", "of the run that saved it"),
         (f"resume {SFT} --from 500 --new devices=2", "--new"),
         (f"resume {GAN} --from 5000 --new batch_size=2", "--new"),
         (f"resume {FLAGS} --from 5 --new lenght=4epochs", "did you mean 'length'"),

@@ -8,6 +8,9 @@ import pytest
 
 import stepcalc as sc
 from stepcalc.files.configs import read_config
+from stepcalc.frameworks import transformers
+from stepcalc.frameworks._registry import candidates
+from stepcalc.frameworks.kit import Match
 from tests.helpers import paths
 from tests.helpers.command_line import json_answer, run
 
@@ -136,3 +139,9 @@ print([name for name in names if "stepcalc.frameworks." + name in sys.modules])
         text=True,
     )
     assert output.splitlines()[-1] == str(expected)
+
+
+@pytest.mark.parametrize("key", transformers.FRAMEWORK.settable)
+def test_the_trainer_is_loaded_for_every_key_that_it_detects(key):
+    detected = transformers.FRAMEWORK.detect({key: 1}) > Match.NO
+    assert not detected or "transformers" in dict(candidates([key]))
