@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLES ?= 2000
 
-.PHONY: demo test test-light lint installs live bench mutants
+.PHONY: demo test test-light lint docs installs live bench mutants
 
 demo: $(VENV)/.base  ## Print the plan of a published run.
 	@$(BIN)/python docs/examples/pythia.py
@@ -20,6 +20,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.dev  ## Build the manual into site/. Any warning is an error.
+	$(BIN)/mkdocs build --strict
+
 installs:  ## Install from a wheel and from a git URL, and use each outside the checkout.
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; $(PYTHON) -m venv "$$work/venv"; cd "$$work"; \
 	venv/bin/pip wheel -q --no-deps "$(CURDIR)"; \
@@ -35,10 +38,10 @@ live: $(VENV)/.dev  ## Hold EXAMPLES fresh configurations against each real fram
 	OMP_NUM_THREADS=1 STEPCALC_LIVE_EXAMPLES=$(EXAMPLES) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n 2 \
 		tests/live/test_lightning.py tests/live/test_transformers.py tests/live/test_accelerate.py
 
-bench: $(VENV)/.dev  ## The ratios of docs/performance.md.
+bench: $(VENV)/.dev  ## The ratios of docs/development/evidence.md.
 	OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/python -m benchmarks
 
-mutants: $(VENV)/.dev  ## Mutation testing of the core; see docs/invariants.md.
+mutants: $(VENV)/.dev  ## Mutation testing of the core; see docs/development/evidence.md.
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.mutation $(MUTANTS)
 
 $(BIN)/python:

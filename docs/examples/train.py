@@ -1,4 +1,6 @@
-"""Train a small classifier on the CPU. Kill it at any moment, start it again, and it ends with the same weights.
+"""Train a small classifier on the CPU.
+
+Kill it at any moment and start it again, and it ends with the same weights.
 
 python docs/examples/train.py runs/demo
 torchrun --nproc-per-node 2 docs/examples/train.py runs/demo
@@ -28,7 +30,9 @@ def save_atomically(state, path):
 
 
 def train(folder, epochs, dropout, pause_after):
-    rank, replicas = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    rank = dist.get_rank() if dist.is_initialized() else 0
+    replicas = dist.get_world_size() if dist.is_initialized() else 1
+
     torch.manual_seed(0)
     inputs = torch.randn(1201, 20)
     labels = (inputs @ torch.randn(20, 3)).argmax(1)
@@ -58,7 +62,8 @@ def train(folder, epochs, dropout, pause_after):
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
 
     loop = Loop(sc.plan(run), replicated, optimizer, loss, before_step=clip)
-    path, log_size = folder / "checkpoint.pt", 0
+    path = folder / "checkpoint.pt"
+    log_size = 0
     if path.exists():
         saved = torch.load(path, weights_only=True)
         model.load_state_dict(saved["model"])
@@ -74,9 +79,9 @@ def train(folder, epochs, dropout, pause_after):
 
     def validate(event):
         with torch.no_grad():
-            right = model.eval()(inputs[:200]).argmax(1) == labels[:200]
+            correct = model.eval()(inputs[:200]).argmax(1) == labels[:200]
         model.train()
-        write(f"step {event.step} accuracy {right.float().mean():.3f}")
+        write(f"step {event.step} accuracy {correct.float().mean():.3f}")
 
     def checkpoint(event):
         state = {
@@ -85,14 +90,14 @@ def train(folder, epochs, dropout, pause_after):
             "loop": loop.state_dict(),
         }
         if rank == 0:
-            os.fsync(journal.fileno())
-            save_atomically({**state, "log_size": os.fstat(journal.fileno()).st_size}, path)
+            os.fsync(log_file.fileno())
+            save_atomically({**state, "log_size": os.fstat(log_file.fileno()).st_size}, path)
         if pause_after is not None and event.step >= pause_after:
             loop.stop()
 
     def write(line):
         if rank == 0:
-            print(line, file=journal, flush=True)
+            print(line, file=log_file, flush=True)
 
     folder.mkdir(parents=True, exist_ok=True)
     bar = tqdm(
@@ -101,16 +106,16 @@ def train(folder, epochs, dropout, pause_after):
         unit="update",
         disable=rank > 0,
     )
-    with bar, (folder / "log.txt").open("a") as journal:
+    with bar, (folder / "log.txt").open("a") as log_file:
         if rank == 0:
-            journal.truncate(log_size)  # what came after the checkpoint is about to happen again
-        on = {
+            log_file.truncate(log_size)  # what came after the checkpoint is about to happen again
+        handlers = {
             "optimizer/model": lambda _: bar.update(),
             "log": log,
             "checkpoint": checkpoint,
             "validation": validate,
         }
-        loop.run(loop.loader(dataset, seed=0), on)
+        loop.run(loop.loader(dataset, seed=0), on=handlers)
 
 
 if __name__ == "__main__":

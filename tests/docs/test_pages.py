@@ -1,56 +1,61 @@
-"""The examples of the README and the docs run, and print what they show."""
+"""The Python examples of the README and the docs print what they show, and links resolve."""
 
 import doctest
 import re
+from typing import get_args
 
 import pytest
 
-from tests.helpers import paths
+from stepcalc.planning.findings import Code
+from tests.docs.pages import PAGES, page_name, python_blocks
+from tests.helpers.paths import ROOT
 
-ROOT = paths.ROOT
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OPTIONAL = {
+# A page is skipped if its code matches the pattern of a package that is not installed.
+OPTIONAL_PACKAGES = {
     "torch": r"import torch|from torch|adapters",
     "matplotlib": r"matplotlib|sc\.plot\(",
     "pandas": r"import pandas",
 }
+PAGES_WITH_CODE = [page for page in PAGES if python_blocks(page)]
 
 
-def blocks(page):
-    return re.findall(
-        r"^```(pycon|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
-)
-def test_the_examples_of_a_page(page, tmp_path, monkeypatch):
-    for package, sign in OPTIONAL.items():
-        if any(re.search(sign, code) for _, code in blocks(page)):
+@pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=page_name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    blocks = python_blocks(page)
+    for package, pattern in OPTIONAL_PACKAGES.items():
+        if any(re.search(pattern, block.text) for block in blocks):
             pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    names, runner = {"__name__": "example"}, doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    for kind, code in blocks(page):
-        if kind == "python":
-            exec(code, names)
-        else:
-            example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
-            example.globs = (
-                names  # not a copy, so that functions from earlier blocks see later names
-            )
-            assert not runner.run(example, clear_globs=False).failed
+
+    namespace = {"__name__": "example"}
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for block in blocks:
+        if block.language == "python":
+            exec(compile(block.text, block.location, "exec"), namespace)
+            continue
+        session = doctest.DocTestParser().get_doctest(
+            block.text, globs={}, name=block.location, filename=str(page), lineno=block.line
+        )
+        session.globs = namespace  # not a copy, so that earlier functions see later names
+        assert not runner.run(session, clear_globs=False).failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_named_tests_exist(page):
-    text = page.read_text(encoding="utf-8")
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_linked_files_exist(page):
+    """MkDocs checks the site's links too, but the README is not part of the site."""
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
-    named = re.findall(r"`(\w[\w/]*\.py)::(\w+)`", text)
-    assert [
-        test
-        for file, test in named
-        if f"def {test}(" not in (ROOT / "tests" / file).read_text(encoding="utf-8")
-    ] == []
+
+
+def test_the_tests_that_the_evidence_names_exist():
+    evidence = (ROOT / "docs/development/evidence.md").read_text(encoding="utf-8")
+    named_tests = re.findall(r"`([\w/]+\.py)::(\w+)`", evidence)
+    assert named_tests
+    for file, test in named_tests:
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text(encoding="utf-8"), (file, test)
+
+
+def test_the_checks_page_lists_every_finding_code():
+    page = (ROOT / "docs/guides/checks.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)
+    assert sorted(listed) == sorted(get_args(Code))

@@ -1,4 +1,7 @@
-"""The notebook runs, and shows what stepcalc prints today. `python -m tests.live.test_notebook` refreshes it."""
+"""The notebook runs, and shows what stepcalc prints today.
+
+`python -m tests.live.test_notebook` refreshes its outputs.
+"""
 
 import base64
 import io
@@ -10,20 +13,21 @@ import nbformat
 from nbclient import NotebookClient
 from PIL import Image
 
-ROOT = Path(__file__).parents[2]
-PATH = ROOT / "docs" / "three-jobs.ipynb"
+from tests.helpers.paths import ROOT
+
+NOTEBOOK = ROOT / "docs" / "three-jobs.ipynb"
+PALETTE_SIZE = 64  # a palette makes a plot a third of the size
 
 
-def stored():
-    return nbformat.read(PATH, as_version=4)
+def stored_notebook():
+    return nbformat.read(NOTEBOOK, as_version=4)
 
 
-def executed():
+def executed_notebook():
     """The notebook after a fresh run, with no record of where or when that was."""
-    notebook = stored()
-    environment = {
-        name: value for name, value in os.environ.items() if name != "MPLBACKEND"
-    }  # so plots go inline
+    notebook = stored_notebook()
+    environment = dict(os.environ)
+    environment.pop("MPLBACKEND", None)  # so that plots go inline
     client = NotebookClient(
         notebook, record_timing=False, coalesce_streams=True, startup_timeout=300
     )
@@ -32,41 +36,49 @@ def executed():
     return notebook
 
 
-def shown(output):
-    """What must stay the same: pixels, and the HTML of pandas, may differ with the versions installed."""
+def comparable(output):
+    """An output without what depends on the installed versions: pixels, and pandas's HTML."""
     data = output.get("data", {"text/plain": output.get("text")})
     if "image/png" in data:
         return "a plot"
     html = data.get("text/html", "")
-    return data["text/plain"], "" if "dataframe" in html else html
+    if "dataframe" in html:
+        return data["text/plain"]
+    return data["text/plain"], html
+
+
+def comparable_outputs(cell):
+    return [comparable(output) for output in cell.get("outputs", [])]
 
 
 def test_the_stored_outputs_are_current():
-    for old, new in zip(stored().cells, executed().cells):
-        outputs = [[shown(output) for output in cell.get("outputs", [])] for cell in (old, new)]
-        assert outputs[0] == outputs[1], (
+    for stored, executed in zip(stored_notebook().cells, executed_notebook().cells):
+        assert comparable_outputs(stored) == comparable_outputs(executed), (
             "run `python -m tests.live.test_notebook` to refresh the notebook"
         )
 
 
 def test_it_is_valid_and_names_no_local_path():
-    nbformat.validate(stored())
-    text = PATH.read_text(encoding="utf-8")
-    assert not [path for path in (ROOT, Path.home(), sys.prefix) if f"{path}{os.sep}" in text]
+    nbformat.validate(stored_notebook())
+    text = NOTEBOOK.read_text(encoding="utf-8")
+    assert [path for path in (ROOT, Path.home(), sys.prefix) if f"{path}{os.sep}" in text] == []
+
+
+def shrink_png(encoded):
+    image = Image.open(io.BytesIO(base64.b64decode(encoded)))
+    smaller = io.BytesIO()
+    image.convert("RGB").quantize(PALETTE_SIZE).save(smaller, "png")
+    return base64.b64encode(smaller.getvalue()).decode()
 
 
 def refresh():
-    notebook = executed()
-    for data in (
-        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
-    ):
-        if "image/png" in data:  # a palette makes a plot a third of the size
-            small = io.BytesIO()
-            Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB").quantize(
-                64
-            ).save(small, "png")
-            data["image/png"] = base64.b64encode(small.getvalue()).decode()
-    nbformat.write(notebook, PATH)
+    notebook = executed_notebook()
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            data = output.get("data", {})
+            if "image/png" in data:
+                data["image/png"] = shrink_png(data["image/png"])
+    nbformat.write(notebook, NOTEBOOK)
 
 
 if __name__ == "__main__":
