@@ -1,79 +1,103 @@
-"""The divisors of a count, by factoring it: trial division would cost more for a longer run."""
+"""The divisors of a 64-bit number, such as the intervals that divide an epoch.
+
+Trying every candidate would cost more for a longer run. So the number is factored, and its
+divisors are the products of its prime factors: 12 = 2 * 2 * 3 gives 1, 2, 3, 4, 6 and 12.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from functools import lru_cache
 
-_SMALL_PRIMES = (
-    2,
-    3,
-    5,
-    7,
-    11,
-    13,
-    17,
-    19,
-    23,
-    29,
-    31,
-    37,
-)  # as witnesses, they settle every n below 2**64
+# With these as witnesses, the Miller-Rabin test is exact for every number below 2**64.
+_SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 
 
 @lru_cache(maxsize=32)
 def divisors(n: int) -> tuple[int, ...]:
-    """Every divisor of a number from 1 to 2**64, in order.
+    """Every divisor of a number from 1 to 2**64, in ascending order.
 
-    >>> divisors(12), divisors(1_000_003 * 1_000_033)
-    ((1, 2, 3, 4, 6, 12), (1, 1000003, 1000033, 1000036000099))
+    >>> divisors(12)
+    (1, 2, 3, 4, 6, 12)
+    >>> divisors(1_000_003 * 1_000_033)
+    (1, 1000003, 1000033, 1000036000099)
     """
-    found = [1]
-    for prime, power in Counter(_prime_factors(n)).items():
-        found = [each * prime**k for each in found for k in range(power + 1)]
-    return tuple(sorted(found))
+    products = [1]
+    for prime, multiplicity in Counter(_prime_factors(n)).items():
+        powers = [prime**exponent for exponent in range(multiplicity + 1)]
+        products = [product * power for product in products for power in powers]
+    return tuple(sorted(products))
 
 
-def largest_divisor(n: int, most: int) -> int:
-    """The largest divisor of n up to `most`. Everything divides 0.
+def largest_divisor(n: int, limit: int) -> int:
+    """The largest divisor of n that is at most `limit`. Everything divides 0.
 
-    >>> largest_divisor(625, 200), largest_divisor(0, 200)
-    (125, 200)
+    >>> largest_divisor(625, 200)
+    125
+    >>> largest_divisor(0, 200)
+    200
     """
-    if n % most == 0:
-        return most
-    return n if n < most else max(each for each in divisors(n) if each <= most)
+    if n % limit == 0:
+        return limit
+    if n < limit:
+        return n
+    return max(divisor for divisor in divisors(n) if divisor <= limit)
 
 
 def _prime_factors(n: int) -> list[int]:
+    """The primes whose product is n, with repeats and in no particular order."""
     if n == 1:
         return []
-    factor = next((prime for prime in _SMALL_PRIMES if n % prime == 0), None) or (
-        n if _is_prime(n) else _split(n)
-    )
-    return [n] if factor == n else _prime_factors(factor) + _prime_factors(n // factor)
+    factor = _find_factor(n)
+    if factor == n:
+        return [n]
+    return _prime_factors(factor) + _prime_factors(n // factor)
+
+
+def _find_factor(n: int) -> int:
+    """A factor of n above 1. It is n itself only if n is prime."""
+    for prime in _SMALL_PRIMES:
+        if n % prime == 0:
+            return prime
+    if _is_prime(n):
+        return n
+    return _pollard_rho(n)
 
 
 def _is_prime(n: int) -> bool:
-    """Miller and Rabin's test, for an n with no small factor."""
-    twos = ((n - 1) & (1 - n)).bit_length() - 1
-    odd = (n - 1) >> twos
-    return all(
-        pow(witness, odd, n) == 1 or any(pow(witness, odd << k, n) == n - 1 for k in range(twos))
-        for witness in _SMALL_PRIMES
-    )
+    """The Miller-Rabin test, for an n that has no small prime factor."""
+    # Write n - 1 as odd_part * 2**twos.
+    odd_part = n - 1
+    twos = 0
+    while odd_part % 2 == 0:
+        odd_part //= 2
+        twos += 1
+
+    # Modulo a prime, witness**odd_part is 1, or else repeated squaring takes it through -1.
+    for witness in _SMALL_PRIMES:
+        if pow(witness, odd_part, n) == 1:
+            continue
+        squares = (pow(witness, odd_part << squarings, n) for squarings in range(twos))
+        if n - 1 not in squares:
+            return False
+    return True
 
 
-def _split(n: int) -> int:
-    """A proper factor of a composite n, by Pollard's rho."""
-    for shift in itertools.count(1):
+def _pollard_rho(n: int) -> int:
+    """A factor of a composite n, other than 1 and n.
+
+    The sequence x -> x * x + shift repeats sooner modulo a factor of n than modulo n. So a slow
+    and a fast walk along it soon differ by a multiple of that factor, which the gcd reveals.
+    """
+    shift = 1
+    while True:
         slow = fast = factor = 1
         while factor == 1:
             slow = (slow * slow + shift) % n
-            fast = ((fast * fast + shift) ** 2 + shift) % n
+            fast = (fast * fast + shift) % n
+            fast = (fast * fast + shift) % n
             factor = math.gcd(slow - fast, n)
         if factor < n:
-            break
-    return factor
+            return factor
+        shift += 1  # it repeated modulo every factor at once, so try another sequence

@@ -1,4 +1,9 @@
-"""Sets with no closed form, worked out by listing one period of each pattern and repeating it."""
+"""Filter, intersect and unite sets of points that have no formula for the result.
+
+"Every 4 batches or every 6" happens at 4, 6, 8, 12, and then the same again every 12 batches. So
+it is enough to list one period and repeat it, however long the run is. Each set says where it
+repeats (`Points.cycles`). Ticks that belong to no period, such as a short first epoch, are listed.
+"""
 
 from __future__ import annotations
 
@@ -25,189 +30,303 @@ from stepcalc.points import (
     splice,
 )
 
-MOST_POINTS = 10**6
-_MOST_SEARCHES = 2500
+MOST_POINTS = 10**6  # a set that needs more than this listed is refused
+_MAX_SEARCHES = 2500
 _WORTH_A_SEARCH = 1024  # listing this many points costs about as much as looking for their period
+_FIRST_SKIP = 16  # the points to list before searching again, after a search finds no period
+_CHUNK = 1024
 
 
-def between(points: Points, low: int, high: int) -> Array:
-    """The different ticks that `points` has above `low` and up to `high`."""
-    first, last = points.count(low), points.count(high)
-    if last - first > high - low:
-        ticks = low + 1 + np.arange(high - low, dtype=np.int64)
+def between(points: Points, start: int, stop: int) -> Array:
+    """List the ticks after `start` and up to `stop` that have a point, each once."""
+    skipped = points.count(start)
+    size = points.count(stop) - skipped
+    if size > stop - start:  # there are fewer ticks than points, as in a counter of samples
+        ticks = start + 1 + np.arange(stop - start, dtype=np.int64)
         return ticks[points.has(ticks)]
-    if first == last:
+    if not size:
         return np.zeros(0, dtype=np.int64)
-    ticks = points.nth(first + 1 + np.arange(last - first, dtype=np.int64))
-    return ticks[np.concatenate([[True], ticks[1:] > ticks[:-1]])]
+    ticks = points.nth(skipped + 1 + np.arange(size, dtype=np.int64))
+    is_new = np.concatenate([[True], ticks[1:] > ticks[:-1]])
+    return ticks[is_new]
 
 
 def select(
-    source: Points, keep: Callable[[Array], Array] | None, reads: Sequence[Points], high: int
+    source: Points, keep: Callable[[Array], Array] | None, reads: Sequence[Points], stop: int
 ) -> Points:
-    """The ticks of `source` up to `high` that `keep` accepts, each once.
+    """Filter a set, testing only one period of each pattern in it.
 
-    `keep` maps ticks to a mask, and its answer must repeat whenever `source` and `reads` all do.
+    Args:
+        source: The set to filter. A tick with several points comes out once.
+        keep: Maps an array of ticks to a mask of those to keep. None keeps all.
+        reads: The sets that `keep` looks at. It must repeat wherever they and `source` all do.
+        stop: The last tick to consider.
 
-    >>> sixes = select(Stride(2), Stride(3).has, [Stride(3)], 10**15)
-    >>> sixes.count(10**15), sixes.nth(2)
-    (166666666666666, 12)
+    Raises:
+        NotModelled: The period is too long to list.
+
+    Examples:
+        >>> sixes = select(Stride(2), keep=Stride(3).has, reads=[Stride(3)], stop=10**15)
+        >>> sixes.count(10**15), sixes.nth(2)
+        (166666666666666, 12)
     """
-    listed = searches = 0
+    return _Selection(source, keep, reads).build(-1, stop)
 
-    def weight(low: int, high: int) -> int:
-        return int(min(source.count(high) - source.count(low), high - low))
 
-    def longest_cycle(low: int, high: int) -> tuple[int, int] | None:
-        for until, period in sorted(joint_cycles([source, *reads], low).items(), reverse=True):
-            until = min(
-                until, source.latest(high) - 1
-            )  # always list the last point, so that `keep` sees the seam
-            if low + 2 * period <= until and weight(low + period, until) > _WORTH_A_SEARCH:
+def visit_periods(
+    source: Points, visit: Callable[[Array], None], reads: Sequence[Points], stop: int
+) -> None:
+    """Call `visit` on enough of a set's ticks to show every case that occurs, as `select` would."""
+
+    def keep_none(ticks: Array) -> Array:
+        visit(ticks)
+        return np.zeros(len(ticks), dtype=bool)
+
+    select(source, keep=keep_none, reads=reads, stop=stop)
+
+
+class _Selection:
+    """One call of `select`, and the work that it has done so far."""
+
+    def __init__(
+        self, source: Points, keep: Callable[[Array], Array] | None, reads: Sequence[Points]
+    ) -> None:
+        self._source = source
+        self._keep = keep
+        self._reads = reads
+        self._points_listed = 0
+        self._searches = 0
+
+    def build(self, start: int, stop: int) -> Points:
+        """The selected ticks after `start` and up to `stop`."""
+        pieces: list[tuple[int, Points]] = []
+        skip = _FIRST_SKIP
+        while start < stop:
+            if not self._is_worth_searching(start, stop):
+                pieces.append((start, self._list(start, stop)))
+                break
+            cycle = self._longest_cycle(start, stop)
+            if cycle is None:
+                # Step past whatever is irregular here, by more each time that it goes on.
+                until = min(stop, self._tick_after_skipping(start, skip))
+                pieces.append((start, self._list(start, until)))
+                skip *= 2
+            else:
+                until, period = cycle
+                pattern = self.build(start, start + period)  # it may have shorter periods inside
+                pieces.append((start, Tile(pattern, start, period)))
+                skip = _FIRST_SKIP
+            start = until
+        return splice([*pieces, (stop, NOTHING)])
+
+    def _cost_to_list(self, start: int, stop: int) -> int:
+        points: int = self._source.count(stop) - self._source.count(start)
+        return min(points, stop - start)
+
+    def _is_worth_searching(self, start: int, stop: int) -> bool:
+        is_long = self._cost_to_list(start, stop) > 2 * _WORTH_A_SEARCH
+        return is_long and self._searches < _MAX_SEARCHES
+
+    def _longest_cycle(self, start: int, stop: int) -> tuple[int, int] | None:
+        """The (until, period) that reaches furthest, of those that would save enough listing."""
+        self._searches += 1
+        if start < 0:  # tick 0 is special to every set
+            return None
+        cycles = joint_cycles([self._source, *self._reads], start)
+        # The last point is always listed, so that `keep` sees where the pattern breaks off.
+        before_last_point = self._source.latest(stop) - 1
+        for cycle_end, period in sorted(cycles.items(), reverse=True):
+            until = min(cycle_end, before_last_point)
+            fits_twice = start + 2 * period <= until
+            if fits_twice and self._cost_to_list(start + period, until) > _WORTH_A_SEARCH:
                 return until, period
         return None
 
-    def tabulate(low: int, high: int) -> Points:
-        nonlocal listed, searches
-        parts: list[tuple[int, Points]] = []
-        length = 16
-        while low < high:
-            until = high
-            if weight(low, high) > 2 * _WORTH_A_SEARCH and searches < _MOST_SEARCHES:
-                searches += 1
-                cycle = longest_cycle(low, high) if low >= 0 else None
-                if cycle:
-                    parts.append((low, Tile(tabulate(low, low + cycle[1]), low, cycle[1])))
-                    low, length = cycle[0], 16
-                    continue
-                # Step past whatever is irregular here, by more each time that it goes on.
-                until = min(
-                    high, max(low + length, source.first_tick_at(source.count(low) + length))
-                )
-                length *= 2
-            listed += weight(low, until)
-            if listed > MOST_POINTS:
-                raise _too_irregular()
-            ticks = between(source, low, until)
-            parts.append((low, Listed(ticks[keep(ticks)] if keep and len(ticks) else ticks)))
-            low = until
-        return splice([*parts, (high, NOTHING)])
+    def _tick_after_skipping(self, start: int, skip: int) -> int:
+        """The first tick that lies both `skip` ticks and `skip` points after `start`."""
+        rank = self._source.count(start) + skip
+        return max(start + skip, self._source.first_tick_at(rank))
 
-    return tabulate(-1, high)
+    def _list(self, start: int, stop: int) -> Points:
+        self._points_listed += self._cost_to_list(start, stop)
+        if self._points_listed > MOST_POINTS:
+            raise _too_irregular()
+        ticks = between(self._source, start, stop)
+        if self._keep is not None and len(ticks):
+            ticks = ticks[self._keep(ticks)]
+        return Listed(ticks)
 
 
-def distinct(points: Points, high: int) -> Points:
-    """Each tick of `points` up to `high`, once."""
-    return select(points, None, [], high)
+def distinct(points: Points, stop: int) -> Points:
+    """The ticks up to `stop` that have a point, each once."""
+    return select(points, keep=None, reads=[], stop=stop)
 
 
-def common(a: Points, b: Points, high: int) -> Points:
-    """The ticks up to `high` that both sets have."""
-    if _whole(a) and _whole(b):
-        return _coincidences(a, b).within(-1, high)
-    sparse, dense = sorted([a, b], key=lambda points: points.count(high))
-    return select(sparse, dense.has, [dense], high)
+def common(first: Points, second: Points, stop: int) -> Points:
+    """The ticks up to `stop` that both sets have.
+
+    >>> common(Stride(4), Stride(6), 100).nth(np.arange(1, 4)).tolist()
+    [12, 24, 36]
+    """
+    if isinstance(first, Stride) and isinstance(second, Stride):
+        has_whole_steps = first.step.denominator == second.step.denominator == 1
+        if has_whole_steps:
+            return _intersect_strides(first, second).within(-1, stop)
+    sparse, dense = sorted([first, second], key=lambda points: points.count(stop))
+    return select(sparse, keep=dense.has, reads=[dense], stop=stop)
 
 
-def _whole(points: Points) -> bool:
-    return isinstance(points, Stride) and points.step.denominator == 1
+def _intersect_strides(first: Stride, second: Stride) -> Points:
+    """Where two strides with whole steps meet, by the Chinese remainder theorem.
 
-
-def _coincidences(a: Any, b: Any) -> Points:
-    """Where two whole-numbered strides meet, by the Chinese remainder theorem."""
-    p, q, x, y = int(a.step), int(b.step), a.nth(1), b.nth(1)
-    divisor, step = math.gcd(p, q), lcm(p, q)
-    if (y - x) % divisor or not a.size or not b.size:
+    They meet never, or once in every least common multiple of their steps. No period is listed,
+    so the steps may be of any size.
+    """
+    first_step = int(first.step)
+    second_step = int(second.step)
+    distance = second.nth(1) - first.nth(1)
+    gcd = math.gcd(first_step, second_step)
+    if distance % gcd or not first.size or not second.size:
         return NOTHING
-    meeting = x + p * ((y - x) // divisor * pow(p // divisor, -1, q // divisor))
-    return Stride(step, meeting % step).within(max(x, y) - 1, min(a.nth(a.size), b.nth(b.size)))
+
+    # Solve `steps * first_step == distance`, modulo the second step.
+    inverse = pow(first_step // gcd, -1, second_step // gcd)
+    steps = distance // gcd * inverse
+    meeting = first.nth(1) + steps * first_step
+
+    step = lcm(first_step, second_step)
+    both_begun = max(first.nth(1), second.nth(1))
+    one_ends = min(first.nth(first.size), second.nth(second.size))
+    return Stride(step, meeting % step).within(both_begun - 1, one_ends)
 
 
-def union(parts: Sequence[Points], high: int) -> Points:
-    """The ticks that any part has, each once. No part has a tick twice, or one above `high`.
+def union(parts: Sequence[Points], stop: int) -> Points:
+    """The ticks that any part has, each once. No part may have a tick twice, or one after `stop`.
 
-    >>> union([Stride(4).within(0, 10**15), Stride(6).within(0, 10**15)], 10**15).count(24)
+    It adds the parts and takes off their overlaps: up to 24, every 4th and every 6th tick make
+    6 + 4 - 2 ticks.
+
+    >>> parts = [Stride(4).within(0, 10**15), Stride(6).within(0, 10**15)]
+    >>> union(parts, 10**15).count(24)
     8
     """
-    plus = sorted(parts, key=lambda points: -points.count(high))
-    joined, minus = plus[0] if plus else NOTHING, []
-    for i, part in enumerate(plus[1:], 2):
-        minus.append(common(joined, part, high))
-        joined = Sum(plus[:i], minus)
-    return joined
+    if not parts:
+        return NOTHING
+    largest, *others = sorted(parts, key=lambda points: -points.count(stop))
+    united = largest
+    added = [largest]
+    overlaps = []
+    for part in others:
+        added.append(part)
+        overlaps.append(common(united, part, stop))
+        united = Sum(added, overlaps)
+    return united
 
 
-def gaps(points: Points, low: int, high: int) -> set[int]:
-    """Every distance between neighbouring points above `low` and up to `high`."""
-    inside = points.within(low, high)
-    size, found = inside.size, set()
-    if (
-        isinstance(inside, Stride) and size > 1
-    ):  # its gaps are its step, rounded one way or the other
+def gaps(points: Points, start: int, stop: int) -> set[int]:
+    """Every distance between neighbouring points after `start` and up to `stop`.
+
+    >>> sorted(gaps(Tile(Listed([4, 8, 10]), 0, 10), 0, 10**15))
+    [2, 4]
+    """
+    inside = points.within(start, stop)
+    size = inside.size
+    if isinstance(inside, Stride) and size > 1:  # its gaps are its step, rounded down or up
         span = inside.nth(size) - inside.nth(1)
         return {span // (size - 1), ceil_div(span, size - 1)}
 
-    def note(ticks: Array) -> Array:
-        first, last = inside.count(ticks - 1) + 1, inside.count(ticks)
-        found.update([0] if (first < last).any() else [])
-        for ranks in (first[first > 1] - 1, last[last < size]):
-            found.update(
-                np.unique(inside.nth(ranks + 1) - inside.nth(ranks)).tolist() if len(ranks) else []
-            )
-        return ticks < 0
+    distances = set()
 
-    select(inside, note, [], high)
-    return found
+    def add_gaps_after(ranks: Array) -> None:
+        if len(ranks):
+            differences = inside.nth(ranks + 1) - inside.nth(ranks)
+            distances.update(np.unique(differences).tolist())
+
+    def add_gaps_around(ticks: Array) -> None:
+        first_ranks = inside.count(ticks - 1) + 1
+        last_ranks = inside.count(ticks)
+        if (first_ranks < last_ranks).any():  # several points share a tick
+            distances.add(0)
+        add_gaps_after(first_ranks[first_ranks > 1] - 1)
+        add_gaps_after(last_ranks[last_ranks < size])
+
+    visit_periods(inside, add_gaps_around, reads=[], stop=stop)
+    return distances
 
 
 class Uncounted(Points):
-    """A union of sets with no repeats, too irregular to count as a whole. It can still be walked."""
+    """A union whose period is too long to list, such as of three large prime intervals.
+
+    It can be iterated, and counted over a short range, but not over the whole run. No part has a
+    tick twice, and `high` is the last tick.
+    """
 
     def __init__(self, parts: Sequence[Points], high: int) -> None:
-        self.parts, self.high = tuple(parts), high
+        self.parts = tuple(parts)
+        self.high = high
 
-    def within(self, low: int, high: int = NEVER) -> Points:
-        high = min(high, self.high)
-        if max(part.count(high) - part.count(low) for part in self.parts) > MOST_POINTS:
-            raise _too_irregular()
-        return Listed(self._ticks(low, high))
+    def count(self, tick: Ints) -> Any:
+        return self.within(-1, _largest(tick)).count(tick)
 
-    def count(self, t: Ints) -> Any:
-        return self.within(-1, t if type(t) is int else int(t.max(initial=0))).count(t)
-
-    def nth(self, k: Ints) -> Any:
-        wanted = high = k if type(k) is int else int(k.max(initial=0))
-        while (known := self.within(-1, high)).size < wanted and high < self.high:
-            high = max(
-                2 * high, min(part.first_tick_at(2 * part.count(high) + 1) for part in self.parts)
+    def nth(self, rank: Ints) -> Any:
+        last_rank = _largest(rank)
+        stop = last_rank
+        listed = self.within(-1, stop)
+        while listed.size < last_rank and stop < self.high:
+            twice_the_points = min(
+                part.first_tick_at(2 * part.count(stop) + 1) for part in self.parts
             )
-        return known.nth(k)
+            stop = max(2 * stop, twice_the_points)
+            listed = self.within(-1, stop)
+        return listed.nth(rank)
 
-    def latest(self, t: Ints) -> Any:
-        found = [part.latest(t) for part in self.parts]
-        return max(found) if type(t) is int else np.maximum.reduce(found)
+    def definition(self) -> tuple[object, ...]:
+        return (self.high, *self.parts)
 
-    def chunks(self, done: int, high: int) -> Iterator[Array]:
-        low, high = -1, min(high, self.high)
-        while low < high:
-            until = min(high, *(part.first_tick_at(part.count(low) + 1024) for part in self.parts))
-            ticks = self._ticks(low, until)
+    def within(self, start: int, stop: int = NEVER) -> Points:
+        stop = min(stop, self.high)
+        for part in self.parts:
+            if part.count(stop) - part.count(start) > MOST_POINTS:
+                raise _too_irregular()
+        return Listed(self._list(start, stop))
+
+    def latest(self, tick: Ints) -> Any:
+        candidates = [part.latest(tick) for part in self.parts]
+        if type(tick) is int:
+            return max(candidates)
+        return np.maximum.reduce(candidates)
+
+    def chunks(self, done: int, stop: int) -> Iterator[Array]:
+        start = -1
+        stop = min(stop, self.high)
+        while start < stop:
+            chunk_ends = [part.first_tick_at(part.count(start) + _CHUNK) for part in self.parts]
+            until = min(stop, *chunk_ends)
+            ticks = self._list(start, until)
             yield ticks[done:]
-            low, done = until, max(0, done - len(ticks))
+            done = max(0, done - len(ticks))
+            start = until
 
-    def bounds(self, high: int, done: int) -> tuple[int, int]:
-        """The fewest and the most points that there can be after the first `done`, up to `high`."""
-        counts = [part.count(high) for part in self.parts]
+    def bounds(self, stop: int, done: int) -> tuple[int, int]:
+        """The fewest and the most points that there can be up to `stop`, after the first `done`."""
+        counts = [part.count(stop) for part in self.parts]
         return max(0, max(counts) - done), sum(counts) - done
 
-    def _ticks(self, low: int, high: int) -> Array:
-        return np.unique(
-            np.concatenate([between(part, low, max(low, high)) for part in self.parts])
-        )
+    def _list(self, start: int, stop: int) -> Array:
+        stop = max(start, stop)
+        ticks = [between(part, start, stop) for part in self.parts]
+        return np.unique(np.concatenate(ticks))
+
+
+def _largest(values: Array) -> int:
+    if type(values) is int:
+        return values
+    return int(values.max(initial=0))
 
 
 def _too_irregular() -> NotModelled:
     return NotModelled(
-        f"these rules have no common period of at most {MOST_POINTS:,} events, so their events can be iterated "
-        "but not counted; give each rule a name of its own, or use intervals that divide each other."
+        f"these rules have no common period of at most {MOST_POINTS:,} events, so their events "
+        "can be iterated but not counted; give each rule a name of its own, or use intervals "
+        "that divide each other."
     )

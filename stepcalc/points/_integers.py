@@ -1,0 +1,58 @@
+"""Exact arithmetic that works alike on a Python int and on an int64 array."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any, TypeVar, Union
+
+import numpy as np
+
+from stepcalc.errors import ConfigError
+
+Array = Any  # an int64 ndarray; NumPy's own generics would need a cast in every expression
+Ints = TypeVar("Ints", bound=Array)  # an int or an Array, and the same kind comes back
+Number = Union[int, Fraction]
+
+LIMIT = 2**63 - 1  # the largest int64, which no counter may pass
+NEVER = 2**320  # later than any tick
+
+
+def lcm(a: int, b: int) -> int:
+    """The least common multiple, which `math` has only from Python 3.9."""
+    return a * b // math.gcd(a, b)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    """The quotient, rounded up."""
+    return -(-numerator // denominator)
+
+
+def scale(value: Ints, factor: int, offset: int, divisor: int) -> Any:
+    """Return `(value * factor + offset) // divisor`, even if the product would overflow int64."""
+    if type(value) is int:
+        return (value * factor + offset) // divisor
+
+    array: Array = value
+    largest_value = int(np.abs(array).max(initial=1))
+    largest_sum = largest_value * factor + abs(offset)
+    if largest_sum <= LIMIT and divisor <= LIMIT:
+        return (array * factor + offset) // divisor
+
+    python_ints = array.astype(object)
+    exact = (python_ints * factor + offset) // divisor
+    if exact.max(initial=0) > LIMIT:
+        raise ConfigError("a count passes 2**63 - 1; use a shorter run or a larger interval.")
+    return np.maximum(exact, -LIMIT).astype(np.int64)
+
+
+def clamp(value: Ints, minimum: int, maximum: int = NEVER) -> Any:
+    """Like `np.clip`, but an int stays an int, and the bounds may lie beyond int64."""
+    if type(value) is int:
+        if value < minimum:
+            return minimum
+        if value > maximum:
+            return maximum
+        return value
+    raised = np.maximum(value, min(minimum, LIMIT))
+    return np.minimum(raised, min(maximum, LIMIT))
