@@ -1,10 +1,12 @@
-"""Every counter as a function of the one clock, batches completed."""
+"""Every counter of a run, as a function of the one clock: batches completed.
+
+A value of that clock is a tick. Tick 0 is the start, and tick n is just after the n-th batch.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import attrs
 
@@ -14,20 +16,35 @@ from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.epochs import Epochs
 from stepcalc.points import ALL, LIMIT, Array, Number, Points
 
+_STEPS_SUFFIX = " steps"  # an optimizer's own unit is "<name> steps"
 
-def _frozen(steps: Mapping[str, int]) -> Mapping[str, int]:
+
+def _freeze_steps(steps: Mapping[str, int]) -> Mapping[str, int]:
     return FrozenMap(steps)
 
 
 @attrs.frozen
 class Position:
-    """Every counter's reading at one tick. Position n means that n are complete.
+    """The value of every counter at one moment of a run. Each counts what is complete.
 
-    `samples` counts all replicas, padding included. `tokens` is 0 without a sequence length.
-    `epoch` counts completed epochs, and `steps` maps each optimizer's name to its steps.
+    Attributes:
+        batches: The batches that each replica has run.
+        updates: The accumulation windows that have ended in an update.
+        global_step: The step number that logs and checkpoints carry.
+        samples: The samples seen by all replicas together, padding included.
+        tokens: The tokens in those samples, or 0 if the sequence length is not known.
+        epoch: The epochs completed, which is also the 0-based number of the one under way.
+        batch_in_epoch: The batches completed in the epoch under way.
+        steps: The steps that each optimizer has taken, by its name.
 
-    >>> sc.plan(sc.Run(data=sc.Data(10), batch=sc.Batch(2), length="2 epochs")).at("7 updates")
-    Position(batches=7, updates=7, global_step=7, samples=14, tokens=0, epoch=1, batch_in_epoch=2, steps={'model': 7})
+    Examples:
+        >>> import stepcalc as sc
+        >>> run = sc.Run(data=sc.Data(10), batch=sc.Batch(2), length="2 epochs")
+        >>> position = sc.plan(run).at("7 updates")
+        >>> position.samples, position.epoch, position.batch_in_epoch
+        (14, 1, 2)
+        >>> position.steps
+        {'model': 7}
     """
 
     batches: int
@@ -37,15 +54,28 @@ class Position:
     tokens: int
     epoch: int
     batch_in_epoch: int
-    steps: Mapping[str, int] = attrs.field(converter=_frozen)
+    steps: Mapping[str, int] = attrs.field(converter=_freeze_steps)
 
 
 @attrs.frozen(eq=False)
 class Clock:
-    """A run's counters, known from tick `first` to tick `end`.
+    """A run's counters, which convert between ticks and every other unit.
 
-    `counters` maps "updates", "steps", "samples", "<optimizer> steps" and, if they are counted,
-    "tokens" to their points. A counter that does not open at 0 has that many points at tick 0.
+    Attributes:
+        counters: The points of "updates", "steps" (the global step), "samples", each
+            "<optimizer> steps" and, if they are counted, "tokens". A counter that does not begin
+            at 0 has that many points at tick 0.
+        optimizers: The optimizers' names.
+        epochs: The progress through the epochs, or None for an endless stream.
+        end: The run's last tick.
+        first: The first tick at which the counters are known.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> loader = kit.make_loader(100, 10, drop_last=False)
+        >>> clock = kit.make_clock(loader, accumulation=2, epochs=3)
+        >>> clock.end, clock.value_at("updates", 8), clock.first_tick_at("samples", 25)
+        (30, 4, 3)
     """
 
     counters: Mapping[str, Points]
@@ -56,99 +86,134 @@ class Clock:
 
     @property
     def updates(self) -> Points:
+        """The ticks at which an accumulation window ends in an update."""
         return self.counters["updates"]
 
     def unit(self, unit: str) -> str:
-        """The unit as `counters` spells it, or an error that says why this run cannot count it."""
+        """Return the unit as this clock spells it, or raise if the run cannot count in it."""
         if unit in self.counters:
             return unit
+        # A Run, a framework's plan and the command line all get these, so they name no argument.
         if unit == "tokens":
             raise ConfigError(
-                "the run does not count tokens; give the Batch a sequence_length, or use samples."
+                "the run does not count tokens, because its sequence length is not known; "
+                "count in samples or updates instead."
             )
         if unit == "epochs" and not self.epochs:
             raise ConfigError(
-                "an endless stream has no epochs; use Data(samples) or Data(epoch='500 updates')."
+                "an endless stream has no epochs; "
+                "count in updates or samples instead, or give the dataset's size."
             )
-        if unit in UNITS or unit == RUN:
-            return "updates" if unit == RUN else unit
-        name = unit[: -len(" steps")]
-        matches = (
-            [name]
-            if name in self.optimizers
-            else [each for each in self.optimizers if each.lower() == name.lower()]
-        )
+        if unit == RUN:
+            return "updates"
+        if unit in UNITS:
+            return unit
+        optimizer = self._find_optimizer(unit[: -len(_STEPS_SUFFIX)])
+        return optimizer + _STEPS_SUFFIX
+
+    def _find_optimizer(self, name: str) -> str:
+        """The optimizer of this name, in any case if that leaves no doubt."""
+        if name in self.optimizers:
+            return name
+        matches = [known for known in self.optimizers if known.lower() == name.lower()]
         if len(matches) != 1:
-            raise ConfigError(
-                f"the run has no optimizer {name!r}; {choices(name, self.optimizers)}"
-            )
-        return f"{matches[0]} steps"
+            suggestion = choices(name, self.optimizers)
+            raise ConfigError(f"the run has no optimizer {name!r}; {suggestion}")
+        return matches[0]
 
     def counter(self, unit: str) -> Points:
-        """The counter of any unit but epochs."""
-        return ALL if unit == "batches" else self.counters[unit]
+        """Return the counter of any unit but epochs, which can be fractions."""
+        if unit == "batches":
+            return ALL
+        return self.counters[unit]
 
     def value_at(self, unit: str, tick: int) -> Number:
-        return (
-            self.epochs.value_at(tick)
-            if unit == "epochs" and self.epochs
-            else self.counter(unit).count(tick)
-        )
+        """Return a counter's exact value at a tick."""
+        if unit == "epochs" and self.epochs:
+            return self.epochs.value_at(tick)
+        value: int = self.counter(unit).count(tick)
+        return value
 
     def values_at(self, unit: str, ticks: Array) -> Array:
-        return (
-            self.epochs.values_at(ticks)
-            if unit == "epochs" and self.epochs
-            else self.counter(unit).count(ticks)
-        )
+        """Return a counter's value at each of an array of ticks. Epochs come as floats."""
+        if unit == "epochs" and self.epochs:
+            return self.epochs.values_at(ticks)
+        return self.counter(unit).count(ticks)
 
-    def absolute(self, amount: Amount, low: int = 0, high: int | None = None) -> tuple[str, Number]:
-        """An amount's unit and size. A share is one of the stretch from `low` to `high`, by default the run."""
+    def absolute(
+        self, amount: Amount, start: int = 0, stop: int | None = None
+    ) -> tuple[str, Number]:
+        """Return an amount's unit and value, with a share such as "10%" worked out.
+
+        The share is of the ticks from `start` to `stop`, by default the whole run.
+        """
         unit = self.unit(amount.unit)
         if not amount.share:
             return unit, amount.value
-        opening = self.value_at(unit, low) if low else 0
-        return unit, amount.value * (
-            self.value_at(unit, self.end if high is None else high) - opening
-        )
+        if stop is None:
+            stop = self.end
+        whole = self.value_at(unit, stop)
+        if start:
+            whole -= self.value_at(unit, start)
+        return unit, amount.value * whole
 
     def first_tick_at(self, unit: str, value: Number) -> int:
-        """The first tick at which the counter reads `value` or more."""
+        """Return the first tick at which a counter is `value` or more."""
         if unit == "epochs" and self.epochs:
             return self.epochs.first_tick_at(value)
         return self.counter(unit).first_tick_at(math.ceil(value))
 
     def next_update(self, tick: int) -> int:
-        """The first update at or after the tick; or the end, if the run has none left by then."""
+        """Return the first update at or after the tick, or the end if the run stops sooner."""
         if tick <= self.first:
             return tick
         updates = self.counters["updates"]
-        found = updates.first_tick_at(updates.count(tick - 1) + 1)
-        return min(found, self.end) if tick <= self.end else found
+        update_tick = updates.first_tick_at(updates.count(tick - 1) + 1)
+        if tick > self.end:
+            return update_tick
+        return min(update_tick, self.end)
 
     def tick(self, unit: str, value: Number) -> int:
-        """Where an amount falls: between two updates it is the later one, unless it is in batches."""
-        found = self.first_tick_at(unit, value)
-        return found if unit in ("batches", "updates") else self.next_update(found)
+        """Return the tick that an amount means.
+
+        An amount between two updates means the later one, unless it is in batches.
+        """
+        tick = self.first_tick_at(unit, value)
+        if unit in ("batches", "updates"):
+            return tick
+        return self.next_update(tick)
 
     def position(self, tick: int) -> Position:
-        counters, updates = self.counters, self.counters["updates"]
-        updated = updates.count(tick)
+        """Return the value of every counter at a tick."""
+        counters = self.counters
+        update_counter = counters["updates"]
+        updates = update_counter.count(tick)
 
-        def read(counter: Points) -> Any:  # most step counters are the updates themselves
-            return updated if counter is updates else counter.count(tick)
+        def count_steps(unit: str) -> int:
+            counter = counters[unit]
+            # Most step counters are the updates themselves, which need not be counted twice.
+            steps: int = updates if counter is update_counter else counter.count(tick)
+            return steps
 
-        epoch, opened = self.epochs.under_way(tick) if self.epochs else (0, 0)
-        samples, tokens = (
-            counters["samples"].count(tick),
-            read(counters["tokens"]) if "tokens" in counters else 0,
-        )
-        steps = {name: read(counters[name + " steps"]) for name in self.optimizers}
+        tokens = 0
+        if "tokens" in counters:
+            tokens = counters["tokens"].count(tick)
+        epoch = epoch_start = 0
+        if self.epochs:
+            epoch, epoch_start = self.epochs.under_way(tick)
         return Position(
-            tick, updated, read(counters["steps"]), samples, tokens, epoch, tick - opened, steps
+            batches=tick,
+            updates=updates,
+            global_step=count_steps("steps"),
+            samples=counters["samples"].count(tick),
+            tokens=tokens,
+            epoch=epoch,
+            batch_in_epoch=tick - epoch_start,
+            steps={name: count_steps(name + _STEPS_SUFFIX) for name in self.optimizers},
         )
 
     def validate_range(self) -> None:
+        """Raise a ConfigError if a counter would overflow int64 by the end of the run."""
         for unit in ("batches", *self.counters):
             if self.value_at(unit, self.end) > LIMIT:
                 raise ConfigError(

@@ -1,40 +1,59 @@
-"""The table that a plan prints as."""
+"""How tables and `explain()` write totals, fractions and divisions."""
 
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.points import Number
 from stepcalc.tables import pluralize
 
-if TYPE_CHECKING:
-    pass
-
 
 def format_totals(position: Position) -> str:
-    parts = [pluralize(position.updates, "update"), pluralize(position.batches, "batch")]
-    parts += [pluralize(position.samples, "sample")] + [pluralize(position.tokens, "token")] * (
-        position.tokens > 0
-    )
-    return ", ".join(parts)
+    """Such as "3 updates, 12 batches, 96 samples"."""
+    totals = [
+        pluralize(position.updates, "update"),
+        pluralize(position.batches, "batch"),
+        pluralize(position.samples, "sample"),
+    ]
+    if position.tokens > 0:
+        totals.append(pluralize(position.tokens, "token"))
+    return ", ".join(totals)
 
 
 def format_number(number: Number) -> str:
-    """At most two decimals, with a mark if that is not exact."""
-    text = f"{round(number * 100) // 100:,}.{round(number * 100) % 100:02}".rstrip("0").rstrip(".")
-    return text if number * 100 == round(number * 100) else f"~{text}"
+    """A number with at most two decimals, and a tilde if that rounds it.
+
+    >>> format_number(Fraction(2501, 2)), format_number(Fraction(1, 3))
+    ('1,250.5', '~0.33')
+    """
+    hundredths = round(number * 100)
+    whole, decimals = divmod(hundredths, 100)
+    text = f"{whole:,}"
+    if decimals:
+        text += f".{decimals:02}".rstrip("0")
+    if hundredths != number * 100:
+        return f"~{text}"
+    return text
 
 
 def format_division(top: int, bottom: int, result: int, noun: str, cause: str) -> str:
-    """A division for `explain()`, with the cause of its rounding."""
+    """A division for `explain()`, with the cause of its rounding.
+
+    >>> format_division(10, 4, result=3, noun="batches", cause="the last one is short")
+    '10 / 4 = 2.5, rounded up to 3 batches (the last one is short)'
+    """
+    division = f"{top:,} / {bottom:,}"
     if result * bottom == top:
-        return f"{top:,} / {bottom:,} = {result:,} {noun}"
-    way = "up" if result * bottom > top else "down"
-    return f"{top:,} / {bottom:,} = {format_number(Fraction(top, bottom))}, rounded {way} to {result:,} {noun} ({cause})"
+        return f"{division} = {result:,} {noun}"
+    quotient = Fraction(top, bottom)
+    direction = "up" if result > quotient else "down"
+    rounding = f"rounded {direction} to {result:,} {noun}"
+    return f"{division} = {format_number(quotient)}, {rounding} ({cause})"
 
 
 def format_epochs(clock: Clock) -> str:
-    done = clock.value_at("epochs", clock.end)
-    return f"{format_number(done)} epoch{'s' * (done != 1)}"
+    """The run's length in epochs, such as "2.5 epochs"."""
+    epochs = clock.value_at("epochs", clock.end)
+    noun = "epoch" if epochs == 1 else "epochs"
+    return f"{format_number(epochs)} {noun}"

@@ -1,4 +1,9 @@
-"""Learning rates as closed forms over a counter. These are the only floats in a plan."""
+"""Learning rates as formulas over a counter. They are the only floats in a plan.
+
+A curve is a list of `Segment`s, such as a warm-up and then a cosine. An `LRPhase` ties a curve to
+the counter that drives it. An `LRSchedule` is one optimizer's phases: a new one begins when a
+resume or SWA replaces the scheduler.
+"""
 
 from __future__ import annotations
 
@@ -10,34 +15,63 @@ from fractions import Fraction
 import attrs
 import numpy as np
 
-from stepcalc.planning.events import as_array
+from stepcalc.planning.arrays import as_array
 from stepcalc.points import ALL, LIMIT, NEVER, Array, Number, Points, clamp, lcm
 
-_CHUNK = 2**14  # elements at a time, so that temporaries stay in the processor's cache
+_CHUNK = 2**14  # steps at a time, so that temporary arrays stay in the processor's cache
+_MAX_DENOMINATOR = 2**512
+_ROUNDED_DENOMINATOR = 2**256
 
-# Each shape maps progress p and the leg's parameter to a height between 0 (low) and 1 (high).
+
+def _triangle(progress: Array, peak_at: float) -> Array:
+    # `np.where` computes both sides, so a side of no length must not divide by zero.
+    rising = progress / (peak_at or 1.0)
+    falling = (1.0 - progress) / (1.0 - peak_at or 1.0)
+    return np.where(progress < peak_at, rising, falling)
+
+
+def _remaining(progress: Array) -> Array:
+    return np.maximum(1.0 - progress, 0.0)
+
+
+# Each shape maps the progress, and the segment's parameter, to a height from 0 to 1.
 _SHAPES: dict[str, Callable[[Array, float], Array]] = {
-    "linear up": lambda p, _: p,
-    "linear": lambda p, _: 1.0 - p,
-    "cosine up": lambda p, _: 0.5 - 0.5 * np.cos(math.pi * p),
-    "cosine": lambda p, _: 0.5 + 0.5 * np.cos(math.pi * p),
-    "sqrt up": lambda p, _: 1.0 - np.sqrt(np.maximum(1.0 - p, 0.0)),
-    "sqrt": lambda p, _: 1.0 - np.sqrt(p),
-    "power": lambda p, power: np.power(np.maximum(1.0 - p, 0.0), power),
-    "inverse sqrt": lambda p, _: 1.0 / np.sqrt(1.0 + p),
-    "exponential": lambda p, factor: np.power(factor, p),
-    "triangle": lambda p, rise: np.where(
-        p < rise, p / (rise or 1.0), (1.0 - p) / (1.0 - rise or 1.0)
-    ),
+    "linear up": lambda progress, _: progress,
+    "linear": lambda progress, _: 1.0 - progress,
+    "cosine up": lambda progress, _: 0.5 - 0.5 * np.cos(math.pi * progress),
+    "cosine": lambda progress, _: 0.5 + 0.5 * np.cos(math.pi * progress),
+    "sqrt up": lambda progress, _: 1.0 - np.sqrt(_remaining(progress)),
+    "sqrt": lambda progress, _: 1.0 - np.sqrt(progress),
+    "power": lambda progress, power: np.power(_remaining(progress), power),
+    "inverse sqrt": lambda progress, _: 1.0 / np.sqrt(1.0 + progress),
+    "exponential": lambda progress, factor: np.power(factor, progress),
+    "triangle": _triangle,
 }
 
 
 @attrs.frozen
 class Segment:
-    """From `begin` on, the rate at x is low + (high - low) * shape((x - origin) / width).
+    """One formula of a learning-rate curve, as a function of a counter's value x.
 
-    With no shape it is `high`. `part` may keep just the "whole" or the "fraction" part of the
-    progress, which is split exactly, so that a stair or a restart is never a step off.
+        lr = low + (high - low) * shape(progress), where progress = (x - origin) / width
+
+    Attributes:
+        begin: The x from which it applies, until the next segment begins.
+        high: The learning rate at the top of the shape.
+        low: The learning rate at the bottom of the shape.
+        shape: Such as "linear" or "cosine up". With none, the learning rate stays at `high`.
+        origin: The x at which the progress is 0.
+        width: How far x goes for a progress of 1.
+        parameter: The power, the decay factor, or the progress at which a triangle peaks.
+        part: "whole" rounds the progress down, for a staircase. "fraction" keeps what is left
+            over, for a cycle.
+
+    Examples:
+        >>> import numpy as np
+        >>> from stepcalc.planning.rates import Segment
+        >>> warmup = Segment(0, 1.0, shape="linear up", width=4)
+        >>> warmup.values(np.arange(4)).tolist()
+        [0.0, 0.25, 0.5, 0.75]
     """
 
     begin: Number
@@ -49,140 +83,206 @@ class Segment:
     parameter: float = 0.0
     part: str = ""
 
-    def progress(self, x: Array) -> Array:
-        base = math.ceil(self.begin)
-        offset = base - self.origin
-        if not self.part:
-            return ((x - base) + float(offset)) / float(self.width)
-        pace, lead = 1 / Fraction(self.width), offset / Fraction(self.width)
-        over = lcm(pace.denominator, lead.denominator)
-        times, plus = int(pace * over), int(lead * over)
-        fits = max((int(x.max()) - base + 1) * times + abs(plus), over) <= LIMIT
-        scaled = (x - base if fits else x.astype(object) - base) * times + plus
-        return (scaled // over if self.part == "whole" else scaled % over / over).astype(np.float64)
-
     def values(self, x: Array) -> Array | float:
+        """Return the learning rate at each x, or one number if it is constant."""
         if not self.shape:
             return self.high
-        return self.low + (self.high - self.low) * _SHAPES[self.shape](
-            self.progress(x), self.parameter
-        )
+        height = _SHAPES[self.shape](self.progress(x), self.parameter)
+        return self.low + (self.high - self.low) * height
+
+    def progress(self, x: Array) -> Array:
+        """Return the progress at each x, as floats."""
+        # Subtract in integers first: late in a long run, a float cannot tell x from x + 1.
+        first_x = math.ceil(self.begin)
+        if self.part:
+            return self._split_progress(x, first_x)
+        head_start = float(first_x - self.origin)
+        return ((x - first_x) + head_start) / float(self.width)
+
+    def _split_progress(self, x: Array, first_x: int) -> Array:
+        """Split the progress in integers, so that a stair or a restart is never a step off."""
+        slope = 1 / Fraction(self.width)
+        first_progress = (first_x - self.origin) * slope
+        denominator = lcm(slope.denominator, first_progress.denominator)
+        factor = int(slope * denominator)
+        offset = int(first_progress * denominator)
+
+        largest = (int(x.max()) - first_x + 1) * factor + abs(offset)
+        if max(largest, denominator) > LIMIT:
+            x = x.astype(object)  # Python ints cannot overflow
+        numerators = (x - first_x) * factor + offset
+        if self.part == "whole":
+            return (numerators // denominator).astype(np.float64)
+        return (numerators % denominator / denominator).astype(np.float64)
 
 
-def rescaled(legs: Sequence[Segment], old: Number, new: Number, factor: Number) -> list[Segment]:
-    """The legs from `old` on, moved to start at `new` and stretched by `factor`."""
-    first = max(0, bisect_right([leg.begin for leg in legs], old) - 1)
+def rescaled(
+    segments: Sequence[Segment], old: Number, new: Number, factor: Number
+) -> list[Segment]:
+    """The curve from x = `old` on, moved to begin at x = `new` and stretched by `factor`."""
+    begins = [segment.begin for segment in segments]
     return [
         attrs.evolve(
-            leg,
-            begin=_limit_precision(new + max(0, leg.begin - old) * factor),
-            origin=_limit_precision(new + (leg.origin - old) * factor),
-            width=_limit_precision(leg.width * factor),
+            segment,
+            begin=_limit_precision(new + max(0, segment.begin - old) * factor),
+            origin=_limit_precision(new + (segment.origin - old) * factor),
+            width=_limit_precision(segment.width * factor),
         )
-        for leg in legs[first:]
+        for segment in segments[_index_at(begins, old) :]
     ]
 
 
 def _limit_precision(number: Number) -> Number:
-    """Each stretch adds digits to a fraction, so after many it is rounded, far below what a float can show."""
-    return number if number.denominator < 2**512 else Fraction(round(number * 2**256), 2**256)
+    """Each rescaling adds digits to a fraction, so round it, far below what a float can show."""
+    if number.denominator < _MAX_DENOMINATOR:
+        return number
+    return Fraction(round(number * _ROUNDED_DENOMINATOR), _ROUNDED_DENOMINATOR)
 
 
-def joined(legs: Sequence[Segment]) -> list[Segment]:
-    """The legs in order, where each overrides those before it that begin no earlier."""
+def joined(segments: Sequence[Segment]) -> list[Segment]:
+    """The segments, without those that a later one overrides before they begin."""
     kept: list[Segment] = []
-    for leg in legs:
-        while kept and kept[-1].begin >= leg.begin:
+    for segment in segments:
+        while kept and kept[-1].begin >= segment.begin:
             kept.pop()
-        kept.append(leg)
+        kept.append(segment)
     return kept
 
 
-def _runs(begins: Sequence[int], x: Array) -> Iterator[tuple[int, slice]]:
-    """Split sorted x by the last of `begins` that each element has reached."""
-    first, last = (max(1, bisect_right(begins, int(x[i]))) for i in (0, -1))
-    edges = [0, *(x.searchsorted(begins[first:last]).tolist() if first < last else ()), len(x)]
-    for i, low, high in zip(range(first - 1, last), edges, edges[1:]):
-        if low < high:
-            yield i, slice(low, high)
+def _index_at(begins: Sequence[Number], x: Number) -> int:
+    """Which piece applies at x: the last to have begun, or else the first."""
+    return max(0, bisect_right(begins, x) - 1)
+
+
+def _split_sorted(begins: Sequence[int], x: Array) -> Iterator[tuple[int, slice]]:
+    """Split a sorted array by the piece that applies. Yields each piece's index and slice."""
+    first = _index_at(begins, int(x[0]))
+    last = _index_at(begins, int(x[-1]))
+    if first == last:  # the usual case, which needs no search
+        yield first, slice(None)
+        return
+    cuts = x.searchsorted(begins[first + 1 : last + 1]).tolist()
+    edges = [0, *cuts, len(x)]
+    for index, (start, stop) in enumerate(zip(edges, edges[1:]), first):
+        if start < stop:
+            yield index, slice(start, stop)
 
 
 class LRPhase:
-    """From tick `begin`, `legs` at the reading that `axis` had at the last of the scheduler's `ticks`.
+    """A curve and the counter that drives it, from some tick on.
 
-    `in_step` promises that the axis is the optimizer's own steps and that the scheduler follows
-    each group of `in_step` of them. Rates then come straight from step numbers, which is much faster.
+    Args:
+        begin: The tick from which it applies.
+        segments: The curve.
+        axis: The counter that is the curve's x.
+        ticks: When the scheduler steps. In between, the learning rate stays as it is.
+        in_step: A promise that `axis` is the optimizer's own steps, and that the scheduler steps
+            after every `in_step` of them. Then x follows from a step's number alone, which is
+            much faster. 0 promises nothing.
+
+    Examples:
+        >>> from stepcalc.planning.rates import LRPhase, Segment
+        >>> from stepcalc.points import Stride
+        >>> phase = LRPhase(0, [Segment(0, 1.0, shape="linear", width=8)], ticks=Stride(2))
+        >>> [phase.value_at(tick) for tick in range(5)]
+        [0, 0, 2, 2, 4]
     """
 
     def __init__(
         self,
         begin: int,
-        legs: Sequence[Segment],
+        segments: Sequence[Segment],
         axis: Points = ALL,
         ticks: Points = ALL,
         in_step: int = 0,
     ) -> None:
-        self.begin, self.legs, self.axis, self.ticks, self.in_step = (
-            begin,
-            joined(legs),
-            axis,
-            ticks,
-            in_step,
-        )
-        self._begins = [math.ceil(leg.begin) for leg in self.legs]
+        self.begin = begin
+        self.segments = joined(segments)
+        self.axis = axis
+        self.ticks = ticks
+        self.in_step = in_step
+        self._segment_begins = [math.ceil(segment.begin) for segment in self.segments]
 
     def value_at(self, ticks: Array) -> Array:
-        return self.axis.count(clamp(self.ticks.latest(ticks), self.begin))
+        """Return the curve's x at each tick: what `axis` was at the scheduler's last step."""
+        last_scheduler_step = self.ticks.latest(ticks)
+        return self.axis.count(clamp(last_scheduler_step, self.begin))
 
     def write(self, x: Array, out: Array) -> None:
-        for i, part in _runs(self._begins, x):
-            out[part] = self.legs[i].values(x[part])
+        """Write the learning rate at each of some sorted x into `out`."""
+        for index, part in _split_sorted(self._segment_begins, x):
+            out[part] = self.segments[index].values(x[part])
+
+    def breakpoints(self) -> list[int]:
+        """Return the tick at which each segment begins."""
+        ticks = [self.axis.first_tick_at(x) for x in self._segment_begins]
+        return [max(self.begin, tick) for tick in ticks]
 
 
 class LRSchedule:
-    """One optimizer's rate through a run. `steps` is its counter, and `regimes` are in order."""
+    """One optimizer's learning rate through a whole run.
 
-    def __init__(self, steps: Points, regimes: Sequence[LRPhase]) -> None:
-        self.steps, self.phases = steps, tuple(regimes)
-        self._begins = [regime.begin for regime in regimes]
-        self._steps_before = [
-            steps.count(begin) if begin < NEVER else NEVER for begin in self._begins
-        ]
+    Args:
+        steps: The optimizer's step counter.
+        phases: The phases, in order.
 
-    def at(self, ticks: Array) -> Array:
-        """The rate in force at each of some sorted ticks."""
-        out = np.empty(len(ticks))
-        for i, part in _runs(self._begins, ticks):
-            self.phases[i].write(self.phases[i].value_at(ticks[part]), out[part])
-        return out
+    Examples:
+        >>> from stepcalc.planning.rates import LRPhase, LRSchedule, Segment
+        >>> from stepcalc.points import ALL
+        >>> decay = Segment(0, 1.0, shape="linear", width=4)
+        >>> LRSchedule(ALL, [LRPhase(0, [decay])]).used(range(4)).tolist()
+        [1.0, 0.75, 0.5, 0.25]
+    """
 
-    def breakpoints(self) -> list[int]:
-        """The ticks at which the curve changes its shape, which a sample of it must not miss."""
-        return [
-            max(each.begin, each.axis.first_tick_at(begin))
-            for each in self.phases
-            for begin in each._begins
+    def __init__(self, steps: Points, phases: Sequence[LRPhase]) -> None:
+        self.steps = steps
+        self.phases = tuple(phases)
+        self._begin_ticks = [phase.begin for phase in phases]
+        self._begin_steps = [
+            steps.count(tick) if tick < NEVER else NEVER for tick in self._begin_ticks
         ]
 
     def lr_at(self, tick: int) -> float:
-        regime, out = self.phases[max(0, bisect_right(self._begins, tick) - 1)], np.empty(1)
-        regime.write(np.array([regime.value_at(tick)], dtype=np.int64), out)
-        return float(out[0])
+        """Return the learning rate that is set at a tick."""
+        phase = self.phases[_index_at(self._begin_ticks, tick)]
+        x = np.array([phase.value_at(tick)], dtype=np.int64)
+        lrs = np.empty(1)
+        phase.write(x, lrs)
+        return float(lrs[0])
 
-    def used(self, earlier: range) -> Array:
-        """The rate of each step, given as the number of steps before it."""
-        if earlier.step < 0:
-            return self.used(earlier[::-1])[::-1].copy()
-        out = np.empty(len(earlier))
-        for first in range(0, len(earlier), _CHUNK):
-            before, chunk = as_array(earlier[first : first + _CHUNK]), out[first : first + _CHUNK]
-            for i, part in _runs(self._steps_before, before):
-                regime, x = self.phases[i], before[part]
-                if regime.in_step != 1:
-                    x = (
-                        x - x % regime.in_step
-                        if regime.in_step
-                        else regime.value_at(self.steps.nth(x + 1) - 1)
-                    )
-                regime.write(x, chunk[part])
-        return out
+    def at(self, ticks: Array) -> Array:
+        """Return the learning rate that is set at each of some sorted ticks."""
+        lrs = np.empty(len(ticks))
+        for index, part in _split_sorted(self._begin_ticks, ticks):
+            phase = self.phases[index]
+            phase.write(phase.value_at(ticks[part]), lrs[part])
+        return lrs
+
+    def used(self, steps: range) -> Array:
+        """Return the learning rate that each of some optimizer steps uses. The first step is 0."""
+        if steps.step < 0:
+            forwards = self.used(steps[::-1])
+            return forwards[::-1].copy()
+        lrs = np.empty(len(steps))
+        for first in range(0, len(steps), _CHUNK):
+            chunk = slice(first, first + _CHUNK)
+            self._write_used(as_array(steps[chunk]), lrs[chunk])
+        return lrs
+
+    def breakpoints(self) -> list[int]:
+        """Return the ticks at which the curve changes its formula, which a plot must not miss."""
+        return [tick for phase in self.phases for tick in phase.breakpoints()]
+
+    def _write_used(self, steps: Array, out: Array) -> None:
+        for index, part in _split_sorted(self._begin_steps, steps):
+            phase = self.phases[index]
+            phase.write(self._x_for_steps(phase, steps[part]), out[part])
+
+    def _x_for_steps(self, phase: LRPhase, steps: Array) -> Array:
+        """The curve's x when each of these optimizer steps is taken."""
+        if phase.in_step == 1:
+            return steps
+        if phase.in_step:
+            return steps - steps % phase.in_step
+        step_ticks = self.steps.nth(steps + 1)
+        return phase.value_at(step_ticks - 1)  # the scheduler steps after the optimizer

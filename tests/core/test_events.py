@@ -60,7 +60,7 @@ def test_a_plan_that_knows_nothing_before_its_start():
     )
     for early in ("6 steps", "9 batches"):
         with pytest.raises(
-            sc.ConfigError, match=r"before its start at Position\(batches=10.*from plan.start on"
+            sc.ConfigError, match=r"before its start at Position\(batches=10.*its start or later"
         ):
             plan.at(early)
     with pytest.raises(sc.ConfigError, match=r"after its end at Position\(batches=23.*'100%'"):

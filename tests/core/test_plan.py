@@ -137,7 +137,7 @@ def test_a_question_outside_the_plan_is_refused(tune):
         tune.lrs(steps=5)
     with pytest.raises(sc.ConfigError, match="it has no learning rate"):
         plan_of().lrs()
-    with pytest.raises(sc.ConfigError, match="several optimizers have a rate"):
+    with pytest.raises(sc.ConfigError, match="several optimizers have a learning rate"):
         plan_of(optimizers=[sc.Optimizer("a", lr=1), sc.Optimizer("b", lr=1)]).lr("0%")
 
 
@@ -430,7 +430,7 @@ def test_a_decay_that_is_a_share_counts_from_the_curves_own_start():
 
 
 def test_an_array_may_have_the_most_elements_and_no_more(monkeypatch):
-    monkeypatch.setattr("stepcalc.planning.events.MOST_ELEMENTS", 10)
+    monkeypatch.setattr("stepcalc.planning.arrays.MAX_ELEMENTS", 10)
     steps = plan_of(None, length="11 updates").events["optimizer/model"]
     assert len(steps[:10].to_numpy()) == 10
     with pytest.raises(sc.ConfigError, match="11 elements"):
