@@ -1,71 +1,121 @@
-"""What had happened by a checkpoint.
+"""Which events had happened by a checkpoint, and the plan that goes on from there.
 
-Mostly the order of events says so. But a change can make more fall due at its own tick, ahead of
-events that were done, or go back to a window's start. Then `Change.done` says what came before it.
+Mostly the order of events says so. But a change can make more events due at its own tick, ahead
+of some that were done, or go back to a window's start. Then `Change.done` records what was done.
 """
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import Dict, Tuple
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from stepcalc._run import planner
 from stepcalc.errors import ConfigError
-from stepcalc.model.run import Run
+from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event, Rule, When
-from stepcalc.planning.plan import Plan, internals, rules_after
+from stepcalc.planning.origin import moves_events
+from stepcalc.planning.plan import Plan, assemble, internals, rules_after
 
-Progress = Tuple[Position, Dict[str, int]]
+
+@attrs.frozen
+class Progress:
+    """Where a checkpoint was taken, and how many events of each name were done."""
+
+    position: Position
+    done: Mapping[str, int]
 
 
-def progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
-    """Where the checkpoint was taken, and how many events of each name were done."""
-    # Device calls move the events, so the changes' counts of them do not apply.
-    changes = run.changes if type(internals(plan).origin) is planner.RunOrigin else ()
+def find_progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
+    changes = run.changes
+    if moves_events(internals(plan).origin):
+        changes = ()  # their counts are of the events before these were moved
 
-    def before_change(i: int) -> Progress:
-        earlier = attrs.evolve(run, changes=changes[:i])
-        return progress(planner.plan(earlier), earlier, checkpoint)
+    index = _first_change_after(checkpoint, changes)
+    if index is not None:
+        return _progress_before_change(run, index, checkpoint)
 
-    def is_among(done: Mapping[str, int]) -> bool:
-        return isinstance(checkpoint, Event) and checkpoint.index < done.get(checkpoint.name, 0)
-
-    upsets = [i for i, change in enumerate(changes) if change.done]
-    if later := list(itertools.takewhile(lambda i: is_among(changes[i].done), reversed(upsets))):
-        return before_change(later[-1])
     try:
-        stop = plan.at(checkpoint)
+        position = plan.at(checkpoint)
     except ConfigError:
-        for i, change in enumerate(
-            changes
-        ):  # each rewrites the positions in the window that it starts
-            if isinstance(checkpoint, Position) and checkpoint.updates == internals(
-                plan
-            ).clock.updates.count(change.at):
+        # A change rewrites the positions in the window that it starts, so try the plan before it.
+        updates = internals(plan).clock.updates
+        for index, change in enumerate(changes):
+            if isinstance(checkpoint, Position) and checkpoint.updates == updates.count(change.at):
                 with contextlib.suppress(ConfigError):
-                    return before_change(i)
+                    return _progress_before_change(run, index, checkpoint)
         raise
-    done = {rule.name: rule.done for rule in rules_after(plan, checkpoint)}
+
     # What was done when the plan or a change began stays done, for a checkpoint that came later.
-    skipped = {rule.name: rule.done for rule in internals(plan).rules}
-    for tick, past in [
-        (plan.start.batches, skipped),
-        *((changes[i].at, changes[i].done) for i in upsets[-1:]),
-    ]:
-        if stop.batches >= tick and not is_among(past):
-            done = {name: max(n, past.get(name, 0)) for name, n in done.items()}
-    return stop, done
+    done = _done_counts(rules_after(plan, checkpoint))
+    records = [(plan.start.batches, _done_counts(internals(plan).rules))]
+    records += [(change.at, change.done) for change in changes if change.done][-1:]
+    for tick, done_then in records:
+        if position.batches >= tick and not _is_done(checkpoint, done_then):
+            done = {name: max(count, done_then.get(name, 0)) for name, count in done.items()}
+    return Progress(position, done)
 
 
-def with_done(rules: Sequence[Rule], done: Mapping[str, int], start: int, end: int) -> list[Rule]:
-    """The rules with that many events done, or all that they have: those inside a window may have gone."""
+def _done_counts(rules: Sequence[Rule]) -> Mapping[str, int]:
+    return {rule.name: rule.done for rule in rules}
 
-    def capped(rule: Rule, n: int) -> int:
-        return n if n <= rule.ticks.count(start) else min(n, rule.ticks.count(end))
 
-    return [attrs.evolve(rule, done=capped(rule, done.get(rule.name, 0))) for rule in rules]
+def _is_done(checkpoint: When, done: Mapping[str, int]) -> bool:
+    return isinstance(checkpoint, Event) and checkpoint.index < done.get(checkpoint.name, 0)
+
+
+def _first_change_after(checkpoint: When, changes: Sequence[Change]) -> int | None:
+    """The index of the first change from which on all records have the checkpoint as done."""
+    first = None
+    for index in reversed(range(len(changes))):
+        done = changes[index].done
+        if done:
+            if not _is_done(checkpoint, done):
+                break
+            first = index
+    return first
+
+
+def _progress_before_change(run: Run, index: int, checkpoint: When) -> Progress:
+    earlier_run = attrs.evolve(run, changes=run.changes[:index])
+    return find_progress(planner.plan(earlier_run), earlier_run, checkpoint)
+
+
+def rest_from(plan: Plan, start: int, done: Mapping[str, int]) -> Plan:
+    """The plan from tick `start` on, with so many events of each name done."""
+    parts = internals(plan)
+    rules = []
+    for rule in parts.rules:
+        count = done.get(rule.name, 0)
+        if count > rule.ticks.count(start):  # some were inside a window, and may no longer exist
+            count = min(count, rule.ticks.count(plan.end.batches))
+        rules.append(attrs.evolve(rule, done=count))
+
+    recipe = parts.recipe
+    if isinstance(recipe, _RestRecipe):  # so that a chain of resumes stays flat
+        recipe = recipe.whole
+    if recipe is not None:
+        recipe = _RestRecipe(recipe, start, done)
+    return assemble(
+        parts.origin,
+        parts.clock,
+        rules,
+        parts.lr_schedules,
+        start=start,
+        run=plan.run,
+        recipe=recipe,
+    )
+
+
+@attrs.frozen
+class _RestRecipe:
+    """Builds the rest of a plan again. Pickles name this class, so it must not move."""
+
+    whole: Callable[[], Plan]
+    start: int
+    done: Mapping[str, int]
+
+    def __call__(self) -> Plan:
+        return rest_from(self.whole(), self.start, self.done)

@@ -34,6 +34,11 @@ class Term:
     shape: Shape
     ends_with_run: bool = False
 
+    @property
+    def scheduler(self) -> Scheduler:
+        assert isinstance(self.source, Scheduler)
+        return self.source
+
 
 Rulers = Callable[
     [Optional[str], int], Ruler

@@ -1,71 +1,149 @@
-"""`plan`: the Plan of a Run."""
+"""`sc.plan`: from a Run to its Plan."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from stepcalc._run import checks as advice
 from stepcalc._run import explain
+from stepcalc._run.checks import check_run
 from stepcalc._run.resolved import ResolvedRun, resolve_run
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.run import Run
-from stepcalc.planning.events import Rule
-from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.findings import Finding
+from stepcalc.planning.origin import Origin, Row
+from stepcalc.planning.plan import Plan, assemble, with_recipe
 
 
 @attrs.frozen
 class RunOrigin(Origin):
+    """The origin of a Run's plan.
+
+    Attributes:
+        resolved: The Run, worked out.
+        source: The framework's arguments that were translated to the Run, if any were.
+    """
+
     resolved: ResolvedRun = attrs.field(eq=False)
+    source: Origin | None = attrs.field(default=None, kw_only=True)
 
     @property
     def title(self) -> str:
-        resolved = self.resolved
-        return f"Plan for {resolved.length}" + (
-            "" if resolved.goal == resolved.length else ", resumed with another batch"
-        )
+        if self.source is not None:
+            return self.source.title
+        length = self.resolved.length
+        if self.resolved.goal == length:
+            return f"Plan for {length}"
+        return f"Plan for {length}, resumed with another batch"
 
     @property
     def resume_with(self) -> str:
         return "sc.resume"
 
-    def global_size(self, tick: int) -> int:
-        return self.resolved.layout.phase_at(tick).batch.global_size
+    @property
+    def keep_last(self) -> int | None:
+        return None if self.source is None else self.source.keep_last
 
-    def _resolved_run(self) -> ResolvedRun:
-        return self.resolved
+    def global_size(self, tick: int) -> int:
+        return self.resolved.batch_at(tick).global_size
+
+    def batch_change_ticks(self) -> Sequence[int]:
+        return [phase.at for phase in self.resolved.layout.phases]
+
+    def assumptions(self) -> Iterable[str]:
+        return () if self.source is None else self.source.assumptions()
 
     def facts(self, plan: Plan) -> Iterable[Row]:
-        return explain.facts(self.resolved)
+        if self.source is not None:
+            yield from self.source.facts(plan)
+        yield from explain.facts(self.resolved)
 
     def working(self, plan: Plan) -> Iterable[Row]:
-        return explain.working(self.resolved, plan)
+        if self.source is not None:
+            yield from self.source.working(plan)
+        yield from explain.working(self.resolved, plan)
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
-        return advice.findings(self.resolved, plan)
+        if self.source is not None:  # its user cannot apply a fix in the names of a Run
+            return self.source.findings(plan)
+        return check_run(self.resolved, plan)
 
-
-def plan_of(resolved: ResolvedRun, rules: Sequence[Rule], start: int) -> Plan:
-    rates = {
-        name: schedule.rate(resolved.clock)
-        for name, schedule in resolved.schedules.items()
-        if schedule.terms
-    }
-    return assemble(RunOrigin(resolved), resolved.clock, rules, rates, start, resolved.run)
+    def _resolved_run(self) -> ResolvedRun | None:
+        return self.resolved
 
 
 def plan(run: Run) -> Plan:
-    """Work out a run. Neither this nor any question about the plan costs more for a longer run.
+    """Work out every counter, event and learning rate of a run.
 
-    >>> batch = sc.Batch(micro=4, replicas=8, accumulation=4)
-    >>> sc.plan(sc.Run(data=sc.Data(52_002), batch=batch, length="3 epochs")).end.updates
-    1221
+    Neither this nor any question about the plan costs more for a longer run.
+
+    Args:
+        run: The data, batch, length, optimizers and events.
+
+    Returns:
+        The run's Plan, from its first batch to its last.
+
+    Raises:
+        ConfigError: The run cannot happen, for example because it counts epochs of a stream.
+        NotModelled: A cadence is too irregular to count.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> batch = sc.Batch(micro=4, replicas=8, accumulation=4)
+        >>> sc.plan(sc.Run(data=sc.Data(52_002), batch=batch, length="3 epochs")).end.updates
+        1221
     """
     if not isinstance(run, Run):
         raise ConfigError(
-            f"plan(run={short_repr(run)}): that is not a Run; build one with sc.Run(data=, batch=, length=)."
+            f"plan(run={short_repr(run)}): that is not a Run; "
+            "build one with sc.Run(data=, batch=, length=)."
         )
-    resolved = resolve_run(run)
-    return plan_of(resolved, resolved.rules, 0)
+    return assemble_run(resolve_run(run), source=None)
+
+
+def from_run(source: Origin, run: Run, *, recipe: Callable[[], Plan] | None = None) -> Plan:
+    """Plan a framework whose arguments translate to a Run.
+
+    Args:
+        source: The framework's arguments. They give the plan its title, `keep_last`, assumptions
+            and findings, and their rows come before the Run's in its table and its `explain()`.
+        run: The Run that they translate to.
+        recipe: A picklable call that builds the plan again. By default, it is this call.
+
+    Returns:
+        A plan that has `plan.run`, and that `sc.resume` resumes with the same source.
+
+    Examples:
+        >>> import attrs
+        >>> import stepcalc as sc
+        >>> from stepcalc.frameworks import kit
+        >>> @attrs.frozen
+        ... class Toy(kit.Origin):
+        ...     title = "Plan for Toy"
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="100 updates")
+        >>> plan = from_run(Toy(), run)
+        >>> print(sc.resume(plan, "50 updates", length="200 updates").plan)
+        Plan for Toy
+          total            200 updates, 200 batches, 1,600 samples
+        ...
+    """
+    whole = assemble_run(resolve_run(run), source)
+    return whole if recipe is None else with_recipe(whole, recipe)
+
+
+def assemble_run(resolved: ResolvedRun, source: Origin | None) -> Plan:
+    """The plan of a whole run, from tick 0."""
+    if source is None:
+        recipe = functools.partial(plan, resolved.run)
+    else:
+        recipe = functools.partial(from_run, source, resolved.run)
+    return assemble(
+        RunOrigin(resolved, source=source),
+        resolved.clock,
+        resolved.rules,
+        resolved.lr_schedules(),
+        run=resolved.run,
+        recipe=recipe,
+    )

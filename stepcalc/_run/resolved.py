@@ -21,6 +21,7 @@ from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
+from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import NEVER, NOTHING, Number, Points, pick
 
 
@@ -84,6 +85,10 @@ class ResolvedRun:
     def batch_at(self, tick: int) -> Batch:
         """The Batch of the update that follows this tick."""
         return self.layout.phase_at(tick).batch
+
+    def lr_schedules(self) -> dict[str, LRSchedule]:
+        schedules = self.schedules.items()
+        return {name: schedule.rate(self.clock) for name, schedule in schedules if schedule.terms}
 
     def _goal(self, change: Change) -> Amount | DataPosition:
         earlier = self._earlier

@@ -1,15 +1,17 @@
-"""`resume`: the rest of a Run from a checkpoint, with any changes."""
+"""`sc.resume`: the rest of a Run from a checkpoint, with any changes."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from typing import Literal, cast
 
 import attrs
 
-from stepcalc._run import checks as advice
-from stepcalc._run.done_events import progress, with_done
-from stepcalc._run.planner import RunOrigin, plan_of
+from stepcalc._run.done_events import find_progress, rest_from
+from stepcalc._run.planner import RunOrigin, assemble_run
 from stepcalc._run.resolved import ResolvedRun, resolve_run
+from stepcalc._run.resume_checks import check_resume
 from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.cadences import Cadence
@@ -18,113 +20,155 @@ from stepcalc.model.data import Batching
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.events import When
-from stepcalc.planning.plan import Plan, as_plan, assemble, internals
-from stepcalc.planning.results import LostWork, Resume
+from stepcalc.planning.origin import moves_events, resolved_run
+from stepcalc.planning.plan import Plan, as_plan, internals
+from stepcalc.planning.results import LostWork, Resume, finish_resume
 
 
 def resume(
     plan: Plan,
-    checkpoint: When,
+    checkpoint: When | None,
     *,
     batch: Batching | None = None,
     length: AmountLike | None = None,
     lr: float | Curve | Scheduler | Mapping[str, float | Curve | Scheduler] | None = None,
     events: Mapping[str, Cadence | AmountLike] | None = None,
-    keep: str = "samples",
+    keep: Literal["samples", "updates"] = "samples",
 ) -> Resume:
-    """The rest of the run from an event, a Position or an amount, on the same clock.
+    """Plan the rest of a run from a checkpoint, with or without changes.
 
-    A new `batch` goes on at the next unread sample, and keeps the end's place in the data
-    (keep="samples") or its number of "updates". A new `length` overrides both, and counts from the
-    original start. A new `lr`, or one for each optimizer's name, runs from the resume point;
-    otherwise the rate goes on from its value. New `events` add to the run's or replace their
-    cadences. They count from the original start, and fire from the resume on.
+    Args:
+        plan: The plan of the run that saved the checkpoint. It may itself be a resumed one.
+        checkpoint: The checkpoint's Event, a Position or an amount. None, which `sc.lost_work`
+            gives if nothing was saved yet, is an error.
+        batch: A new batch, phases or a ramp. It goes on at the next unread sample.
+        length: A new length, counted from the original start. It overrides `keep`.
+        lr: A new learning rate or curve, or one for each optimizer's name. It runs from the
+            checkpoint. Without one, the learning rate goes on from its value.
+        events: Events to add, or new cadences for the run's. They count from the original start,
+            and fire from the checkpoint on.
+        keep: What a new batch leaves as it is: the place in the data where the run ends
+            ("samples"), or its number of "updates".
 
-    >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
-    >>> [sc.resume(plan, "5 updates", batch=sc.Batch(5), keep=keep).plan.end.updates for keep in ("samples", "updates")]
-    [35, 20]
+    Returns:
+        The rest of the run, whose counters go on from the checkpoint's, and where the data
+        loader has to start.
+
+    Raises:
+        ConfigError: The checkpoint is not on the plan, the plan is not that of a Run, or the run
+            is already past the new length.
+        NotModelled: A change would move the plan's device calls.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
+        >>> sc.resume(plan, "5 updates", batch=sc.Batch(5)).plan.end.updates
+        35
+        >>> sc.resume(plan, "5 updates", batch=sc.Batch(5), keep="updates").plan.end.updates
+        20
     """
-    origin, run = internals(as_plan(plan, "resume")).origin, plan.run
-    if run is None or not isinstance(origin, RunOrigin):
+    origin = internals(as_plan(plan, "resume")).origin
+    old = resolved_run(origin)
+    if old is None:
         raise ConfigError(
             f"sc.resume needs the plan of a Run; for this one use {origin.resume_with}."
         )
     if checkpoint is None or isinstance(checkpoint, LostWork):
-        fix = "pass lost_work(...).checkpoint, and if that is None, nothing was saved yet, so start the run again"
         raise ConfigError(
-            f"resume(checkpoint={short_repr(checkpoint)}): that is no event, Position or amount; {fix}."
+            f"resume(checkpoint={short_repr(checkpoint)}): that is no event, Position or amount; "
+            "pass lost_work(...).checkpoint, and if that is None, nothing was saved yet, "
+            "so start the run again."
         )
-    resolved = origin.resolved
-    stop, done = progress(plan, run, checkpoint)
-    at = resolved.clock.updates.first_tick_at(
-        stop.updates
-    )  # gradients are not saved, so an open window starts again
-    before = assemble(
-        origin,
-        internals(plan).clock,
-        with_done(internals(plan).rules, done, at, plan.end.batches),
-        internals(plan).lr_schedules,
-        at,
-        run,
-    )
+
+    progress = find_progress(plan, old.run, checkpoint)
+    # Gradients are not saved, so an open accumulation window starts again.
+    start = old.clock.updates.first_tick_at(progress.position.updates)
+    before = rest_from(plan, start, progress.done)
+
     change = Change(
-        at=at, batch=batch, length=length, lr=_rates(lr, run), events=events or {}, keep=keep
+        at=start,
+        batch=batch,
+        length=length,
+        lr=_lr_by_optimizer(lr, old.run),
+        events=events or {},
+        keep=keep,
     )
-    if change.batch == resolved.layout.phase_at(at).batch and resolved.layout.phases[-1].at <= at:
+    in_last_phase = old.layout.phases[-1].at <= start
+    if in_last_phase and change.batch == old.batch_at(start):
         change = attrs.evolve(change, batch=None)
-    rest, new = before, resolved
+
+    new = old
+    rest = before
     if change.batch or change.length or change.lr or change.events:
-        if type(origin) is not RunOrigin:
-            fix = "resume the plan that they were made from, then ask for them again"
-            raise NotModelled(f"a change would move the device calls; {fix}.")
-        new = _changed(resolved, change, done)
-        rest = plan_of(new, with_done(new.rules, done, at, new.clock.end), at)
-    epoch, first_sample = new.layout.place(at)
-    width = new.layout.phase_at(at).batch.micro * new.layout.phase_at(at).batch.replicas
-    outcome = Resume(
+        if moves_events(origin):
+            raise NotModelled(
+                "a change would move the device calls; "
+                "resume the plan that they were made from, then ask for them again."
+            )
+        new = _apply_change(old, change, progress.done)
+        source = cast(RunOrigin, origin).source  # any other origin with a Run moves its events
+        rest = rest_from(assemble_run(new, source), start, progress.done)
+
+    epoch, first_sample = new.layout.place(start)
+    new_batch = new.batch_at(start)
+    skip_batches, remainder = divmod(first_sample, new_batch.micro * new_batch.replicas)
+    result = Resume(
         plan=rest,
         before=before,
         epoch=epoch,
         first_sample=first_sample,
-        skip_batches=None if first_sample % width else first_sample // width,
-        repeated_samples=stop.samples - before.start.samples,
-        unseen_samples=_unseen(resolved, new, at),
+        skip_batches=None if remainder else skip_batches,
+        repeated_samples=progress.position.samples - before.start.samples,
+        unseen_samples=_unseen_samples(old, new, start),
     )
-    return attrs.evolve(outcome, defects=tuple(advice.resume_findings(new, outcome, change)))
+    checks = functools.partial(check_resume, new, change)
+    return finish_resume(result, resumed_from=plan, checks=checks)
 
 
-def _changed(resolved: ResolvedRun, change: Change, done: Mapping[str, int]) -> ResolvedRun:
-    """The resolved with this change in place of any later ones."""
-    run, at = resolved.run, change.at
-    kept = [each for each in run.changes if each.at <= at]
-    base = (
-        resolved if len(kept) == len(run.changes) else resolve_run(attrs.evolve(run, changes=kept))
-    )
-    new = ResolvedRun(attrs.evolve(run, changes=[*kept, change]), base, change)
-    old = {rule.name: rule.ticks.count(at) for rule in base.rules}
-    in_order = all(
-        rule.ticks.count(at) == old.get(rule.name, 0) >= done.get(rule.name, 0)
-        for rule in new.rules
-    )
-    if not in_order or any(each.done for each in kept if each.at == at):
-        new.run = attrs.evolve(run, changes=[*kept, attrs.evolve(change, done=done)])
+def _lr_by_optimizer(
+    lr: float | Curve | Scheduler | Mapping[str, float | Curve | Scheduler] | None, run: Run
+) -> Mapping[str, float | Curve | Scheduler]:
+    if lr is None:
+        return {}
+    if isinstance(lr, Mapping):
+        return lr
+    name = run.optimizers[0].name
+    if len(run.optimizers) > 1:
+        raise ConfigError(
+            f"resume(lr={short_repr(lr)}): the run has several optimizers; "
+            f"name one, as in lr={{{name!r}: ...}}."
+        )
+    return {name: lr}
+
+
+def _apply_change(old: ResolvedRun, change: Change, done: Mapping[str, int]) -> ResolvedRun:
+    """The run with this change in place of any later ones."""
+    run = old.run
+    kept = [earlier for earlier in run.changes if earlier.at <= change.at]
+    if len(kept) < len(run.changes):
+        old = resolve_run(attrs.evolve(run, changes=kept))
+    new = ResolvedRun(attrs.evolve(run, changes=[*kept, change]), old, change)
+
+    already_recorded = any(earlier.done for earlier in kept if earlier.at == change.at)
+    if already_recorded or _reorders_events(old, new, done):
+        recorded = attrs.evolve(change, done=done)
+        new.run = attrs.evolve(run, changes=[*kept, recorded])
     return new
 
 
-def _unseen(old: ResolvedRun, new: ResolvedRun, at: int) -> int:
+def _reorders_events(old: ResolvedRun, new: ResolvedRun, done: Mapping[str, int]) -> bool:
+    """Whether the order of the new run's events no longer says which of them were done."""
+    old_counts = {rule.name: rule.ticks.count(new.start) for rule in old.rules}
+    for rule in new.rules:
+        count = rule.ticks.count(new.start)
+        if count != old_counts.get(rule.name, 0) or count < done.get(rule.name, 0):
+            return True
+    return False
+
+
+def _unseen_samples(old: ResolvedRun, new: ResolvedRun, tick: int) -> int:
     """The samples of an interrupted epoch that it would have read, and now does not."""
-    epoch, read = old.layout.place(at)
-    if not (old.run.data.samples and read):
+    epoch, samples_read = old.layout.place(tick)
+    if not old.run.data.samples or not samples_read:
         return 0
     return max(0, old.layout.real_samples(epoch) - new.layout.real_samples(epoch))
-
-
-def _rates(lr: object, run: Run) -> Mapping[str, object]:
-    if lr is None or isinstance(lr, Mapping):
-        return lr or {}
-    names = [optimizer.name for optimizer in run.optimizers]
-    if len(names) > 1:
-        raise ConfigError(
-            f"resume(lr={short_repr(lr)}): the run has several optimizers; name one, as in lr={{{names[0]!r}: ...}}."
-        )
-    return {names[0]: lr}

@@ -1,207 +1,262 @@
-"""The findings of a Run or the rest of one, against docs/checks.md applied to its list of events."""
+"""The findings of a Run or the rest of one, against their definitions applied to its events."""
 
 import re
 
 import attrs
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import plan_of
+from stepcalc.planning.findings import fix_data
+from tests.helpers.refusals import max_refusals, may_be_refused
 
 ONE = sc.Batch(1)
-cadences = st.one_of(
-    st.builds(sc.every, st.integers(2, 9).map(sc.batches), per=st.sampled_from(["run", "epoch"])),
-    st.builds(sc.every, st.integers(1, 9).map(sc.updates), per=st.sampled_from(["run", "epoch"])),
+PER = st.sampled_from(["run", "epoch"])
+CADENCES = st.one_of(
+    st.builds(sc.every, st.integers(2, 9).map(sc.batches), per=PER),
+    st.builds(sc.every, st.integers(1, 9).map(sc.updates), per=PER),
     st.integers(0, 12).map(sc.updates).map(sc.at),
 )
 
 
+def make_plan(data, batch, length, **fields):
+    return sc.plan(sc.Run(data=data, batch=batch, length=length, **fields))
+
+
 @st.composite
-def rests(draw):
-    """A whole plan that is short enough for a check to see all of it, and its rest from some update."""
-    batch = sc.Batch(1, accumulation=draw(st.integers(1, 3)))
-    events = {name: draw(cadences) for name in ("log", "validation", "checkpoint")}
-    whole = plan_of(
-        draw(st.integers(1, 20)), batch, sc.epochs(draw(st.integers(1, 3))), events=events
+def plans_and_rests(draw):
+    """A plan that is short enough for a check to see all of it, and its rest from some update."""
+    whole = make_plan(
+        sc.Data(draw(st.integers(1, 20))),
+        sc.Batch(1, accumulation=draw(st.integers(1, 3))),
+        sc.epochs(draw(st.integers(1, 3))),
+        events={name: draw(CADENCES) for name in ("log", "validation", "checkpoint")},
     )
     start = draw(st.just(0) | st.integers(0, whole.end.updates))
-    return whole, sc.resume(whole, sc.updates(start)).plan if start else whole
+    return whole, sc.resume(whole, sc.updates(start)).plan
 
 
-def found(subject, code):
-    """Each finding's severity, and the numbers in its message."""
-    return [
-        (
-            each.severity,
-            *(float(n) for n in re.findall(r"\d+(?:\.\d+)?", each.message.replace(",", ""))),
-        )
-        for each in sc.check(subject)
-        if each.code == code
-    ]
+def reported(subject, code, numbers=None):
+    """Each finding's severity, and the first so many numbers that its message reports."""
+    found = []
+    for finding in sc.check(subject):
+        if finding.code == code:
+            texts = re.findall(r"\d+(?:\.\d+)?", finding.message.replace(",", ""))
+            found.append((finding.severity, *map(float, texts[:numbers])))
+    return found
+
+
+def severity(is_serious):
+    return "warning" if is_serious else "note"
 
 
 def updates_at(plan, name):
     return [plan.at(event).updates for event in plan.events[name]]
 
 
-@given(rests())
-def test_findings_about_events_are_those_that_their_lists_show(drawn):
-    whole, rest = drawn
-    made, closes = (
-        rest.end.updates - rest.start.updates,
-        {0, *whole.events["optimizer/model"].to_numpy().tolist()},
-    )
-    assert found(rest, "empty-run") == [("warning", 0)] * (not made)
-    assume(made)
-    assert found(rest, "never-fires") == [
-        ("warning", made) for name in whole.run.events if not whole.events[name]
-    ]
-
-    inside = {
-        name: [event for event in rest.events[name] if event.at not in closes]
-        for name in whole.run.events
-    }
-    firsts = [
-        ("note" if name == "log" else "warning", own[0].at, own[0].step)
-        for name, own in inside.items()
-        if own
-    ]
-    assert sorted(found(rest, "mid-window")) == sorted(firsts)
-
-    saves, end = updates_at(whole, "checkpoint"), whole.end.updates
-    assert found(rest, "no-final-checkpoint") == [
-        ("warning", last, end) for last in saves[-1:] if last < end
-    ]
-    stale = [
-        save.step
-        for save in rest.events["checkpoint"]
-        if save.step
-        and not any(
-            each.step == save.step and each.at <= save.at for each in whole.events["validation"]
-        )
-    ]
-    assert [each[:2] for each in found(rest, "save-without-validation")] == [
-        ("note", step) for step in stale[:1]
-    ]
+def first_events_inside_windows(whole, rest):
+    update_ticks = {0, *whole.events["optimizer/model"].to_numpy().tolist()}
+    for name in whole.run.events:
+        inside = [event for event in rest.events[name] if event.at not in update_ticks]
+        if inside:
+            yield severity(name != "log"), inside[0].at, inside[0].step
 
 
-@given(st.integers(1, 20), st.integers(1, 20), st.integers(1, 3))
+def saves_without_validation(whole, rest):
+    for save in rest.events["checkpoint"]:
+        validated = {event.step for event in whole.events["validation"] if event.at <= save.at}
+        if save.step and save.step not in validated:
+            yield "note", save.step
+
+
+@given(plans_and_rests())
+def test_findings_about_events_are_those_that_their_lists_show(plans):
+    whole, rest = plans
+    updates = rest.end.updates - rest.start.updates
+    if not updates:
+        assert reported(rest, "empty-run") == [("warning", 0)]
+        return
+    assert not reported(rest, "empty-run")
+
+    silent = [name for name in whole.run.events if not whole.events[name]]
+    assert reported(rest, "never-fires") == [("warning", updates) for _ in silent]
+
+    inside = first_events_inside_windows(whole, rest)
+    assert sorted(reported(rest, "mid-window")) == sorted(inside)
+
+    saves = updates_at(whole, "checkpoint")
+    expected = []
+    if saves and saves[-1] < whole.end.updates:
+        expected.append(("warning", saves[-1], whole.end.updates))
+    assert reported(rest, "no-final-checkpoint") == expected
+
+    stale = list(saves_without_validation(whole, rest))
+    assert reported(rest, "save-without-validation", numbers=1) == stale[:1]
+
+
+@given(samples=st.integers(1, 20), interval=st.integers(1, 20), epochs=st.integers(1, 3))
 def test_an_interval_that_restarts_is_uneven_if_its_gaps_differ_by_more_than_one(
     samples, interval, epochs
 ):
-    plan = plan_of(
-        samples, ONE, sc.epochs(epochs), events={"log": sc.every(sc.updates(interval), per="epoch")}
-    )
+    events = {"log": sc.every(sc.updates(interval), per="epoch")}
+    plan = make_plan(sc.Data(samples), ONE, sc.epochs(epochs), events=events)
     steps = updates_at(plan, "log")
-    gaps = sorted(b - a for a, b in zip(steps, steps[1:])) or [0]
-    wanted = [("warning" if gaps[-1] > 1.25 * gaps[0] else "note", gaps[0], gaps[-1])] * (
-        gaps[-1] > gaps[0] + 1
-    )
-    assert [each[:3] for each in found(plan, "uneven-cadence")] == wanted
-
-
-@given(testing.datasets().filter(lambda data: data.samples), testing.batches(), st.integers(1, 3))
-def test_findings_about_the_data_are_those_that_the_counters_show(data, batch, epochs):
-    data = attrs.evolve(data, samples=data.samples + batch.global_size, shards="drop")
-    assume(data.last_batch != "fill")  # so that nothing is padded
-    plan = plan_of(data, batch, sc.epochs(epochs))
-    batches, dropped = plan.end.batches // epochs, data.samples * epochs - plan.end.samples
-    short = batches % batch.accumulation * (data.leftover == "flush")
-    assert found(plan, "short-window") == [("note", batches, short, batch.accumulation)] * bool(
-        short
-    )
-    severity = "warning" if 20 * dropped > data.samples * epochs else "note"
-    assert [each[:3] for each in found(plan, "dropped-samples")] == [
-        (severity, dropped, epochs)
-    ] * bool(dropped)
+    gaps = [later - earlier for earlier, later in zip(steps, steps[1:])]
+    expected = []
+    if gaps and max(gaps) > min(gaps) + 1:
+        expected.append((severity(max(gaps) > 1.25 * min(gaps)), min(gaps), max(gaps)))
+    assert reported(plan, "uneven-cadence", numbers=2) == expected
 
 
 @given(
-    st.integers(0, 12),
-    st.integers(1, 12),
-    st.integers(0, 14),
-    st.integers(0, 20),
-    st.sampled_from([0, 0.5]),
+    spare_samples=st.integers(1, 60),
+    last_batch=st.sampled_from(["keep", "drop"]),
+    leftover=st.sampled_from(["flush", "carry", "drop"]),
+    batch=testing.batches(),
+    epochs=st.integers(1, 3),
 )
-def test_a_curve_is_held_against_the_updates_that_it_has(start, length, warmup, until, floor):
-    assume(warmup < until)
-    curve = sc.lr.linear(1.0, floor=floor, warmup=sc.updates(warmup), until=sc.updates(until))
-    rest = sc.resume(
-        plan_of(None, ONE, sc.updates(start + length), lr=1.0), sc.updates(start), lr=curve
-    ).plan
-    assert found(rest, "warmup-exceeds-run") == [("warning", warmup, length)] * (warmup >= length)
-    wanted = []
-    if warmup < length < until:
-        wanted = [
-            (
-                "warning" if 4 * length < 3 * until else "note",
-                pytest.approx(100 * length / until, abs=0.51),
-            )
-        ]
-    elif until < length:
-        wanted = [
-            (
-                "warning" if not floor or 4 * (length - until) > start + length else "note",
-                start + until,
-            )
-        ]
-    assert [each[:2] for each in found(rest, "schedule-length")] == wanted
+def test_findings_about_the_data_are_those_that_the_counters_show(
+    spare_samples, last_batch, leftover, batch, epochs
+):
+    samples = batch.global_size + spare_samples
+    data = sc.Data(samples, shards="drop", last_batch=last_batch, leftover=leftover)  # no padding
+    plan = make_plan(data, batch, sc.epochs(epochs))
+
+    batches = plan.end.batches // epochs
+    last_window = batches % batch.accumulation
+    expected = []
+    if last_window and leftover == "flush":
+        expected.append(("note", batches, last_window, batch.accumulation))
+    assert reported(plan, "short-window") == expected
+
+    dropped = samples * epochs - plan.end.samples
+    expected = []
+    if dropped:
+        expected.append((severity(20 * dropped > samples * epochs), dropped, samples * epochs))
+    assert reported(plan, "dropped-samples", numbers=2) == expected
 
 
 @given(
-    st.integers(0, 4),
-    st.integers(1, 9),
-    st.integers(0, 5),
-    st.integers(1, 2),
-    st.integers(0, 8),
-    st.booleans(),
+    start=st.integers(0, 12),
+    length=st.integers(1, 12),
+    warmup=st.integers(0, 14),
+    decay=st.integers(1, 12),
+    floor=st.sampled_from([0, 0.5]),
+)
+def test_a_curve_is_compared_with_the_updates_that_it_has(start, length, warmup, decay, floor):
+    until = warmup + decay
+    curve = sc.lr.linear(1.0, floor=floor, warmup=sc.updates(warmup), until=sc.updates(until))
+    optimizers = [sc.Optimizer("model", lr=1.0)]
+    plan = make_plan(sc.Data(), ONE, sc.updates(start + length), optimizers=optimizers)
+    rest = sc.resume(plan, sc.updates(start), lr=curve).plan
+
+    long_warmups = []
+    wrong_lengths = []
+    if length <= warmup:
+        long_warmups.append(("warning", warmup, length))
+    elif length < until:
+        percent_used = pytest.approx(100 * length / until, abs=0.51)
+        wrong_lengths.append((severity(4 * length < 3 * until), percent_used))
+    elif length > until:
+        much_left = 4 * (length - until) > start + length
+        wrong_lengths.append((severity(floor == 0 or much_left), start + until))
+    assert reported(rest, "warmup-exceeds-run") == long_warmups
+    assert reported(rest, "schedule-length", numbers=1) == wrong_lengths
+
+    for finding in sc.check(rest):
+        fixed = sc.resume(plan, sc.updates(start), **finding.changes).plan
+        assert finding.changes
+        assert not reported(fixed, finding.code)
+
+
+@given(
+    start=st.integers(0, 4),
+    every=st.integers(1, 9),
+    warmup=st.integers(0, 5),
+    repeats=st.integers(1, 2),
+    later=st.integers(0, 8),
+    one_cycle=st.booleans(),
 )
 def test_a_scheduler_is_too_slow_if_it_holds_zero_or_never_steps(
     start, every, warmup, repeats, later, one_cycle
 ):
-    """A one-cycle curve starts above zero, so there it must skip the whole rise."""
+    length = 8
     curve = sc.lr.linear(1.0, warmup=sc.updates(warmup), on="updates")
     if one_cycle:
-        curve = sc.lr.one_cycle(1.0, rise=(warmup + 1) / 8, on="updates")
-    run = plan_of(
-        None,
-        ONE,
-        sc.updates(start + 8),
-        optimizers=[sc.Optimizer("model", lr=1.0, repeats=repeats)],
-    )
-    plan = sc.resume(run, sc.updates(start), lr=sc.Scheduler(curve, every=sc.updates(every))).plan
-    held = min([*updates_at(plan, "scheduler/model"), start + 8]) - start
-    harmful = held == 8 or (warmup > 0 and (held > warmup or not one_cycle))
-    wanted = [("warning", every, held * repeats)] * (harmful and held > 1 and later < held)
-    assert [
-        each[:3]
-        for each in found(sc.resume(plan, sc.updates(start + later)).plan, "scheduler-clock")
-    ] == wanted
+        curve = sc.lr.one_cycle(1.0, rise=(warmup + 1) / length, on="updates")
+    optimizers = [sc.Optimizer("model", lr=1.0, repeats=repeats)]
+    whole = make_plan(sc.Data(), ONE, sc.updates(start + length), optimizers=optimizers)
+    scheduler = sc.Scheduler(curve, every=sc.updates(every))
+    plan = sc.resume(whole, sc.updates(start), lr=scheduler).plan
+
+    wait = min([*updates_at(plan, "scheduler/model"), start + length]) - start
+    # A one-cycle curve starts above zero, so there the wait must skip the whole rise.
+    spoils_warmup = warmup > 0 and (wait > warmup or not one_cycle)
+    expected = []
+    if (wait == length or spoils_warmup) and wait > max(1, later):
+        expected.append(("warning", every, wait * repeats))
+    rest = sc.resume(plan, sc.updates(start + later)).plan
+    assert reported(rest, "scheduler-clock", numbers=2) == expected
 
 
-def test_five_percent_dropped_is_still_a_note():
-    plans = [plan_of(sc.Data(n, last_batch="drop"), sc.Batch(n - 1)) for n in (20, 19)]
-    assert [found(plan, "dropped-samples")[0][0] for plan in plans] == ["note", "warning"]
+def assert_removed(finding, before, after):
+    """Other optimizers and events may have findings with the same code, and those stay."""
+    assert len(reported(after, finding.code)) < len(reported(before, finding.code)), finding
+
+
+@max_refusals(0.1)
+@given(testing.runs())
+def test_a_findings_changes_to_a_run_remove_it(run):
+    with may_be_refused():
+        plan = sc.plan(run)
+        for finding in sc.check(plan):
+            if finding.changes:
+                assert_removed(finding, plan, sc.plan(attrs.evolve(run, **finding.changes)))
+
+
+@given(plans_and_rests(), st.integers(0, 5))
+def test_a_findings_changes_to_a_resume_remove_it(plans, more_updates):
+    whole, rest = plans
+    keywords = {"length": sc.updates(whole.end.updates + more_updates)}
+    resume = sc.resume(whole, rest.start, **keywords)
+    for finding in sc.check(resume):
+        if fix_data(finding).first_run:
+            plan = sc.plan(attrs.evolve(resume.plan.run, changes=(), **fix_data(finding).changes))
+            assert not reported(plan, finding.code)
+        else:
+            fixed = sc.resume(whole, rest.start, **{**keywords, **finding.changes})
+            assert_removed(finding, resume, fixed)
+
+
+@pytest.mark.parametrize(("samples", "expected"), [(20, "note"), (19, "warning")])
+def test_five_percent_dropped_is_still_a_note(samples, expected):
+    plan = make_plan(sc.Data(samples, last_batch="drop"), sc.Batch(samples - 1), "1 epoch")
+    assert reported(plan, "dropped-samples", numbers=1) == [(expected, 1)]
 
 
 def test_nothing_is_said_of_epoch_ends_that_the_run_does_not_reach():
-    assert not sc.check(plan_of(101, sc.Batch(1, accumulation=4), "20 updates"))
+    assert not sc.check(make_plan(sc.Data(101), sc.Batch(1, accumulation=4), "20 updates"))
 
 
-def test_a_fault_that_shows_only_at_an_early_epoch_end_or_at_the_end_is_seen():
-    for odd in (1001, 2001, 9999):
-        cadence = sc.every("2 batches") | sc.at(sc.batches(odd))
-        plan = plan_of(1000, sc.Batch(1, accumulation=2), "10 epochs", events={"test": cadence})
-        assert found(plan, "mid-window") == [("warning", odd, odd // 2)]
+@pytest.mark.parametrize("odd_batch", [1001, 2001, 9999])
+def test_a_fault_that_shows_only_at_an_early_epoch_end_or_at_the_end_is_seen(odd_batch):
+    events = {"test": sc.every("2 batches") | sc.at(sc.batches(odd_batch))}
+    plan = make_plan(sc.Data(1000), sc.Batch(1, accumulation=2), "10 epochs", events=events)
+    assert reported(plan, "mid-window") == [("warning", odd_batch, odd_batch // 2)]
 
 
-def test_one_amount_in_steps_is_enough_for_the_stride_to_matter():
-    two = {"optimizers": [sc.Optimizer("a"), sc.Optimizer("b")], "global_step": "all"}
-    plans = [
-        plan_of(9, ONE, events={"log": sc.at("3 updates", each)}, **two)
-        for each in ("4 steps", "50% of steps")
-    ]
-    assert [found(plan, "global-step-stride") for plan in plans] == [[("warning", 18, 9)], []]
+@pytest.mark.parametrize(
+    ("amount", "expected"), [("4 steps", [("warning", 18, 9)]), ("50% of steps", [])]
+)
+def test_one_amount_in_steps_is_enough_for_the_stride_to_matter(amount, expected):
+    plan = make_plan(
+        sc.Data(9),
+        ONE,
+        "1 epoch",
+        events={"log": sc.at("3 updates", amount)},
+        optimizers=[sc.Optimizer("a"), sc.Optimizer("b")],
+        global_step="all",
+    )
+    assert reported(plan, "global-step-stride") == expected

@@ -4,328 +4,272 @@ import attrs
 import pytest
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of, run_of
+from stepcalc.planning.findings import fix_data
 
-ONE, WINDOW = sc.Batch(1), sc.Batch(1, accumulation=4)
-TWO = [sc.Optimizer("a"), sc.Optimizer("b")]
-SLOW = sc.lr.cosine(1.0, warmup="5%")
+ONE = sc.Batch(1)
+WINDOW = sc.Batch(1, accumulation=4)
+COSINE = sc.lr.cosine(1.0, warmup="5%")
+TWO_OPTIMIZERS = {"optimizers": [sc.Optimizer("a"), sc.Optimizer("b")], "global_step": "all"}
+RUN = sc.Run(data=sc.Data(100), batch=ONE, length="2 epochs")
 
 
 def model(**fields):
     return {"optimizers": [sc.Optimizer("model", **fields)]}
 
 
-# The code, its severity, words of the message, words of the fix, the run's fields, and the fields as fixed.
+def make_plan(**fields):
+    return sc.plan(attrs.evolve(RUN, **fields))
+
+
+def findings(subject, code):
+    return [finding for finding in sc.check(subject) if finding.code == code]
+
+
+def warning(code, words, **fields):
+    """A case: the finding's code, some words of its message, and the fields that cause it."""
+    return pytest.param(code, "warning", words, fields, id=code)
+
+
+def note(code, words, **fields):
+    return pytest.param(code, "note", words, fields, id=code)
+
+
 CASES = [
-    (
-        "empty-run",
-        "warning",
-        "no update",
-        "'1 update'",
-        {"length": "0.1 updates"},
-        {"length": "1 update"},
-    ),
-    (
-        "short-window",
-        "note",
-        "has 1 where 4 are meant",
-        "leftover='carry'",
-        {"data": sc.Data(101), "batch": WINDOW},
-        {"data": sc.Data(101, leftover="carry")},
-    ),
-    (
-        "short-window",
-        "warning",
-        "3 batches",
-        "leftover='carry'",
-        {"data": sc.Data(3), "batch": WINDOW},
-        {"data": sc.Data(3, leftover="carry")},
-    ),
-    (
+    warning("empty-run", "no update", length="0.1 updates"),
+    note("short-window", "has 1 where 4 are meant", data=sc.Data(101), batch=WINDOW),
+    warning("short-window", "3 batches", data=sc.Data(3), batch=WINDOW),
+    note(
         "dropped-samples",
-        "note",
-        "2 samples in 2 epochs (1.0%)",
-        "Data(last_batch='keep')",
-        {"data": sc.Data(101, last_batch="drop"), "batch": sc.Batch(2)},
-        {"data": sc.Data(101)},
+        "2 of 202 samples (1.0%) unread in 2 epochs",
+        data=sc.Data(101, last_batch="drop"),
+        batch=sc.Batch(2),
     ),
-    (
-        "dropped-samples",
-        "warning",
-        "(42.9%)",
-        "Data(leftover='flush')",
-        {"data": sc.Data(7, leftover="drop"), "batch": WINDOW},
-        {"data": sc.Data(7)},
-    ),
-    (
+    warning("dropped-samples", "(42.9%)", data=sc.Data(7, leftover="drop"), batch=WINDOW),
+    warning("global-step-stride", "100 in 50 updates", length="100 steps", **TWO_OPTIMIZERS),
+    warning(
         "global-step-stride",
-        "warning",
-        "100 in 50 updates",
-        "global_step='updates'",
-        {"length": "100 steps", "optimizers": TWO, "global_step": "all"},
-        {"global_step": "updates"},
+        "log=8 is about 4 updates",
+        events={"log": "8 steps"},
+        **TWO_OPTIMIZERS,
     ),
-    (
-        "global-step-stride",
-        "warning",
-        "steps of log",
-        "'b steps'",
-        {"events": {"log": "8 steps"}, "optimizers": TWO, "global_step": "all"},
-        {"events": {"log": "8 b steps"}},
-    ),
-    (
+    warning(
         "warmup-exceeds-run",
-        "warning",
-        "lasts 200 model steps of the 200",
-        "warmup='5%'",
-        model(lr=sc.lr.cosine(1.0, warmup="200 updates")),
-        model(lr=SLOW),
+        "lasts 200 model steps but the run has 200",
+        **model(lr=sc.lr.cosine(1.0, warmup="200 updates")),
     ),
-    (
-        "schedule-length",
-        "warning",
-        "ends 20% of the way",
-        "leave out until",
-        model(lr=sc.lr.linear(1.0, until="10 epochs")),
-        model(lr=SLOW),
+    warning(
+        "warmup-exceeds-run",
+        "lasts 3 epochs but the run has 1",
+        **model(swa=sc.SWA("1 epoch", sc.lr.cosine(1.0, warmup="3 epochs", on="epochs")), lr=1.0),
     ),
-    (
-        "schedule-length",
-        "note",
-        "ends 80% of the way",
-        "leave out until",
-        model(lr=sc.lr.linear(1.0, until="250 updates")),
-        model(lr=SLOW),
+    warning(
+        "schedule-length", "ends 20% of the way", **model(lr=sc.lr.linear(1.0, until="10 epochs"))
     ),
-    (
-        "schedule-length",
-        "warning",
-        "0, holds for 1 more",
-        "leave out until",
-        model(lr=sc.lr.linear(1.0, until="199 updates")),
-        model(lr=SLOW),
+    note(
+        "schedule-length", "ends 80% of the way", **model(lr=sc.lr.linear(1.0, until="250 updates"))
     ),
-    (
+    warning(
+        "schedule-length", "0, holds for 1 more", **model(lr=sc.lr.linear(1.0, until="199 updates"))
+    ),
+    note(
         "schedule-length",
-        "note",
         "0.1, holds for 20 more",
-        "leave out until",
-        model(lr=sc.lr.linear(1.0, floor=0.1, until="90%")),
-        model(lr=SLOW),
+        **model(lr=sc.lr.linear(1.0, floor=0.1, until="90%")),
     ),
-    (
+    warning(
         "schedule-length",
-        "warning",
         "ends at update 100",
-        "leave out until",
-        model(lr=sc.lr.linear(1.0, floor=0.1, until="50%")),
-        model(lr=SLOW),
+        **model(lr=sc.lr.linear(1.0, floor=0.1, until="50%")),
     ),
-    (
+    warning(
+        "schedule-length",
+        "ends at update 150",
+        **model(
+            lr=sc.lr.chain(sc.lr.constant(1.0, until="1 epoch"), sc.lr.linear(1.0, until="50%"))
+        ),
+    ),
+    warning(
         "scheduler-clock",
-        "warning",
-        "100 steps use its first rate, 0",
-        "leave out Scheduler(every",
-        model(lr=sc.Scheduler(SLOW, every="1 epoch")),
-        model(lr=SLOW),
+        "100 steps use its first learning rate, 0",
+        **model(lr=sc.Scheduler(COSINE, every="1 epoch")),
     ),
-    (
+    warning(
         "scheduler-clock",
-        "warning",
-        "200 steps use its first rate, 1",
-        "leave out Scheduler(every",
-        model(lr=sc.Scheduler(sc.lr.linear(1), every="9 epochs")),
-        model(lr=SLOW),
+        "200 steps use its first learning rate, 1",
+        **model(lr=sc.Scheduler(sc.lr.linear(1), every="9 epochs")),
     ),
-    (
-        "never-fires",
-        "warning",
-        "'log' never happens in 200 updates",
-        "sc.times(10)",
-        {"events": {"log": "500 updates"}},
-        {"events": {"log": sc.times(10)}},
-    ),
-    (
-        "never-fires",
-        "warning",
-        "'optimizer/model'",
-        "shorter every",
-        model(every="3 epochs"),
-        model(every="1 epoch"),
-    ),
-    (
-        "never-fires",
-        "warning",
-        "'swa_average'",
-        "earlier start",
-        model(swa=sc.SWA("2 epochs", 0.1)),
-        model(swa=sc.SWA("1 epoch", 0.1)),
-    ),
-    (
+    warning("never-fires", "'log' never happens in 200 updates", events={"log": "500 updates"}),
+    warning("never-fires", "'optimizer/model'", **model(every="3 epochs")),
+    warning(
         "uneven-cadence",
-        "warning",
         "from 40 to 60 updates",
-        "per='run'",
-        {"events": {"log": sc.every("40 updates", per="epoch")}},
-        {"events": {"log": "40 updates"}},
+        events={"log": sc.every("40 updates", per="epoch")},
     ),
-    (
+    note(
         "uneven-cadence",
-        "note",
         "from 14 to 16 updates",
-        "per='run'",
-        {"events": {"log": sc.every("14 updates", per="epoch")}},
-        {"events": {"log": "14 updates"}},
+        events={"log": sc.every("14 updates", per="epoch")},
     ),
-    (
+    warning(
         "uneven-cadence",
-        "warning",
         "from 10 to 17",
-        "per='run'",
-        {
-            "data": sc.Data(10**12 + 7),
-            "length": "9 epochs",
-            "events": {"log": sc.every("10 batches", per="epoch")},
-        },
-        {"events": {"log": "10 batches"}},
+        data=sc.Data(10**12 + 7),
+        length="9 epochs",
+        events={"log": sc.every("10 batches", per="epoch")},
     ),
-    (
-        "mid-window",
-        "warning",
-        "after batch 10",
-        "in updates",
-        {"batch": WINDOW, "events": {"test": "10 batches"}},
-        {"events": {"test": "10 updates"}},
-    ),
-    (
-        "mid-window",
-        "note",
-        "weights of update 2",
-        "in updates",
-        {"batch": WINDOW, "events": {"log": "10 batches"}},
-        {"events": {"log": "10 updates"}},
-    ),
-    (
-        "no-final-checkpoint",
-        "warning",
-        "update 180 of 200",
-        "| sc.at('100%')",
-        {"events": {"checkpoint": "60 updates"}},
-        {"events": {"checkpoint": sc.every("60 updates") | sc.at("100%")}},
-    ),
-    (
+    warning("mid-window", "after batch 10", batch=WINDOW, events={"test": "10 batches"}),
+    note("mid-window", "weights of update 2", batch=WINDOW, events={"log": "10 batches"}),
+    warning("no-final-checkpoint", "update 180 of 200", events={"checkpoint": "60 updates"}),
+    note(
         "save-without-validation",
-        "note",
         "at update 50 has",
-        "with |",
-        {"events": {"checkpoint": "50 updates", "validation": "1 epoch"}},
-        {"events": {"checkpoint": "50 updates", "validation": sc.every("1 epoch") | "50 updates"}},
+        events={"checkpoint": "50 updates", "validation": "1 epoch"},
     ),
 ]
 
 
-def found(subject, code):
-    return [finding for finding in sc.check(subject) if finding.code == code]
+@pytest.mark.parametrize(("code", "severity", "words", "fields"), CASES)
+def test_a_finding_has_this_runs_numbers_and_its_changes_remove_it(code, severity, words, fields):
+    plan = make_plan(**fields)
+    (finding,) = findings(plan, code)
+    assert finding.severity == severity
+    assert words in finding.message
+
+    is_shown = severity == "warning"
+    assert (code in str(plan)) == is_shown
+    assert (code in plan._repr_html_()) == is_shown
+
+    fixed = attrs.evolve(plan.run, **finding.changes)
+    assert not findings(sc.plan(fixed), code)
+
+
+def test_a_fix_is_written_as_the_user_would_write_it():
+    plan = make_plan(data=sc.Data(101), batch=WINDOW, events={"checkpoint": "30 updates"})
+    assert [finding.fix for finding in sc.check(plan)] == [
+        "use events={'checkpoint': sc.every('30 updates') | sc.at('100%')}.",
+        "use Data(leftover='carry').",
+    ]
+
+
+LONG_CHAIN = sc.lr.chain(sc.lr.linear(1.0, until="3 epochs"), sc.lr.linear(1.0))
 
 
 @pytest.mark.parametrize(
-    ("code", "severity", "message", "fix", "fields", "fixed"),
-    CASES,
-    ids=[case[0] for case in CASES],
+    ("code", "fields", "fixed_by_hand"),
+    [
+        ("never-fires", model(swa=sc.SWA("2 epochs", 0.1)), model(swa=sc.SWA("1 epoch", 0.1))),
+        ("schedule-length", model(lr=LONG_CHAIN), model(lr=COSINE)),
+        (
+            "warmup-exceeds-run",
+            model(lr=sc.lr.one_cycle(1.0, until="10 epochs")),
+            model(lr=sc.lr.one_cycle(1.0)),
+        ),
+    ],
 )
-def test_a_finding_has_this_runs_numbers_and_its_fix_works(
-    code, severity, message, fix, fields, fixed
-):
-    run = attrs.evolve(run_of(100, ONE, "2 epochs"), **fields)
-    (finding,) = found(sc.plan(run), code)
-    assert finding.severity == severity and message in finding.message and fix in finding.fix
-    assert (
-        (code in str(sc.plan(run)))
-        == (code in sc.plan(run)._repr_html_())
-        == (severity == "warning")
-    )
-    assert not found(sc.plan(attrs.evolve(run, **fixed)), code)
+def test_a_fix_that_needs_a_choice_has_no_changes(code, fields, fixed_by_hand):
+    (finding,) = findings(make_plan(**fields), code)
+    assert finding.severity == "warning"
+    assert not finding.changes
+    assert not findings(make_plan(**fixed_by_hand), code)
 
 
 def test_a_sound_run_and_its_resumes_draw_no_warning():
-    events = {"log": "10 updates", "validation": sc.times(10), "checkpoint": sc.times(10)}
-    plan = plan_of(
-        52_002, sc.Batch(4, replicas=8, accumulation=4), "3 epochs", lr=SLOW, events=events
+    plan = make_plan(
+        data=sc.Data(52_002),
+        batch=sc.Batch(4, replicas=8, accumulation=4),
+        length="3 epochs",
+        events={"log": "10 updates", "validation": sc.times(10), "checkpoint": sc.times(10)},
+        **model(lr=COSINE),
     )
-    save, per_epoch = plan.events["checkpoint"][4], sc.Scheduler(sc.lr.cosine(1.0), every="1 epoch")
-    changes = [
-        {},
-        {"batch": sc.Batch(4, replicas=6, accumulation=5)},
-        {"length": "5 epochs"},
-        {"lr": per_epoch},
+    checkpoint = plan.events["checkpoint"][4]
+    subjects = [
+        plan,
+        sc.resume(plan, checkpoint),
+        sc.resume(plan, checkpoint, batch=sc.Batch(4, replicas=6, accumulation=5)),
+        sc.resume(plan, checkpoint, length="5 epochs"),
+        sc.resume(plan, checkpoint, lr=sc.Scheduler(sc.lr.cosine(1.0), every="1 epoch")),
     ]
-    for subject in (plan, *(sc.resume(plan, save, **each) for each in changes)):
+    for subject in subjects:
         assert {finding.severity for finding in sc.check(subject)} == {"note"}
-
-
-def test_a_resume_inside_a_window():
-    def resumed(cadence):
-        plan = plan_of(100, WINDOW, events={"checkpoint": cadence})
-        return found(sc.resume(plan, plan.events["checkpoint"][0]), "resume-data")
-
-    assert "goes back by 2 samples" in resumed("10 batches")[0].message and not resumed(
-        "10 updates"
-    )
-
-
-def test_a_resume_that_loses_data_or_cannot_skip_to_its_place():
-    plan = plan_of(sc.Data(100, last_batch="drop"), sc.Batch(10), "2 epochs")
-    lost, offset = found(sc.resume(plan, "2 updates", batch=sc.Batch(30)), "resume-data")
-    assert (lost.severity, offset.severity) == (
-        "warning",
-        "note",
-    ) and "20 more samples" in lost.message
-    assert not found(sc.resume(plan, "1 epoch", batch=sc.Batch(30)), "resume-data")
-
-
-def test_a_plain_batch_replaces_the_rest_of_a_ramp():
-    def ramp(micro):
-        return sc.ramp(sc.Batch(micro, accumulation=8 // micro), start=2, step=2, over="60 samples")
-
-    plan = plan_of(None, ramp(1), "100 samples")
-    (finding,) = found(sc.resume(plan, "2 updates", batch=sc.Batch(2)), "resume-ignored")
-    assert "reached 8 samples" in finding.message and not found(
-        sc.resume(plan, "2 updates", batch=ramp(2)), "resume-ignored"
-    )
-
-
-def test_extending_a_finished_curve():
-    plan = plan_of(100, ONE, lr=SLOW)
-    longer = sc.resume(plan, plan.end, length="2 epochs")
-    (finding,) = found(longer, "resume-lr")
-    assert (
-        finding.severity == "warning"
-        and "ends at update 100" in finding.message
-        and str(finding) in str(longer)
-    )
-    assert not sc.check(sc.resume(plan, plan.end, length="2 epochs", lr=SLOW))
-    (jump,) = sc.check(sc.resume(plan, plan.end, length="2 epochs", lr=0.5))
-    assert (jump.code, jump.severity) == ("resume-lr", "note") and "from 0 to 0.5" in jump.message
 
 
 def test_check_wants_a_plan():
     with pytest.raises(sc.ConfigError, match=r"pass sc\.plan"):
-        sc.check(run_of())
+        sc.check(RUN)
 
 
-def test_a_small_rate_that_doubles_is_a_jump():
-    plan = plan_of(100, ONE, lr=1e-5)
-    assert [len(found(sc.resume(plan, "50%", lr=lr), "resume-lr")) for lr in (2e-5, 1.001e-5)] == [
-        1,
-        0,
-    ]
+def test_what_only_the_first_run_could_change_is_no_change_of_a_resume():
+    resume = sc.resume(make_plan(data=sc.Data(101), batch=WINDOW), "10 updates")
+    (finding,) = findings(resume, "short-window")
+    assert not finding.changes
+    assert finding.fix == "in the first run, use Data(leftover='carry')."
 
 
-def test_the_fix_for_a_curve_of_the_wrong_length_suits_its_cause():
-    outlasting = sc.lr.chain(sc.lr.linear(1.0, until="2 epochs"), sc.lr.linear(1.0))
-    plan = plan_of(100, ONE, lr=sc.lr.linear(1.0))
-    subjects = plan_of(100, ONE, lr=outlasting), sc.resume(plan, plan.end, length="2 epochs")
-    fixes = [finding.fix for subject in subjects for finding in found(subject, "schedule-length")]
-    assert fixes[-1] == "give sc.resume a new lr." and not any(
-        "resume" in fix for fix in fixes[:-1]
-    )
+def test_a_resumes_fix_keeps_the_other_events_that_it_was_given():
+    plan = make_plan()
+    events = {"log": "10 updates", "checkpoint": "60 updates"}
+    (finding,) = sc.check(sc.resume(plan, "1 epoch", events=events))
+    fixed = sc.resume(plan, "1 epoch", **finding.changes)
+    assert not sc.check(fixed)
+    assert len(fixed.plan.events["log"]) == 10
+
+
+def test_a_resume_inside_a_window():
+    def check_first_resume(run):
+        plan = sc.plan(run)
+        return findings(sc.resume(plan, plan.events["checkpoint"][0]), "resume-data")
+
+    run = attrs.evolve(RUN, batch=WINDOW, events={"checkpoint": "10 batches"})
+    (finding,) = check_first_resume(run)
+    assert "goes back by 2 samples" in finding.message
+    assert fix_data(finding).first_run
+    assert not check_first_resume(attrs.evolve(run, **fix_data(finding).changes))
+
+
+def test_a_resume_that_loses_data_or_cannot_skip_to_its_place():
+    plan = make_plan(data=sc.Data(100, last_batch="drop"), batch=sc.Batch(10))
+    lost, offset = findings(sc.resume(plan, "2 updates", batch=sc.Batch(30)), "resume-data")
+    assert (lost.severity, offset.severity) == ("warning", "note")
+    assert "20 more samples" in lost.message
+    assert lost.changes == {"batch": None}
+    assert not findings(sc.resume(plan, "2 updates", **lost.changes), "resume-data")
+    assert not findings(sc.resume(plan, "1 epoch", batch=sc.Batch(30)), "resume-data")
+
+
+def test_a_plain_batch_replaces_the_rest_of_a_ramp():
+    def ramp(micro):
+        final = sc.Batch(micro, accumulation=8 // micro)
+        return sc.ramp(final, start=2, step=2, over="60 samples")
+
+    plan = make_plan(data=sc.Data(), batch=ramp(1), length="100 samples")
+    (finding,) = findings(sc.resume(plan, "2 updates", batch=sc.Batch(2)), "resume-ignored")
+    assert "reached 8 samples" in finding.message
+    assert not findings(sc.resume(plan, "2 updates", batch=ramp(2)), "resume-ignored")
+
+
+def test_extending_a_finished_curve():
+    plan = make_plan(length="1 epoch", **model(lr=COSINE))
+    longer = sc.resume(plan, plan.end, length="2 epochs")
+    (finding,) = findings(longer, "resume-lr")
+    assert finding.severity == "warning"
+    assert "ends at update 100" in finding.message
+    assert str(finding) in str(longer)
+    assert {finding.fix for finding in sc.check(longer)} == {"give sc.resume a new lr."}
+    assert not sc.check(sc.resume(plan, plan.end, length="2 epochs", lr=COSINE))
+
+    (jump,) = sc.check(sc.resume(plan, plan.end, length="2 epochs", lr=0.5))
+    assert (jump.code, jump.severity) == ("resume-lr", "note")
+    assert "from 0 to 0.5" in jump.message
+
+
+def test_a_small_learning_rate_that_doubles_is_a_jump():
+    plan = make_plan(**model(lr=1e-5))
+    (jump,) = findings(sc.resume(plan, "50%", lr=2e-5), "resume-lr")
+    assert not sc.check(sc.resume(plan, "50%", **jump.changes))
+    assert not sc.check(sc.resume(plan, "50%", lr=1.001e-5))
+
+
+def test_the_fix_for_one_optimizers_jump_keeps_the_others_learning_rate():
+    plan = make_plan(optimizers=[sc.Optimizer("a", lr=1.0), sc.Optimizer("b", lr=1.0)])
+    (jump,) = sc.check(sc.resume(plan, "50%", lr={"a": 0.5, "b": 0.999}))
+    assert jump.changes == {"lr": {"b": 0.999}}
