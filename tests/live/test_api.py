@@ -4,6 +4,7 @@ Every later release keeps what tests/fixtures/public-api.txt lists, so that file
 Annotations are read from the source with griffe, which also follows type-only imports.
 """
 
+import enum
 import inspect
 import re
 
@@ -40,6 +41,8 @@ def bare_signature(function):
 
 
 def class_line(name, cls):
+    if issubclass(cls, enum.Enum):
+        return f"{name}: {', '.join(cls.__members__)}"
     if not RESULT_CLASSES.fullmatch(name):
         return name + bare_signature(cls)
     fields = attrs.fields(cls) if attrs.has(cls) else ()
@@ -141,7 +144,7 @@ def test_no_field_or_signature_has_any(module_name, source):
             annotations += [parameter.annotation for parameter in definition.parameters]
         if any("typing.Any" in types_in(annotation, source) for annotation in annotations):
             with_any.append(definition.path)
-    assert with_any == []
+    assert not with_any, "\n".join(with_any)
 
 
 @each_module
@@ -150,12 +153,12 @@ def test_every_type_that_a_user_is_handed_is_public(module_name, source):
         definition.path for module in PUBLIC_MODULES for definition in definitions(source, module)
     }
     private_types = [
-        (definition.path, path)
+        f"{definition.path}: {path}"
         for definition in definitions(source, module_name)
         for path in types_in(output_annotation(definition), source)
         if path.startswith("stepcalc.") and path not in public
     ]
-    assert private_types == []
+    assert not private_types, "\n".join(private_types)
 
 
 def docstring_faults(function):
@@ -182,4 +185,4 @@ def test_every_function_documents_its_arguments_and_its_result(module_name, sour
         if definition.is_function and definition.name != "__init__"
         for fault in docstring_faults(definition)
     ]
-    assert faults == []
+    assert not faults, "\n".join(faults)
