@@ -21,7 +21,7 @@ from typing import Optional
 
 from stepcalc.amounts import AmountLike, Real
 from stepcalc.errors import ConfigError
-from stepcalc.model.curves import Curve
+from stepcalc.model.curves import Curve, CurveKind, DecayShape
 from stepcalc.model.fields import Where, check_float
 
 __all__ = [
@@ -40,8 +40,8 @@ __all__ = [
 _Maybe = Optional[AmountLike]
 
 
-def _curve(kind: str, **settings: object) -> Curve:
-    return Curve(kind, settings)  # type: ignore[arg-type]
+def _curve(kind: CurveKind, **settings: object) -> Curve:
+    return Curve(kind, settings)
 
 
 def constant(
@@ -140,7 +140,7 @@ def warmup_stable_decay(
     decay: AmountLike,
     warmup: _Maybe = None,
     floor: float = 0.0,
-    shape: str = "cosine",
+    shape: DecayShape = "cosine",
     until: _Maybe = None,
     on: str | None = None,
 ) -> Curve:
@@ -186,7 +186,7 @@ def one_cycle(
     rise: Real = 0.3,
     start: float | None = None,
     floor: float | None = None,
-    shape: str = "cosine",
+    shape: DecayShape = "cosine",
     until: _Maybe = None,
     on: str | None = None,
 ) -> Curve:

@@ -56,7 +56,7 @@ def span_of(data: Data, batch: Batch, rest: Number) -> Span:
             "samples": batch.global_size,
             "tokens": batch.global_size * (batch.sequence_length or 1),
         }
-        size = per_update.get(data.epoch.unit)
+        size = per_update.get(data.epoch.unit)  # type: ignore[union-attr]
         batches = math.ceil(Fraction(rest, size)) * batch.accumulation if size else math.ceil(rest)
         samples = real = batches * width
     else:

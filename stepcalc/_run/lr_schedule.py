@@ -227,5 +227,5 @@ def _anneal(swa: SWA, rate: float, rulers: Rulers, begin: int) -> Term:
         swa.lr,
         "swa_scheduler",
         axis,
-        Shape(fall(zero, end, rate, swa.lr, swa.shape), zero, zero, None),
+        Shape(fall(zero, end, rate, swa.lr, swa.shape), zero, zero, None),  # type: ignore[arg-type]
     )

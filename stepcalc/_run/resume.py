@@ -16,7 +16,7 @@ from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.cadences import Cadence
 from stepcalc.model.curves import Curve
-from stepcalc.model.data import Batching
+from stepcalc.model.data import BatchingLike
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.events import When
@@ -29,7 +29,7 @@ def resume(
     plan: Plan,
     checkpoint: When | None,
     *,
-    batch: Batching | None = None,
+    batch: BatchingLike | None = None,
     length: AmountLike | None = None,
     lr: float | Curve | Scheduler | Mapping[str, float | Curve | Scheduler] | None = None,
     events: Mapping[str, Cadence | AmountLike] | None = None,

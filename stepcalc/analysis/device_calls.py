@@ -303,7 +303,7 @@ def _surely_apart(plan: Plan, name: str) -> int:
         and cadence == Every(cadence.amount)
         and not moves_events(internals(plan).origin)
     )
-    return max(1, updates_within(cadence.amount, plan)) if cadence and steady else 1
+    return max(1, updates_within(cadence.amount, plan)) if cadence and steady else 1  # type: ignore[attr-defined]
 
 
 def _other_limits(

@@ -1,115 +1,183 @@
-"""How often something happens."""
+"""Cadences: the rules for when an event such as a log or a checkpoint happens."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Literal, Union, get_args
 
 import attrs
 
-from stepcalc.amounts import RUN, Amount, AmountLike, amount
+from stepcalc.amounts import Amount, AmountLike, amount, share
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.model.fields import at_least, checked, instance, one_of, run_checks, sequence_of
+from stepcalc.model.fields import (
+    Where,
+    at_least,
+    checked_by,
+    instance,
+    one_of,
+    run_checks,
+    sequence_of,
+)
+
+Per = Literal["run", "epoch"]
+
+_check_per = one_of(*get_args(Per))
 
 
 class Cadence:
-    """When an event fires. `a | b` fires when either does, once.
+    """When an event fires. `sc.every`, `sc.times`, `sc.at` and `sc.doubling` make one.
 
-    >>> sc.at("0 updates") | sc.every("1000 updates")
-    at('0 updates') | every('1000 updates')
+    `a | b` fires when either does, and only once if both do.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.at("0 updates") | sc.every("1000 updates")
+        at('0 updates') | every('1000 updates')
     """
 
     __slots__ = ()
 
+    def __attrs_post_init__(self) -> None:
+        run_checks(self)
+
     @property
     def rules(self) -> tuple[Cadence, ...]:
-        """The cadences that were joined to make this one."""
+        """The cadences that `|` joined to make this one, or else this one alone."""
         return (self,)
 
-    def __or__(self, other: Cadence | AmountLike) -> Cadence:
-        rules = tuple(dict.fromkeys(self.rules + cadence(other, "|").rules))
-        return Either(rules) if len(rules) > 1 else self
+    def __or__(self, other: CadenceLike) -> Cadence:
+        all_rules = self.rules + cadence(other, "|").rules
+        distinct_rules = tuple(dict.fromkeys(all_rules))
+        if len(distinct_rules) > 1:
+            return Either(distinct_rules)
+        return self
 
     def __ror__(self, other: AmountLike) -> Cadence:
         return cadence(other, "|") | self
 
-    def __attrs_post_init__(self) -> None:
-        run_checks(self)
+
+CadenceLike = Union[Cadence, Amount, str]
 
 
 def cadence(value: object, where: object) -> Cadence:
-    """A cadence from itself, or from an amount, which means every so much."""
+    """Check a cadence. An amount stands for `every(amount)`."""
     if isinstance(value, Cadence):
         return value
     if not isinstance(value, (str, Amount)):
         raise ConfigError(
-            f"{where}: {short_repr(value)} is not a cadence; use sc.every('10 updates'), and | to join."
+            f"{where}: {short_repr(value)} is not a cadence; "
+            "use sc.every('10 updates'), and | to join."
         )
-    return Every(interval(value, where))
+    return Every(check_interval(value, where))
 
 
-def interval(value: object, where: object) -> Amount:
-    found = amount(value, where)
-    if not found.value:
+def check_interval(value: object, where: object) -> Amount:
+    """An amount that is more than 0."""
+    interval = amount(value, where)
+    if interval.value == 0:
         raise ConfigError(f"{where}: an interval must be more than 0; use one such as '1 update'.")
-    return found
+    return interval
 
 
-def _call(name: str, *arguments: object, **keywords: object) -> str:
-    def text(value: object) -> str:
-        return repr(str(value) if isinstance(value, Amount) else value)
+def argument_repr(value: object) -> str:
+    """A value as a user would write it in a call, which for an Amount is as text."""
+    if isinstance(value, Amount):
+        return repr(str(value))
+    return repr(value)
 
-    named = [
-        f"{key}={text(value)}" for key, value in keywords.items() if value not in (None, "run")
-    ]
-    return f"{name}({', '.join([*map(text, arguments), *named])})"
+
+def _call_repr(function: str, *positional: object, **keywords: object) -> str:
+    """The call that makes a cadence, without the keywords that are at their defaults."""
+    arguments = [argument_repr(value) for value in positional]
+    for keyword, value in keywords.items():
+        if value not in (None, "run"):
+            arguments.append(f"{keyword}={argument_repr(value)}")
+    return f"{function}({', '.join(arguments)})"
+
+
+def _to_interval(value: AmountLike) -> Amount:
+    return check_interval(value, Where("Every", "amount", value))
+
+
+def _to_start(value: AmountLike | None) -> Amount | None:
+    if value is None:
+        return None
+    return amount(value, Where("Every", "start", value))
+
+
+def _to_until(value: AmountLike | None) -> Amount | None:
+    if value is None:
+        return None
+    return amount(value, Where("Every", "until", value))
 
 
 @attrs.frozen(repr=False)
 class Every(Cadence):
-    amount: Amount = checked(interval, positional=True)
-    start: Amount | None = checked(lambda value, where: amount(value, where), None)
-    until: Amount | None = checked(lambda value, where: amount(value, where), None)
-    per: str = checked(one_of("run", "epoch"), "run")
+    """The cadence that `every` makes."""
+
+    amount: Amount = attrs.field(converter=_to_interval)
+    start: Amount | None = attrs.field(default=None, kw_only=True, converter=_to_start)
+    until: Amount | None = attrs.field(default=None, kw_only=True, converter=_to_until)
+    per: Per = attrs.field(default="run", kw_only=True, metadata=checked_by(_check_per))
 
     def __repr__(self) -> str:
-        return _call("every", self.amount, start=self.start, until=self.until, per=self.per)
+        return _call_repr("every", self.amount, start=self.start, until=self.until, per=self.per)
 
 
 @attrs.frozen(repr=False)
 class Times(Cadence):
-    n: int = checked(at_least(1, "leave the event out if it should never fire"), positional=True)
-    per: str = checked(one_of("run", "epoch"), "run")
+    """The cadence that `times` makes."""
+
+    n: int = attrs.field(
+        metadata=checked_by(at_least(1, "leave the event out if it should never fire"))
+    )
+    per: Per = attrs.field(default="run", kw_only=True, metadata=checked_by(_check_per))
 
     def __repr__(self) -> str:
-        return _call("times", self.n, per=self.per)
+        return _call_repr("times", self.n, per=self.per)
+
+
+def _to_amounts(value: Sequence[AmountLike]) -> tuple[Amount, ...]:
+    return sequence_of(amount)(value, Where("At", "amounts", value))
 
 
 @attrs.frozen(repr=False)
 class At(Cadence):
-    amounts: tuple[Amount, ...] = checked(sequence_of(amount), positional=True)
+    """The cadence that `at` makes."""
+
+    amounts: tuple[Amount, ...] = attrs.field(converter=_to_amounts)
 
     def __repr__(self) -> str:
-        return _call("at", *self.amounts)
+        return _call_repr("at", *self.amounts)
+
+
+def _to_doubling_limit(value: AmountLike) -> Amount:
+    return amount(value, Where("Doubling", "until", value))
 
 
 @attrs.frozen(repr=False)
 class Doubling(Cadence):
-    until: Amount = checked(amount)
+    """The cadence that `doubling` makes."""
+
+    until: Amount = attrs.field(kw_only=True, converter=_to_doubling_limit)
 
     def __repr__(self) -> str:
-        return _call("doubling", until=self.until)
+        return _call_repr("doubling", until=self.until)
 
 
-def _single_rules(value: object, where: object) -> tuple[Cadence, ...]:
-    return tuple(
-        rule for part in sequence_of(instance(Cadence))(value, where) for rule in part.rules
-    )
+def _check_parts(value: object, where: object) -> tuple[Cadence, ...]:
+    """Flatten the parts, so that an Either never holds another."""
+    rules: list[Cadence] = []
+    for part in sequence_of(instance(Cadence))(value, where):
+        rules.extend(part.rules)
+    return tuple(rules)
 
 
 @attrs.frozen(repr=False)
 class Either(Cadence):
-    parts: tuple[Cadence, ...] = checked(_single_rules, positional=True)
+    """The cadence that `|` makes."""
+
+    parts: tuple[Cadence, ...] = attrs.field(metadata=checked_by(_check_parts))
 
     @property
     def rules(self) -> tuple[Cadence, ...]:
@@ -120,14 +188,20 @@ class Either(Cadence):
 
 
 def cadence_amounts(cadence: Cadence) -> Iterator[Amount]:
-    """Every amount that a cadence depends on; `times` over the run depends on all of it."""
+    """Every amount that a cadence depends on."""
     for rule in cadence.rules:
         if isinstance(rule, Every):
-            yield from filter(None, (rule.amount, rule.start, rule.until))
+            yield rule.amount
+            if rule.start is not None:
+                yield rule.start
+            if rule.until is not None:
+                yield rule.until
         elif isinstance(rule, Times) and rule.per == "run":
-            yield Amount(1, RUN, share=True)
-        elif isinstance(rule, (At, Doubling)):
-            yield from rule.amounts if isinstance(rule, At) else [rule.until]
+            yield share(1)  # it divides up the whole run
+        elif isinstance(rule, At):
+            yield from rule.amounts
+        elif isinstance(rule, Doubling):
+            yield rule.until
 
 
 def every(
@@ -135,52 +209,96 @@ def every(
     *,
     start: AmountLike | None = None,
     until: AmountLike | None = None,
-    per: str = "run",
+    per: Per = "run",
 ) -> Cadence:
-    """Fire when the counter crosses a multiple of `amount`, or `start`, `start` + `amount`, and so on.
+    """Fire each time a counter reaches or passes a multiple of `amount`.
 
-    It fires once however many multiples one update crosses, and never drifts. `until` is inclusive.
-    With per="epoch" the count restarts each epoch, and `start`, `until` and shares count within the
-    epoch; a `start` or `until` of 1 epoch or more bounds the whole run instead.
+    The event fires once however many multiples one update passes, and it never drifts.
 
-    >>> def fires(cadence):
-    ...     run = sc.Run(data=sc.Data(10), batch=sc.Batch(1), length="2 epochs", events={"log": cadence})
-    ...     return [event.step for event in sc.plan(run).events["log"]]
-    >>> fires(sc.every("4 updates")), fires(sc.every("4 updates", per="epoch"))
-    ([4, 8, 12, 16, 20], [4, 8, 14, 18])
-    >>> fires(sc.every("0.25 epochs", start="1 epoch"))
-    [10, 13, 15, 18, 20]
+    Args:
+        amount: The interval, such as "100 updates", "0.25 epochs" or "10%".
+        start: The first point. The others are then `start + amount`, and so on.
+        until: The last point at which it may fire, inclusive.
+        per: With "epoch", the count restarts in each epoch, and `start`, `until` and shares
+            count within the epoch. A `start` or `until` of 1 epoch or more still bounds the
+            whole run.
+
+    Returns:
+        A cadence for a Run's `events`, or for an `every=` argument.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> events = {
+        ...     "log": sc.every("4 updates"),
+        ...     "validate": sc.every("4 updates", per="epoch"),
+        ...     "save": sc.every("0.25 epochs", start="1 epoch"),
+        ... }
+        >>> run = sc.Run(data=sc.Data(10), batch=sc.Batch(1), length="2 epochs", events=events)
+        >>> for name in events:
+        ...     print(name, [event.step for event in sc.plan(run).events[name]])
+        log [4, 8, 12, 16, 20]
+        validate [4, 8, 14, 18]
+        save [10, 13, 15, 18, 20]
     """
-    given: Any = amount, start, until
-    return Every(given[0], start=given[1], until=given[2], per=per)
+    return Every(amount, start=start, until=until, per=per)
 
 
-def times(n: int, *, per: str = "run") -> Cadence:
-    """Fire n times over the run's U updates, or each epoch's: at ceil(kU/n), so min(n, U) times.
+def times(n: int, *, per: Per = "run") -> Cadence:
+    """Fire `n` times, evenly spaced, the last time at the end.
 
-    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="10 updates", events={"save": sc.times(4)})
-    >>> [event.step for event in sc.plan(run).events["save"]]
-    [3, 5, 8, 10]
+    Over U updates, the k-th event follows update `ceil(k * U / n)`. So with fewer than `n`
+    updates it fires once at each.
+
+    Args:
+        n: How many times to fire.
+        per: Whether that is over the whole "run", or in each "epoch".
+
+    Returns:
+        A cadence for a Run's `events`, or for an `every=` argument.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> events = {"save": sc.times(4)}
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="10 updates", events=events)
+        >>> [event.step for event in sc.plan(run).events["save"]]
+        [3, 5, 8, 10]
     """
     return Times(n, per=per)
 
 
 def at(*amounts: AmountLike) -> Cadence:
-    """Fire at each of these points. "0 updates" is before the first batch, and "100%" is the end.
+    """Fire once at each of these points.
 
-    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="9 updates", events={"save": sc.at("0%", "50%")})
-    >>> [event.step for event in sc.plan(run).events["save"]]
-    [0, 5]
+    Args:
+        *amounts: The points. "0 updates" is before the first batch, and "100%" is the end.
+
+    Returns:
+        A cadence for a Run's `events`, or for an `every=` argument.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> events = {"save": sc.at("0%", "50%")}
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="9 updates", events=events)
+        >>> [event.step for event in sc.plan(run).events["save"]]
+        [0, 5]
     """
-    return At(amounts)  # type: ignore[arg-type]
+    return At(amounts)
 
 
 def doubling(*, until: AmountLike) -> Cadence:
-    """Fire at 1, 2, 4, 8 and so on, in the unit of `until` and up to it.
+    """Fire at 1, 2, 4, 8 and so on, as for log-spaced checkpoints.
 
-    >>> saves = sc.doubling(until="8 updates")
-    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="99 updates", events={"save": saves})
-    >>> [event.step for event in sc.plan(run).events["save"]]
-    [1, 2, 4, 8]
+    Args:
+        until: The last point at which it may fire, inclusive. Its unit is the one that doubles.
+
+    Returns:
+        A cadence for a Run's `events`, or for an `every=` argument.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> events = {"save": sc.doubling(until="8 updates")}
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="99 updates", events=events)
+        >>> [event.step for event in sc.plan(run).events["save"]]
+        [1, 2, 4, 8]
     """
-    return Doubling(until=until)  # type: ignore[arg-type]
+    return Doubling(until=until)

@@ -2,61 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import Literal, TypedDict, cast, get_args
 
 import attrs
 
-from stepcalc.amounts import Amount, amount, exact, parse_unit
+from stepcalc.amounts import Amount, amount, exact, parse_unit, share
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.model.cadences import interval
+from stepcalc.model.cadences import argument_repr, check_interval
 from stepcalc.model.fields import (
+    Check,
     FrozenMap,
     Where,
     at_least,
     check_float,
-    checked,
     one_of,
-    run_checks,
     sequence_of,
 )
+from stepcalc.points import Number
 
+CurveKind = Literal[
+    "constant",
+    "linear",
+    "cosine",
+    "polynomial",
+    "inverse_sqrt",
+    "warmup_stable_decay",
+    "step_decay",
+    "one_cycle",
+    "cyclic",
+    "chain",
+]
+DecayShape = Literal["linear", "cosine", "sqrt"]
 
-def _fraction(value: object, where: object) -> Any:
-    found = exact(value, where)
-    if found > 1:
-        raise ConfigError(f"{where}: it is a fraction of the whole; use a number from 0 to 1.")
-    return found
+# These kinds go on for ever without an `until`. The others end with the run.
+ENDLESS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
 
-
-def _part(value: object, where: object) -> Curve:
-    if not isinstance(value, Curve) or value.kind == "chain":
-        raise ConfigError(
-            f"{where}: {short_repr(value)} is not a single curve; use one such as sc.lr.cosine(3e-4)."
-        )
-    return value
-
-
-def _settings(value: object, where: object) -> object:
-    if not isinstance(value, (dict, FrozenMap)):
-        raise ConfigError(
-            f"{where}: that is not a mapping; build curves with the functions of sc.lr."
-        )
-    return value
-
-
-_CHECKS: dict[str, Callable[[Any, Any], Any]] = {
-    **dict.fromkeys(["peak", "floor", "start", "power", "factor"], check_float),
-    **dict.fromkeys(["warmup", "until", "decay"], amount),
-    **dict.fromkeys(["every", "period", "timescale"], interval),
-    "on": parse_unit,
-    "cycles": at_least(1, "use 1 for no restarts"),
-    "rise": _fraction,
-    "shape": one_of("linear", "cosine", "sqrt"),
-    "curves": sequence_of(_part),
-}
-# Each kind's required settings. Those in _OPTIONAL may be added to any kind but a chain.
-_REQUIRED = {
+_REQUIRED_SETTINGS: dict[CurveKind, tuple[str, ...]] = {
     "constant": ("peak",),
     "linear": ("peak", "floor"),
     "cosine": ("peak", "floor", "cycles"),
@@ -68,78 +50,183 @@ _REQUIRED = {
     "cyclic": ("peak", "floor", "period", "rise"),
     "chain": ("curves",),
 }
-_OPTIONAL = ("warmup", "until", "on")
-ENDLESS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
+_OPTIONAL_SETTINGS = ("warmup", "until", "on")  # for every kind but a chain
+
+
+class CurveSettings(TypedDict, total=False):
+    """The type of each setting, which `stepcalc.lr` documents. At run time this is a FrozenMap."""
+
+    peak: float
+    floor: float
+    start: float
+    power: float
+    factor: float
+    warmup: Amount
+    until: Amount
+    decay: Amount
+    every: Amount
+    period: Amount
+    timescale: Amount
+    on: str
+    cycles: int
+    rise: Number
+    shape: DecayShape
+    curves: tuple[Curve, ...]
+
+
+def _check_fraction(value: object, where: object) -> Number:
+    fraction = exact(value, where)
+    if fraction > 1:
+        raise ConfigError(f"{where}: it is a fraction of the whole; use a number from 0 to 1.")
+    return fraction
+
+
+def _check_single_curve(value: object, where: object) -> Curve:
+    if not isinstance(value, Curve) or value.kind == "chain":
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is not a single curve; "
+            "use one such as sc.lr.cosine(3e-4)."
+        )
+    return value
+
+
+_SETTING_CHECKS: dict[str, Check[object]] = {
+    "peak": check_float,
+    "floor": check_float,
+    "start": check_float,
+    "power": check_float,
+    "factor": check_float,
+    "warmup": amount,
+    "until": amount,
+    "decay": amount,
+    "every": check_interval,
+    "period": check_interval,
+    "timescale": check_interval,
+    "on": parse_unit,
+    "cycles": at_least(1, "use 1 for no restarts"),
+    "rise": _check_fraction,
+    "shape": one_of(*get_args(DecayShape)),
+    "curves": sequence_of(_check_single_curve),
+}
+
+
+def _check_settings(kind: CurveKind, settings: Mapping[str, object]) -> FrozenMap[str, object]:
+    """The settings in standard form and order, without the optional ones that are None."""
+    required = _REQUIRED_SETTINGS[kind]
+    allowed = required
+    if kind != "chain":
+        allowed += _OPTIONAL_SETTINGS
+    if not set(settings).issubset(allowed):
+        raise ConfigError(
+            f"{kind}: its settings are {', '.join(allowed)}; got {short_repr(settings)}."
+        )
+    standard = {}
+    for key in allowed:
+        value = settings.get(key)
+        if key in required or value is not None:
+            check = _SETTING_CHECKS[key]
+            standard[key] = check(value, Where(kind, key, value))
+    return FrozenMap(standard)
+
+
+def _to_kind(value: CurveKind) -> CurveKind:
+    check = one_of(*_REQUIRED_SETTINGS)
+    check(value, Where("Curve", "kind", value))
+    return value
+
+
+def _to_settings(value: Mapping[str, object]) -> CurveSettings:
+    if not isinstance(value, (dict, FrozenMap)):
+        where = Where("Curve", "settings", value)
+        raise ConfigError(
+            f"{where}: that is not a mapping; build curves with the functions of sc.lr."
+        )
+    return cast(CurveSettings, value)  # Curve checks each setting, since that needs the kind
 
 
 @attrs.frozen(repr=False)
 class Curve:
-    """A kind of curve and its settings, whose amounts a plan turns into numbers.
+    """A learning-rate schedule, as the functions of `sc.lr` return it.
 
-    >>> sc.lr.linear(0.1, warmup="3%")
-    linear(peak=0.1, floor=0.0, warmup='3%')
+    It holds amounts such as "3%", which become step numbers only when a run is planned.
+
+    Attributes:
+        kind: The name of the function that made it.
+        settings: That function's arguments, as a read-only mapping.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> curve = sc.lr.linear(0.1, warmup="3%")
+        >>> curve
+        linear(peak=0.1, floor=0.0, warmup='3%')
+        >>> curve.kind, curve.settings["warmup"]
+        ('linear', Amount('3%'))
     """
 
-    kind: str = checked(one_of(*_REQUIRED), positional=True)
-    settings: FrozenMap[str, Any] = checked(_settings, positional=True)
+    kind: CurveKind = attrs.field(converter=_to_kind)
+    settings: CurveSettings = attrs.field(converter=_to_settings)
 
     def __attrs_post_init__(self) -> None:
-        run_checks(self)
-        required = _REQUIRED[self.kind]
-        allowed = required if self.kind == "chain" else required + _OPTIONAL
-        if not set(self.settings) <= set(allowed):
+        object.__setattr__(self, "settings", _check_settings(self.kind, self.settings))
+        if self.kind == "chain":
+            self._validate_chain()
+            return
+        if self.settings.get("floor", 0) > self.settings["peak"]:
             raise ConfigError(
-                f"{self.kind}: its settings are {', '.join(allowed)}; got {short_repr(self.settings)}."
+                f"{self!r}: floor is above peak; "
+                "floor is a learning rate, not a ratio, so lower it."
             )
-        given = {
-            key: self.settings.get(key)
-            for key in allowed
-            if key in required or self.settings.get(key) is not None
-        }
-        settings = FrozenMap(
-            (key, _CHECKS[key](value, Where(self.kind, key, value))) for key, value in given.items()
-        )
-        object.__setattr__(self, "settings", settings)
-        if settings.get("floor", 0) > settings.get("peak", 0):
+        if self.settings.get("factor", 0) > 1:
             raise ConfigError(
-                f"{self!r}: floor is above peak; floor is a rate, not a ratio, so lower it."
+                f"{self!r}: the learning rate would grow without bound; use a factor of at most 1."
             )
-        if settings.get("factor", 0) > 1:
-            raise ConfigError(
-                f"{self!r}: the rate would grow without bound; use a factor of at most 1."
-            )
-        if not self.parts or any("until" not in part.settings for part in self.parts[:-1]):
+
+    def _validate_chain(self) -> None:
+        parts = self.parts
+        all_hand_over = all("until" in part.settings for part in parts[:-1])
+        if not parts or not all_hand_over:
             raise ConfigError(
                 f"{self!r}: a chain needs curves that hand over; give each but the last an until=."
             )
-        if len({part.settings["on"] for part in self.parts if "on" in part.settings}) > 1:
+        units = {part.settings["on"] for part in parts if "on" in part.settings}
+        if len(units) > 1:
             raise ConfigError(f"{self!r}: a chain runs on one unit; give its curves the same on=.")
 
     @property
     def parts(self) -> tuple[Curve, ...]:
         """The curves of a chain, or else this curve alone."""
-        return tuple(self.settings.get("curves", (self,)))
+        return self.settings.get("curves", (self,))
 
     @property
     def on(self) -> str | None:
         """The unit that the curve runs on, or None for its optimizer's steps."""
-        named = [part.settings["on"] for part in self.parts if "on" in part.settings]
-        # A repeating curve follows its own unit, or it would drift when epochs or batches differ in size.
-        repeats = [part.settings.get("every") or part.settings.get("period") for part in self.parts]
-        return next(iter(named + [each.unit for each in repeats if each and not each.share]), None)
+        for part in self.parts:
+            if "on" in part.settings:
+                return part.settings["on"]
+        # A repeating curve runs on the unit of its period. On any other it would drift when
+        # epochs or batches differ in size.
+        for part in self.parts:
+            period = part.settings.get("every") or part.settings.get("period")
+            if period is not None and not period.share:
+                return period.unit
+        return None
 
     @property
     def until(self) -> Amount | None:
-        """Where the curve ends, counted from its start; None if it goes on for ever."""
+        """Where the curve ends, counted from its start, or None if it goes on for ever.
+
+        For a chain, this is the `until` of its last curve.
+        """
         last = self.parts[-1]
-        until: Amount | None = last.settings.get("until")
-        return until or (None if last.kind in ENDLESS else Amount(1, "run", share=True))
+        if "until" in last.settings:
+            return last.settings["until"]
+        if last.kind in ENDLESS:
+            return None
+        return share(1)
 
     def __repr__(self) -> str:
         if self.kind == "chain":
-            return f"chain({', '.join(map(repr, self.parts))})"
-        shown = {
-            key: str(value) if isinstance(value, Amount) else value
-            for key, value in self.settings.items()
-        }
-        return f"{self.kind}({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+            arguments = [repr(part) for part in self.parts]
+        else:
+            arguments = [f"{key}={argument_repr(value)}" for key, value in self.settings.items()]
+        return f"{self.kind}({', '.join(arguments)})"

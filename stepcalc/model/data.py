@@ -1,20 +1,20 @@
-"""The data, and the batches that it is read in."""
+"""The dataset, and the batches that it is read in."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any, Mapping, Union
+from typing import Literal, Mapping, Protocol, Union, get_args
 
 import attrs
 
 from stepcalc.amounts import Amount, AmountLike, amount
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import (
-    FrozenMap,
     Where,
     at_least,
     check_int,
-    checked,
+    checked_by,
     instance,
     mapping_of,
     one_of,
@@ -22,31 +22,57 @@ from stepcalc.model.fields import (
 )
 from stepcalc.tables import pluralize
 
-MOST_PHASES = 10_000
+MOST_PHASES = 10_000  # planning costs time for each phase
+
+BatchRounding = Literal["nearest", "down", "up"]
+Shards = Literal["pad", "drop"]
+LastBatch = Literal["keep", "drop", "fill"]
+Leftover = Literal["flush", "carry", "drop"]
+
+_EPOCH_UNITS = ("batches", "updates", "samples", "tokens")
 
 
 @attrs.frozen
 class Batch:
-    """`micro` samples on each of `replicas` data-parallel replicas, and an update every `accumulation` batches.
+    """The batch size: per replica, across replicas, and with gradient accumulation.
 
-    >>> sc.Batch(4, replicas=8, accumulation=4).global_size
-    128
+    Attributes:
+        micro: The samples in one forward and backward pass on one replica.
+        replicas: The number of data-parallel replicas.
+        accumulation: The batches that are accumulated into one update.
+        sequence_length: The tokens in a sample. It is needed only to count tokens.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.Batch(4, replicas=8, accumulation=4).global_size
+        128
     """
 
-    micro: int = checked(
-        at_least(1, "it is the samples in one pass on one replica"), positional=True
+    micro: int = attrs.field(
+        metadata=checked_by(at_least(1, "it is the samples in one pass on one replica"))
     )
-    replicas: int = checked(at_least(1, "use 1 for a single device"), 1)
-    accumulation: int = checked(at_least(1, "use 1 for no accumulation"), 1)
-    sequence_length: int | None = checked(
-        at_least(1, "leave it out if tokens are not counted"), None
+    replicas: int = attrs.field(
+        default=1,
+        kw_only=True,
+        metadata=checked_by(at_least(1, "use 1 for a single device")),
+    )
+    accumulation: int = attrs.field(
+        default=1,
+        kw_only=True,
+        metadata=checked_by(at_least(1, "use 1 for no accumulation")),
+    )
+    sequence_length: int | None = attrs.field(
+        default=None,
+        kw_only=True,
+        metadata=checked_by(at_least(1, "leave it out if tokens are not counted")),
     )
 
-    __attrs_post_init__ = run_checks
+    def __attrs_post_init__(self) -> None:
+        run_checks(self)
 
     @property
     def global_size(self) -> int:
-        """The samples in one full update."""
+        """The samples in one full update: micro x replicas x accumulation."""
         return self.micro * self.replicas * self.accumulation
 
     @staticmethod
@@ -56,71 +82,121 @@ class Batch:
         micro: int,
         replicas: int = 1,
         sequence_length: int | None = None,
-        rounding: str = "nearest",
+        rounding: BatchRounding = "nearest",
     ) -> BatchFit:
-        """Choose the accumulation for a wanted global size, rounding "nearest" (ties up), "down" or "up".
+        """Choose the accumulation that gives a global batch size, or comes close to it.
 
-        The answer has the `batch`, the `wanted` size and their `difference`, and can stand in a Run as it is.
+        Args:
+            size: The global batch size that you want, in samples.
+            micro: The samples in one pass on one replica.
+            replicas: The number of data-parallel replicas.
+            sequence_length: The tokens in a sample, if tokens are counted.
+            rounding: Which way to go if micro x replicas does not divide `size`. "nearest"
+                rounds a tie up. The accumulation is never less than 1.
 
-        >>> fit = sc.Batch.from_global(128, micro=4, replicas=6)
-        >>> print(fit)
-        4 x 6 replicas x 5 accumulated = 120 samples, rounded down from 128
-        >>> fit.batch.accumulation, fit.difference
-        (5, -8)
+        Returns:
+            The batch, with how far it is from `size`. A Run takes it in place of a Batch.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> print(sc.Batch.from_global(128, micro=4, replicas=6))
+            4 x 6 replicas x 5 accumulated = 120 samples, rounded down from 128
+            >>> print(sc.Batch.from_global(128, micro=4, replicas=6, rounding="up"))
+            4 x 6 replicas x 6 accumulated = 144 samples, rounded up from 128
         """
         size = check_int(size, Where("Batch.from_global", "size", size))
-        one_of("nearest", "down", "up")(rounding, Where("Batch.from_global", "rounding", rounding))
-        single = Batch(micro, replicas=replicas, sequence_length=sequence_length)
-        width = single.global_size
-        accumulation = (
-            size + {"nearest": width // 2, "down": 0, "up": width - 1}[rounding]
-        ) // width
-        return BatchFit(attrs.evolve(single, accumulation=max(1, accumulation)), size)
+        check_rounding = one_of(*get_args(BatchRounding))
+        check_rounding(rounding, Where("Batch.from_global", "rounding", rounding))
+
+        unaccumulated = Batch(micro, replicas=replicas, sequence_length=sequence_length)
+        samples_per_batch = unaccumulated.global_size
+        accumulation, remainder = divmod(size, samples_per_batch)
+        if rounding == "nearest":
+            rounds_up = 2 * remainder >= samples_per_batch
+        else:
+            rounds_up = rounding == "up" and remainder > 0
+        if rounds_up:
+            accumulation += 1
+        batch = attrs.evolve(unaccumulated, accumulation=max(1, accumulation))
+        return BatchFit(batch, wanted=size)
 
     def __str__(self) -> str:
-        replicas, size = pluralize(self.replicas, "replica"), pluralize(self.global_size, "sample")
-        return f"{self.micro:,} x {replicas} x {self.accumulation:,} accumulated = {size}"
+        replicas = pluralize(self.replicas, "replica")
+        samples = pluralize(self.global_size, "sample")
+        return f"{self.micro:,} x {replicas} x {self.accumulation:,} accumulated = {samples}"
 
 
 @attrs.frozen
 class BatchFit:
-    """A batch, and the global size that was wanted of it."""
+    """The batch that `Batch.from_global` chose, and the global size that it was asked for.
+
+    Attributes:
+        batch: The chosen batch.
+        wanted: The global batch size that was asked for.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> fit = sc.Batch.from_global(128, micro=4, replicas=6)
+        >>> fit.batch.accumulation, fit.batch.global_size, fit.wanted, fit.difference
+        (5, 120, 128, -8)
+    """
 
     batch: Batch
     wanted: int
 
     @property
     def difference(self) -> int:
-        """The global size less the wanted one."""
+        """The batch's global size minus the wanted size."""
         return self.batch.global_size - self.wanted
 
     def __str__(self) -> str:
-        way = "up" if self.difference > 0 else "down"
-        return f"{self.batch}, " + (
-            f"rounded {way} from {self.wanted:,}" if self.difference else "as wanted"
-        )
+        if self.difference > 0:
+            return f"{self.batch}, rounded up from {self.wanted:,}"
+        if self.difference < 0:
+            return f"{self.batch}, rounded down from {self.wanted:,}"
+        return f"{self.batch}, as wanted"
+
+
+def _to_ramp_length(value: AmountLike) -> Amount:
+    return amount(value, Where("Ramp", "over", value))
 
 
 @attrs.frozen
 class Ramp:
-    """A global batch that grows in equal steps. Build one with `ramp`."""
+    """A global batch size that grows in equal steps, as `sc.ramp` returns it.
 
-    final: Batch = checked(instance(Batch), positional=True)
-    start: int = checked(at_least(1))
-    step: int = checked(at_least(1))
-    over: Amount = checked(amount)
+    Attributes:
+        final: The batch at the end of the ramp.
+        start: The first global batch size, in samples.
+        step: The samples that each step adds to the global batch size.
+        over: How long the ramp takes.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> ramp = sc.ramp(sc.Batch(2, accumulation=3), start=2, step=2, over="8 samples")
+        >>> [(str(start), batch.global_size) for start, batch in ramp.phases()]
+        [('0 samples', 2), ('4 samples', 4), ('8 samples', 6)]
+    """
+
+    final: Batch = attrs.field(metadata=checked_by(instance(Batch)))
+    start: int = attrs.field(kw_only=True, metadata=checked_by(at_least(1)))
+    step: int = attrs.field(kw_only=True, metadata=checked_by(at_least(1)))
+    over: Amount = attrs.field(kw_only=True, converter=_to_ramp_length)
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)
-        width, growth = self.final.micro * self.final.replicas, self.final.global_size - self.start
         where = f"ramp(start={self.start}, step={self.step})"
-        if self.start % width or self.step % width:
+        samples_per_batch = self._samples_per_batch
+        if self.start % samples_per_batch or self.step % samples_per_batch:
             raise ConfigError(
-                f"{where}: a ramp changes the accumulation; use multiples of micro x replicas = {width}."
+                f"{where}: a ramp changes the accumulation; "
+                f"use multiples of micro x replicas = {samples_per_batch}."
             )
+        final_size = self.final.global_size
+        growth = final_size - self.start
         if growth < 0 or growth % self.step:
             raise ConfigError(
-                f"{where}: whole steps from start do not reach the final size {self.final.global_size}; "
+                f"{where}: whole steps from start do not reach the final size {final_size}; "
                 "use a start at or below it and a step that divides the difference."
             )
         if growth // self.step >= MOST_PHASES:
@@ -128,106 +204,175 @@ class Ramp:
                 f"{where}: that is more than {MOST_PHASES:,} phases; use a larger step."
             )
 
+    @property
+    def _samples_per_batch(self) -> int:
+        return self.final.micro * self.final.replicas
+
     def phases(self) -> list[tuple[Amount, Batch]]:
-        levels, width = (
-            (self.final.global_size - self.start) // self.step,
-            self.final.micro * self.final.replicas,
-        )
-        return [
-            (
-                Amount(
-                    self.over.value * Fraction(level, levels or 1),
-                    self.over.unit,
-                    share=self.over.share,
-                ),
-                attrs.evolve(self.final, accumulation=(self.start + level * self.step) // width),
-            )
-            for level in range(levels + 1)
-        ]
+        """List each batch size of the ramp.
+
+        Returns:
+            Pairs of where a phase starts and its batch, in order. The last batch is `final`.
+        """
+        sizes = range(self.start, self.final.global_size + 1, self.step)
+        increases = max(1, len(sizes) - 1)
+        phases = []
+        for index, size in enumerate(sizes):
+            progress = Fraction(index, increases)
+            start = Amount(self.over.value * progress, self.over.unit, share=self.over.share)
+            batch = attrs.evolve(self.final, accumulation=size // self._samples_per_batch)
+            phases.append((start, batch))
+        return phases
 
 
 def ramp(final: Batch, *, start: int, step: int, over: AmountLike) -> Ramp:
-    """Grow the global batch from `start` to that of `final`, by changing the accumulation.
+    """Grow the global batch size in equal steps, by raising the accumulation.
 
-    With K levels below the final one, the update after c of `over` has start + step * floor(c * K / over) samples.
+    With K sizes below the final one, the update that begins after c of `over` has
+    `start + step * floor(c * K / over)` samples.
 
-    >>> grow = sc.ramp(sc.Batch(2, accumulation=3), start=2, step=2, over="8 samples")
-    >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=grow, length="5 updates"))
-    >>> plan.events["optimizer/model"].to_numpy("samples").tolist()
-    [2, 4, 8, 14, 20]
+    Args:
+        final: The batch at the end of the ramp.
+        start: The first global batch size, a multiple of micro x replicas.
+        step: The samples that each step adds, also a multiple of micro x replicas.
+        over: How long the ramp takes, such as "2M samples" or "5%".
+
+    Returns:
+        A value for a Run's `batch`.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> ramp = sc.ramp(sc.Batch(2, accumulation=3), start=2, step=2, over="8 samples")
+        >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=ramp, length="5 updates"))
+        >>> plan.events["optimizer/model"].to_numpy("samples").tolist()
+        [2, 4, 8, 14, 20]
     """
-    return Ramp(final, start=start, step=step, over=over)  # type: ignore[arg-type]
+    return Ramp(final, start=start, step=step, over=over)
 
 
-Batching = Union[Batch, Ramp, Mapping[Any, Batch]]
+class Phases(Protocol):
+    """A mapping from where each phase starts to its batch.
+
+    `Mapping[AmountLike, Batch]` would not do: a type checker refuses a `dict[str, Batch]` for it.
+    """
+
+    def items(self) -> Iterable[tuple[AmountLike, Batch | BatchFit]]: ...
 
 
-def _batch(value: object, where: object) -> Batch:
-    return instance(Batch)(value.batch if isinstance(value, BatchFit) else value, where)
+BatchingLike = Union[Batch, BatchFit, Ramp, Phases]  # what a Run accepts
+Batching = Union[Batch, Ramp, Mapping[Amount, Batch]]  # what it stores
 
 
-def batching(value: object, where: object) -> Batching:
+def _check_batch(value: object, where: object) -> Batch:
+    if isinstance(value, BatchFit):
+        value = value.batch
+    return instance(Batch)(value, where)
+
+
+def check_batching(value: object, where: object) -> Batching:
     """One batch, a ramp, or a mapping from where each phase starts to its batch."""
     if isinstance(value, Ramp):
         return value
     if not isinstance(value, Mapping):
-        return _batch(value, where)
+        return _check_batch(value, where)
+
     if len(value) > MOST_PHASES:
         raise ConfigError(f"{where}: that is more than {MOST_PHASES:,} phases; merge some.")
-    found: FrozenMap[Amount, Batch] = mapping_of(amount, _batch)(value, where)
-    if sum(start.value == 0 for start in found) != 1:
+    phases = mapping_of(amount, _check_batch)(value, where)
+    starts_at_zero = [start for start in phases if start.value == 0]
+    if len(starts_at_zero) != 1:
         raise ConfigError(
             f"{where}: exactly one phase must start at 0; give it a key such as '0 updates'."
         )
-    if len({batch.sequence_length is None for batch in found.values()}) > 1:
+    counts_tokens = [batch.sequence_length is not None for batch in phases.values()]
+    if any(counts_tokens) and not all(counts_tokens):
         raise ConfigError(
             f"{where}: only some phases have a sequence_length; give it to all or to none."
         )
-    return found
+    return phases
 
 
-def batch_phases(batches: Batching) -> list[tuple[Amount, Batch]]:
-    if isinstance(batches, Batch):
-        return [(Amount(0, "batches"), batches)]
-    return batches.phases() if isinstance(batches, Ramp) else list(batches.items())
+def batch_phases(batching: Batching) -> list[tuple[Amount, Batch]]:
+    """Pairs of where a phase starts and its batch. A single batch is one phase."""
+    if isinstance(batching, Batch):
+        return [(Amount(0, "batches"), batching)]
+    if isinstance(batching, Ramp):
+        return batching.phases()
+    return list(batching.items())
+
+
+def _to_dataset_size(value: float | None) -> int | None:
+    if value is None:
+        return None
+    where = Where("Data", "samples", value)
+    return check_int(value, where, fix="leave it out for an endless stream")
+
+
+def _to_epoch_length(value: AmountLike | None) -> Amount | None:
+    if value is None:
+        return None
+    return amount(value, Where("Data", "epoch", value))
 
 
 @attrs.frozen
 class Data:
-    """A dataset of `samples`, or without them an endless stream, to which `epoch` gives nominal epochs.
+    """The size of the dataset, and what happens at the end of an epoch.
 
-    `shards` says what happens to samples that do not divide among the replicas: "pad" or "drop".
-    `last_batch` is for an epoch's short last batch: "keep", "drop" or "fill".
-    `leftover` is for its short last window: "flush", "carry" into the next epoch, or "drop".
+    Attributes:
+        samples: The samples in the dataset, or None for an endless stream.
+        shards: What happens to samples that do not divide among the replicas: "pad" repeats
+            some, as `DistributedSampler` does, and "drop" leaves the extra ones out.
+        last_batch: What happens to an epoch's short last batch: "keep" it, "drop" it, or "fill"
+            it to the full size.
+        leftover: What happens to an epoch's last batches if they do not fill an accumulation
+            window: "flush" them as a smaller update, "carry" them into the next epoch, or
+            "drop" them.
+        epoch: The length of a nominal epoch of an endless stream, such as "500 updates".
 
-    >>> def updates(data):
-    ...     return sc.plan(sc.Run(data=data, batch=sc.Batch(1, accumulation=4), length="2 epochs")).end.updates
-    >>> [updates(sc.Data(10, leftover=rule)) for rule in ("flush", "carry", "drop")]
-    [6, 5, 4]
+    Examples:
+        Ten batches an epoch, accumulated in fours, leave two over:
+
+        >>> import stepcalc as sc
+        >>> batch = sc.Batch(1, accumulation=4)
+        >>> for leftover in ("flush", "carry", "drop"):
+        ...     run = sc.Run(data=sc.Data(10, leftover=leftover), batch=batch, length="2 epochs")
+        ...     print(leftover, sc.plan(run).end.updates)
+        flush 6
+        carry 5
+        drop 4
     """
 
-    samples: int | None = checked(
-        at_least(1, "leave it out for an endless stream"), None, positional=True
+    samples: int | None = attrs.field(default=None, converter=_to_dataset_size)
+    shards: Shards = attrs.field(
+        default="pad",
+        kw_only=True,
+        metadata=checked_by(one_of(*get_args(Shards))),
     )
-    shards: str = checked(one_of("pad", "drop"), "pad")
-    last_batch: str = checked(one_of("keep", "drop", "fill"), "keep")
-    leftover: str = checked(one_of("flush", "carry", "drop"), "flush")
-    epoch: Any = checked(amount, None)
+    last_batch: LastBatch = attrs.field(
+        default="keep",
+        kw_only=True,
+        metadata=checked_by(one_of(*get_args(LastBatch))),
+    )
+    leftover: Leftover = attrs.field(
+        default="flush",
+        kw_only=True,
+        metadata=checked_by(one_of(*get_args(Leftover))),
+    )
+    epoch: Amount | None = attrs.field(default=None, kw_only=True, converter=_to_epoch_length)
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)
-        if self.epoch is None:
+        epoch = self.epoch
+        if epoch is None:
             return
-        where = f"Data(epoch='{self.epoch}')"
+        where = f"Data(epoch='{epoch}')"
         if self.samples is not None:
             raise ConfigError(
-                f"{where}: the {self.samples:,} samples already make an epoch; give samples or epoch."
+                f"{where}: the {self.samples:,} samples already make an epoch; "
+                "give samples or epoch."
             )
-        if (
-            self.epoch.share
-            or self.epoch.unit not in ("batches", "updates", "samples", "tokens")
-            or not self.epoch.value
-        ):
+        if epoch.share or epoch.unit not in _EPOCH_UNITS or epoch.value == 0:
             raise ConfigError(
-                f"{where}: an epoch is more than 0 batches, updates, samples or tokens, such as '500 updates'."
+                f"{where}: an epoch is more than 0 batches, updates, samples or tokens, "
+                "such as '500 updates'."
             )

@@ -1,10 +1,18 @@
-"""Checked attrs fields, whose errors name the class, the field, the value and the fix."""
+"""Checks of single values, whose errors name the class, the field, the value and the fix.
+
+A check is a function `check(value, where)`. It returns the value in its standard form, or raises
+a ConfigError that starts with `where`. An attrs field uses one in either of two ways:
+
+- If it accepts more types than it stores, such as text for an Amount, it has a converter that
+  calls the check. Type checkers read what the constructor accepts from the converter's parameter.
+- Otherwise it has `metadata=checked_by(check)`, and its class calls `run_checks`.
+"""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Mapping, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, Callable, Mapping, SupportsInt, TypeVar, cast
 
 import attrs
 
@@ -14,9 +22,11 @@ from stepcalc.points import LIMIT
 K = TypeVar("K")
 V = TypeVar("V")
 
+Check = Callable[[object, object], V]
+
 
 class FrozenMap(Mapping[K, V]):
-    """An immutable, hashable mapping. Order counts between two of them, as it does between OrderedDicts."""
+    """An immutable, hashable mapping. As with OrderedDicts, order counts when two are compared."""
 
     __slots__ = ("_items",)
 
@@ -40,80 +50,131 @@ class FrozenMap(Mapping[K, V]):
     def __hash__(self) -> int:
         return hash(tuple(self._items.items()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._items,)
 
     def __repr__(self) -> str:
         return repr(self._items)
 
 
-def checked(
-    check: Callable[[Any, Any], Any], default: Any = attrs.NOTHING, *, positional: bool = False
-) -> Any:
-    """A field that passes through `check(value, where)`. None is let through if it is the default."""
-    return attrs.field(default=default, kw_only=not positional, metadata={"check": check})
-
-
-def run_checks(value: Any) -> None:
-    """Put each checked field of a frozen value into its standard form, or raise."""
-    for field in attrs.fields(type(value)):
-        given, check = getattr(value, field.name), field.metadata.get("check")
-        if check and not (given is None and field.default is None):
-            object.__setattr__(
-                value, field.name, check(given, Where(type(value).__name__, field.name, given))
-            )
-
-
 class Where:
-    """`Batch(accumulation=0)`, written out only if an error needs it."""
+    """The argument that an error is about, which prints as `Batch(accumulation=0)`.
+
+    It is an object and not text so that valid input never pays for the formatting.
+    """
 
     __slots__ = ("field", "owner", "value")
 
     def __init__(self, owner: str, field: str, value: object) -> None:
-        self.owner, self.field, self.value = owner, field, value
+        self.owner = owner
+        self.field = field
+        self.value = value
 
     def __str__(self) -> str:
         return f"{self.owner}({self.field}={short_repr(self.value)})"
 
 
 def field_name(where: object) -> str:
-    return where.field if isinstance(where, Where) else "it"
+    """The subject of an error's sentence: the field's name if it is known, else "it"."""
+    if isinstance(where, Where):
+        return where.field
+    return "it"
+
+
+def checked_by(check: Check[object]) -> dict[str, Check[object]]:
+    """The metadata of a field that `run_checks` passes through `check`."""
+    return {"check": check}
+
+
+def checked(check: Check[object], default: object = attrs.NOTHING) -> Any:
+    """A keyword-only field with a check. Type checkers see it as a field with a default."""
+    return attrs.field(default=default, kw_only=True, metadata=checked_by(check))
+
+
+def run_checks(frozen: Any) -> None:
+    """Check an attrs instance's fields, and store each in its standard form.
+
+    None passes unchecked in a field whose default is None.
+    """
+    owner = type(frozen)
+    for field in attrs.fields(owner):
+        check = field.metadata.get("check")
+        if check is None:
+            continue
+        value = getattr(frozen, field.name)
+        if value is None and field.default is None:
+            continue
+        where = Where(owner.__name__, field.name, value)
+        object.__setattr__(frozen, field.name, check(value, where))
+
+
+def _is_whole_number(value: object) -> bool:
+    if isinstance(value, bool):
+        return False
+    if isinstance(value, float):
+        return value.is_integer()
+    return isinstance(value, numbers.Integral)
 
 
 def check_int(value: object, where: object, least: int = 1, fix: str = "") -> int:
-    """An int from any integer type, or from a float such as 1e6 that is exactly one."""
-    name = field_name(where)
-    is_whole = isinstance(value, numbers.Integral) or (
-        isinstance(value, float) and value.is_integer()
-    )
-    if isinstance(value, bool) or not is_whole:
+    """An int of `least` or more, from any integer type or from a whole float such as 1e6.
+
+    `fix` replaces the general advice for a number that is too small.
+    """
+    field = field_name(where)
+    if not _is_whole_number(value):
         raise ConfigError(
-            f"{where}: {name} must be a whole number, with no unit; give an int of {least} or more."
+            f"{where}: {field} must be a whole number, with no unit; "
+            f"give an int of {least} or more."
         )
-    number = int(value)  # type: ignore[call-overload]
+    number = int(cast(SupportsInt, value))
     if number < least:
-        raise ConfigError(
-            f"{where}: {name} must be at least {least}; {fix or f'give {least} or more'}."
-        )
+        fix = fix or f"give {least} or more"
+        raise ConfigError(f"{where}: {field} must be at least {least}; {fix}.")
     if number > LIMIT:
-        raise ConfigError(f"{where}: {name} must be at most 2**63 - 1; give a smaller number.")
-    return int(number)
-
-
-def at_least(least: int, fix: str = "") -> Callable[[object, object], int]:
-    return lambda value, where: check_int(value, where, least, fix)
+        raise ConfigError(f"{where}: {field} must be at most 2**63 - 1; give a smaller number.")
+    return number
 
 
 def check_float(value: object, where: object) -> float:
     """A finite float of 0 or more, such as a learning rate."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value <= LIMIT:  # type: ignore[operator]
-        return float(value)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    number = cast(float, value)  # compared before it is converted: a huge int would overflow
+    if is_number and 0 <= number <= LIMIT:
+        return float(number)
     raise ConfigError(
         f"{where}: {field_name(where)} must be a finite number of 0 or more, such as 3e-4."
     )
 
 
-def one_of(*options: str) -> Callable[[object, object], str]:
+def check_bool(value: object, where: object) -> bool:
+    """True or False, and nothing that is merely truthy."""
+    if not isinstance(value, bool):
+        raise ConfigError(f"{where}: {field_name(where)} is a switch; use True or False.")
+    return value
+
+
+def name(value: object, where: object) -> str:
+    """Text that is not blank."""
+    if not isinstance(value, str) or not value.strip():
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is not a name; use text that is not empty."
+        )
+    return value
+
+
+def at_least(minimum: int, fix: str = "") -> Check[int]:
+    """A check for an int of `minimum` or more."""
+
+    def check(value: object, where: object) -> int:
+        return check_int(value, where, minimum, fix=fix)
+
+    return check
+
+
+def one_of(*options: str) -> Check[str]:
+    """A check for one of these strings."""
+
     def check(value: object, where: object) -> str:
         if not isinstance(value, str) or value not in options:
             raise ConfigError(
@@ -124,51 +185,45 @@ def one_of(*options: str) -> Callable[[object, object], str]:
     return check
 
 
-def check_bool(value: object, where: object) -> bool:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{where}: {field_name(where)} is a switch; use True or False.")
-    return value
+def instance(expected: type[V]) -> Check[V]:
+    """A check for an instance of one of stepcalc's classes."""
 
-
-def instance(kind: type[V]) -> Callable[[object, object], V]:
     def check(value: object, where: object) -> V:
-        if not isinstance(value, kind):
+        if not isinstance(value, expected):
             raise ConfigError(
-                f"{where}: {short_repr(value)} is not a {kind.__name__}; build one with sc.{kind.__name__}(...)."
+                f"{where}: {short_repr(value)} is not a {expected.__name__}; "
+                f"build one with sc.{expected.__name__}(...)."
             )
         return value
 
     return check
 
 
-def sequence_of(check: Callable[[Any, Any], V]) -> Callable[[object, object], tuple[V, ...]]:
-    def each(value: object, where: object) -> tuple[V, ...]:
+def sequence_of(check_item: Check[V]) -> Check[tuple[V, ...]]:
+    """A check for a list or a tuple, which it returns as a tuple."""
+
+    def check(value: object, where: object) -> tuple[V, ...]:
         if not isinstance(value, (list, tuple)):
             raise ConfigError(f"{where}: {field_name(where)} must be a list; put it in [brackets].")
-        return tuple(check(item, where) for item in value)
+        return tuple(check_item(item, where) for item in value)
 
-    return each
+    return check
 
 
-def mapping_of(
-    key: Callable[[Any, Any], K], item: Callable[[Any, Any], V]
-) -> Callable[[Any, Any], FrozenMap[K, V]]:
-    def each(value: object, where: object) -> FrozenMap[K, V]:
+def mapping_of(check_key: Check[K], check_item: Check[V]) -> Check[FrozenMap[K, V]]:
+    """A check for a mapping, which it returns as a FrozenMap."""
+
+    def check(value: object, where: object) -> FrozenMap[K, V]:
         if not isinstance(value, Mapping):
             raise ConfigError(
                 f"{where}: {field_name(where)} must be a mapping; write it as {{key: value}}."
             )
-        found = FrozenMap((key(k, where), item(v, where)) for k, v in value.items())
-        if len(found) < len(value):
+        items = {}
+        for key, item in value.items():
+            standard_key = check_key(key, where)
+            items[standard_key] = check_item(item, where)
+        if len(items) < len(value):  # such as "1k updates" and "1000 updates"
             raise ConfigError(f"{where}: two keys mean the same; remove one.")
-        return found
+        return FrozenMap(items)
 
-    return each
-
-
-def name(value: object, where: object) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ConfigError(
-            f"{where}: {short_repr(value)} is not a name; use text that is not empty."
-        )
-    return value
+    return check

@@ -1,44 +1,44 @@
-"""A whole run, and the changes that resumes have made to it."""
+"""The description of a whole run, and of the changes that resumes have made to it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import AbstractSet, List, Literal, Tuple, Union, get_args
 
 import attrs
 
-from stepcalc.amounts import Amount, amount
+from stepcalc.amounts import Amount, AmountLike, amount
 from stepcalc.errors import ConfigError, choices
 from stepcalc.model import fields
-from stepcalc.model.cadences import cadence
-from stepcalc.model.data import Data, batching
+from stepcalc.model.cadences import Cadence, CadenceLike, cadence
+from stepcalc.model.data import Batching, BatchingLike, Data, check_batching
+from stepcalc.model.event_names import is_reserved
 from stepcalc.model.fields import (
     FrozenMap,
+    Where,
     at_least,
-    checked,
+    checked_by,
     instance,
     mapping_of,
     one_of,
     run_checks,
     sequence_of,
 )
-from stepcalc.model.optimizers import Optimizer, rate
+from stepcalc.model.optimizers import LRLike, Optimizer, Scheduler, check_lr
 
-_BUILT_IN = (
-    "optimizer/",
-    "scheduler/",
-    "swa_scheduler",
-    "swa_average",
-    "swa_batch_norm",
-    "epoch_end",
-)
+Rounding = Literal["down", "up"]
+Keep = Literal["samples", "updates"]
+GlobalStepRule = Literal["updates", "all", "last"]
+GlobalStep = Union[GlobalStepRule, Tuple[str, ...]]
+# Not Sequence[str], which a type checker would take any string for.
+GlobalStepLike = Union[GlobalStep, List[str], AbstractSet[str]]
 
 
 def is_built_in(event: str) -> bool:
-    return event in _BUILT_IN[2:] or event.startswith(_BUILT_IN[:2])
+    return is_reserved(event)
 
 
-def _length(value: object, where: object) -> Amount:
+def _check_length(value: object, where: object) -> Amount:
     length = amount(value, where)
     if length.share:
         raise ConfigError(
@@ -47,102 +47,187 @@ def _length(value: object, where: object) -> Amount:
     return length
 
 
-def _event_name(value: object, where: object) -> str:
+def _check_event_name(value: object, where: object) -> str:
     name = fields.name(value, where)
-    if is_built_in(name):
+    if is_reserved(name):
         raise ConfigError(f"{where}: {name!r} is the name of a built-in event; choose another.")
     return name
 
 
-def _counting_rule(value: object, where: object) -> str | tuple[str, ...]:
+_check_events = mapping_of(_check_event_name, cadence)
+_check_lrs = mapping_of(fields.name, check_lr)
+
+
+def _has_duplicates(names: Sequence[str]) -> bool:
+    return len(set(names)) < len(names)
+
+
+def _to_new_batching(value: BatchingLike | None) -> Batching | None:
+    if value is None:
+        return None
+    return check_batching(value, Where("Change", "batch", value))
+
+
+def _to_new_length(value: AmountLike | None) -> Amount | None:
+    if value is None:
+        return None
+    return _check_length(value, Where("Change", "length", value))
+
+
+def _to_new_lrs(value: Mapping[str, LRLike]) -> Mapping[str, float | Scheduler]:
+    return _check_lrs(value, Where("Change", "lr", value))
+
+
+def _to_new_events(value: Mapping[str, CadenceLike]) -> Mapping[str, Cadence]:
+    return _check_events(value, Where("Change", "events", value))
+
+
+@attrs.frozen(kw_only=True)
+class Change:
+    """What one resume changed. `sc.resume` records it in the Run's `changes`.
+
+    Attributes:
+        at: The batches completed when the change takes effect.
+        batch: The new batch, or None if it stays.
+        length: The new length, or None if it stays.
+        lr: The new learning rates, by optimizer name.
+        events: The new cadences, by event name.
+        keep: What a new batch size leaves as it was: the run's samples or its updates.
+        done: How many events of each name had happened by then. It is empty unless the change
+            reorders them, by making more fall due at `at` or by going back to a window's start.
+    """
+
+    at: int = attrs.field(metadata=checked_by(at_least(0)))
+    batch: Batching | None = attrs.field(default=None, converter=_to_new_batching)
+    length: Amount | None = attrs.field(default=None, converter=_to_new_length)
+    lr: Mapping[str, float | Scheduler] = attrs.field(default=FrozenMap(), converter=_to_new_lrs)
+    events: Mapping[str, Cadence] = attrs.field(default=FrozenMap(), converter=_to_new_events)
+    keep: Keep = attrs.field(default="samples", metadata=checked_by(one_of(*get_args(Keep))))
+    done: Mapping[str, int] = attrs.field(
+        default=FrozenMap(),
+        metadata=checked_by(mapping_of(fields.name, at_least(0))),
+    )
+
+    def __attrs_post_init__(self) -> None:
+        run_checks(self)
+
+
+def _to_batching(value: BatchingLike) -> Batching:
+    return check_batching(value, Where("Run", "batch", value))
+
+
+def _to_length(value: AmountLike) -> Amount:
+    return _check_length(value, Where("Run", "length", value))
+
+
+def _to_events(value: Mapping[str, CadenceLike]) -> Mapping[str, Cadence]:
+    return _check_events(value, Where("Run", "events", value))
+
+
+def _to_global_step(value: GlobalStepLike) -> GlobalStep:
+    where = Where("Run", "global_step", value)
     if isinstance(value, str):
-        if value not in ("updates", "all", "last"):
+        if value not in get_args(GlobalStepRule):
             raise ConfigError(
-                f"{where}: use 'updates', 'all', 'last', or a list of optimizers such as [{value!r}]."
+                f"{where}: use 'updates', 'all', 'last', "
+                f"or a list of optimizers such as [{value!r}]."
             )
         return value
-    names = sequence_of(fields.name)(
-        sorted(value, key=str) if isinstance(value, (set, frozenset)) else value, where
-    )
-    if not names or len(set(names)) < len(names):
+    if isinstance(value, (set, frozenset)):
+        value = sorted(value, key=str)  # so that equal sets make equal runs
+    names = sequence_of(fields.name)(value, where)
+    if not names or _has_duplicates(names):
         raise ConfigError(f"{where}: list the optimizers that count, at least one and each once.")
     return names
 
 
-@attrs.frozen
-class Change:
-    """What a resume changed, after `at` batches. `resume` records these.
-
-    `done` is how many events of each name had happened by then. It is empty unless the change
-    upsets their order, by making more fall due at its own tick or by going back to a window's start.
-    """
-
-    at: int = checked(at_least(0))
-    batch: Any = checked(batching, None)
-    length: Any = checked(_length, None)
-    lr: Mapping[str, Any] = checked(mapping_of(fields.name, rate), FrozenMap())
-    events: Mapping[str, Any] = checked(mapping_of(_event_name, cadence), FrozenMap())
-    keep: str = checked(one_of("samples", "updates"), "samples")
-    done: Mapping[str, int] = checked(mapping_of(fields.name, at_least(0)), FrozenMap())
-
-    __attrs_post_init__ = run_checks
-
-
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Run:
-    """Everything that decides a run's arithmetic.
+    """The description of a training run. `sc.plan` works out what it will do.
 
-    `batch` is a Batch, a ramp, or phases such as {"0 tokens": small, "1B tokens": large}. `events` maps
-    names to cadences. `global_step` counts "updates", the steps of "all" optimizers, those of the "last",
-    or those of a list of names. `rounding` says whether a `length` between two updates stops short
-    ("down") or overshoots ("up"). `changes` is what resumes have changed, and when.
+    Attributes:
+        data: The dataset's size, and what happens at the end of an epoch.
+        batch: A Batch, a `sc.ramp`, or a mapping from where each phase starts to its Batch,
+            such as `{"0 tokens": small, "1B tokens": large}`.
+        length: How long the run is, such as "3 epochs" or "300B tokens".
+        optimizers: The optimizers, with their learning rates.
+        events: The cadence of each of your own events, by name. An amount means "every so much".
+        global_step: What `global_step` counts: "updates", the steps of "all" optimizers, those
+            of the "last" one, or those of a list of optimizer names.
+        rounding: Whether a `length` that falls between two updates stops short ("down") or
+            overshoots ("up").
+        changes: What resumes have changed, and when. `sc.resume` fills this in.
 
-    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(512, sequence_length=1024), length="300B tokens")
-    >>> sc.plan(run).end.updates
-    572204
+    Examples:
+        >>> import stepcalc as sc
+        >>> batch = sc.Batch(512, sequence_length=1024)
+        >>> run = sc.Run(data=sc.Data(), batch=batch, length="300B tokens")
+        >>> sc.plan(run).end.updates
+        572204
     """
 
-    data: Data = checked(instance(Data))
-    batch: Any = checked(batching)
-    length: Any = checked(_length)
-    optimizers: Sequence[Optimizer] = checked(
-        sequence_of(instance(Optimizer)), (Optimizer("model"),)
+    data: Data = attrs.field(metadata=checked_by(instance(Data)))
+    batch: Batching = attrs.field(converter=_to_batching)
+    length: Amount = attrs.field(converter=_to_length)
+    optimizers: Sequence[Optimizer] = attrs.field(
+        default=(Optimizer("model"),),
+        metadata=checked_by(sequence_of(instance(Optimizer))),
     )
-    events: Mapping[str, Any] = checked(mapping_of(_event_name, cadence), FrozenMap())
-    global_step: str | Sequence[str] = checked(_counting_rule, "updates")
-    rounding: str = checked(one_of("down", "up"), "down")
-    changes: Sequence[Change] = checked(sequence_of(instance(Change)), ())
+    events: Mapping[str, Cadence] = attrs.field(default=FrozenMap(), converter=_to_events)
+    global_step: GlobalStep = attrs.field(default="updates", converter=_to_global_step)
+    rounding: Rounding = attrs.field(
+        default="down",
+        metadata=checked_by(one_of(*get_args(Rounding))),
+    )
+    changes: Sequence[Change] = attrs.field(
+        default=(),
+        metadata=checked_by(sequence_of(instance(Change))),
+    )
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)
-        names = [optimizer.name for optimizer in self.optimizers]
-        if not names or len(set(names)) < len(names):
-            raise ConfigError(
-                f"Run(optimizers={names}): give at least one optimizer, each with a name of its own."
-            )
-        averaged = [optimizer.name for optimizer in self.optimizers if optimizer.swa]
-        if len(averaged) > 1:
-            raise ConfigError(f"Run(optimizers=...): {averaged} all have swa; keep it on one.")
-        chosen = () if isinstance(self.global_step, str) else self.global_step
-        for field, used in (
-            ("global_step", chosen),
-            ("lr", [name for change in self.changes for name in change.lr]),
-        ):
-            for name in used:
-                if name not in names:
-                    raise ConfigError(
-                        f"{field}: the run has no optimizer {name!r}; {choices(name, names)}"
-                    )
+        _validate_optimizers(self)
+        if not isinstance(self.global_step, str):
+            _validate_optimizer_names(self, self.global_step, "global_step")
+        for change in self.changes:
+            _validate_optimizer_names(self, change.lr, "lr")
         ticks = [change.at for change in self.changes]
         if ticks != sorted(ticks):
             raise ConfigError(
-                f"Run(changes=...): they are at batches {ticks}; put them in the order they happened."
+                f"Run(changes=...): they are at batches {ticks}; "
+                "put them in the order they happened."
             )
 
 
+def _optimizer_names(run: Run) -> list[str]:
+    return [optimizer.name for optimizer in run.optimizers]
+
+
+def _validate_optimizers(run: Run) -> None:
+    names = _optimizer_names(run)
+    if not names or _has_duplicates(names):
+        raise ConfigError(
+            f"Run(optimizers={names}): give at least one optimizer, each with a name of its own."
+        )
+    with_swa = [optimizer.name for optimizer in run.optimizers if optimizer.swa]
+    if len(with_swa) > 1:
+        raise ConfigError(f"Run(optimizers=...): {with_swa} all have swa; keep it on one.")
+
+
+def _validate_optimizer_names(run: Run, names: Iterable[str], field: str) -> None:
+    known = _optimizer_names(run)
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"{field}: the run has no optimizer {name!r}; {choices(name, known)}")
+
+
 def counted_optimizers(run: Run) -> list[str]:
-    """The optimizers whose steps make up global_step; none if it counts updates."""
-    names = [optimizer.name for optimizer in run.optimizers]
-    if isinstance(run.global_step, str):
-        return {"updates": [], "all": names, "last": names[-1:]}[run.global_step]
+    """The optimizers whose steps add up to global_step. There are none if it counts updates."""
+    if run.global_step == "updates":
+        return []
+    names = _optimizer_names(run)
+    if run.global_step == "all":
+        return names
+    if run.global_step == "last":
+        return names[-1:]
     return [name for name in names if name in run.global_step]
