@@ -10,7 +10,7 @@ import attrs
 
 import stepcalc as sc
 from stepcalc.cli import json_fields
-from stepcalc.cli.fixes import with_cli_fix
+from stepcalc.cli.fixes import for_cli
 from stepcalc.cli.inputs import Source, read_source
 from stepcalc.cli.resumes import read_resume
 from stepcalc.errors import NotModelled, error_context
@@ -88,9 +88,9 @@ def _findings(
     findings = []
     fields = []
     for finding in sc.check(resume or source.plan):
-        shown = with_cli_fix(finding, source, resume)
+        shown, changes = for_cli(finding, source, resume)
         findings.append(shown)
-        fields.append(json_fields.finding_fields(shown, finding.changes))
+        fields.append(json_fields.finding_fields(shown, changes))
     return findings, fields
 
 

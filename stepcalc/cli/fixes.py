@@ -1,31 +1,55 @@
-"""A finding's fix, as the flags that apply it."""
+"""A finding's fix, as the flags or the edits to a file that apply it."""
 
 from __future__ import annotations
 
 import json
 import shlex
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
 import stepcalc as sc
 from stepcalc._config.launch import as_flag
+from stepcalc.cli import run_edits
 from stepcalc.cli.inputs import Source
 from stepcalc.frameworks.kit import Framework
-from stepcalc.planning.findings import fix_data
+from stepcalc.planning.findings import Fix, fix_data
 
 # The fields of Launch that a resume changes with a flag of their own.
 _RESUME_FLAGS = {"devices": "--new-devices", "batch_size": "--new-batch-size"}
 
 
-def with_cli_fix(finding: sc.Finding, source: Source, resume: sc.Resume | None) -> sc.Finding:
-    """The same finding, with a fix that can be typed."""
+class CliFinding(NamedTuple):
+    finding: sc.Finding  # with a fix that can be typed
+    changes: Mapping[str, object]  # plain data, in the names of the user's file or flags
+
+
+def for_cli(finding: sc.Finding, source: Source, resume: sc.Resume | None) -> CliFinding:
     fix = fix_data(finding)
-    action = ""
-    if fix.changes and source.framework:
+    action, changes = _apply(fix, source, resume)
+    shown = attrs.evolve(finding, fix=fix.for_cli(action))
+    return CliFinding(shown, {} if fix.first_run else changes)
+
+
+def _apply(fix: Fix, source: Source, resume: sc.Resume | None) -> tuple[str, Mapping[str, object]]:
+    """What to do, as the start of a sentence and as data."""
+    if not fix.changes:
+        return "", {}
+    if source.framework:
         is_resume = resume is not None and not fix.first_run
-        action = "use " + shlex.join(_framework_flags(fix.changes, source.framework, is_resume))
-    return attrs.evolve(finding, fix=fix.for_cli(action))
+        words = _framework_flags(fix.changes, source.framework, is_resume)
+        return f"use {shlex.join(words)}", fix.changes
+
+    plan = resume.plan if resume else source.plan
+    assert plan.run is not None
+    if (plan.start.batches or plan.run.changes) and not fix.first_run:
+        return run_edits.resume_flags(fix.changes)
+    first_run = source.plan.run
+    assert first_run is not None
+    if source.is_file:
+        return run_edits.file_edits(first_run, fix.changes)
+    return run_edits.run_flags(first_run, fix.changes)
 
 
 def _framework_flags(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
+from typing import Iterable, Tuple
 
 import attrs
 
@@ -19,9 +19,13 @@ from stepcalc.files.configs import plan_file
 from stepcalc.frameworks.kit import Framework
 from stepcalc.planning.plan import with_assumptions
 
+Pairs = Iterable[Tuple[str, str]]  # the NAME=VALUE of a flag that may be repeated
+
 _RUN_FLAGS = (
     "length",
     "accumulation",
+    "leftover",
+    "global_step",
     "sequence_length",
     "lr",
     "curve",
@@ -63,7 +67,7 @@ def validate_absent(flags: argparse.Namespace, names: Iterable[str], reason: str
             raise ConfigError(f"{as_flag(name)}: {reason}")
 
 
-def parse_values(flag: str, pairs: Iterable[tuple[str, str]]) -> Tree:
+def parse_values(flag: str, pairs: Pairs) -> Tree:
     """The KEY=VALUE pairs of a flag. A value means what it would in a file."""
     values = {}
     with error_context(flag):
@@ -79,8 +83,15 @@ def _plan_from_flags(flags: argparse.Namespace, launch: Launch) -> sc.Plan:
             "give a config file, or at least --batch-size and --length, as in --length '3 epochs'."
         )
     optimizers = _optimizers(flags, launch.optimizers or 1)
+    global_step = flags.global_step
+    if global_step is None:
+        global_step = "all" if len(optimizers) > 1 else "updates"
     run = sc.Run(
-        data=sc.Data(launch.samples, last_batch="drop" if launch.drop_last else "keep"),
+        data=sc.Data(
+            launch.samples,
+            last_batch="drop" if launch.drop_last else "keep",
+            leftover=flags.leftover or "flush",
+        ),
         batch=sc.Batch(
             launch.batch_size,
             replicas=launch.devices or 1,
@@ -89,8 +100,8 @@ def _plan_from_flags(flags: argparse.Namespace, launch: Launch) -> sc.Plan:
         ),
         length=flags.length,
         optimizers=optimizers,
-        events=_events(flags),
-        global_step="all" if len(optimizers) > 1 else "updates",
+        events=parse_events(flags.every, flags.times),
+        global_step=global_step,
     )
     assumptions = []
     if launch.devices is None:
@@ -113,10 +124,10 @@ def _optimizers(flags: argparse.Namespace, count: int) -> list[sc.Optimizer]:
     return [sc.Optimizer(str(index), lr=curve) for index in range(count)]
 
 
-def _events(flags: argparse.Namespace) -> dict[str, sc.Cadence]:
-    cadences = [(name, sc.every(text)) for name, text in flags.every]
+def parse_events(every: Pairs, times: Pairs) -> dict[str, sc.Cadence]:
+    cadences = [(name, sc.every(text)) for name, text in every]
     try:
-        cadences += [(name, sc.times(parse_count(text))) for name, text in flags.times]
+        cadences += [(name, sc.times(parse_count(text))) for name, text in times]
     except argparse.ArgumentTypeError as error:
         raise ConfigError(f"--times: {error}; write it as validation=10.") from None
     events: dict[str, sc.Cadence] = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 
 import attrs
@@ -33,7 +32,7 @@ def resume_fields(resume: sc.Resume) -> dict[str, object]:
 
 
 def finding_fields(finding: sc.Finding, changes: Mapping[str, object]) -> dict[str, object]:
-    return {**attrs.asdict(finding), "changes": json.loads(json.dumps(dict(changes), default=str))}
+    return {**attrs.asdict(finding), "changes": changes}
 
 
 def _position_fields(position: sc.Position) -> dict[str, object]:

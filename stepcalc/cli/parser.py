@@ -129,6 +129,16 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
         "--length", metavar="AMOUNT", help="such as '3 epochs', '10k updates' or '300B tokens'"
     )
     _add_count(group, "--accumulation", "the batches in one update")
+    group.add_argument(
+        "--leftover",
+        choices=("flush", "carry", "drop"),
+        help="what becomes of an epoch's last, short accumulation window (default: flush)",
+    )
+    group.add_argument(
+        "--global-step",
+        choices=("all", "updates"),
+        help="with --optimizers, whether it counts all their steps (the default) or updates",
+    )
     _add_count(group, "--sequence-length", "the tokens in a sample")
     group.add_argument("--lr", type=float, metavar="PEAK", help="the peak learning rate")
     group.add_argument(
@@ -151,6 +161,8 @@ def _add_resume_flags(command: argparse.ArgumentParser, *, required: bool) -> No
     _add_count(group, "--new-devices", "the devices after the resume")
     _add_count(group, "--new-batch-size", "the batch size after the resume")
     _add_count(group, "--new-accumulation", "the accumulation after the resume")
+    _add_pairs(group, "--new-every", "EVENT=AMOUNT", "a Run's new cadence, as for --every")
+    _add_pairs(group, "--new-times", "EVENT=N", "a Run's new cadence, as for --times")
     _add_pairs(
         group,
         "--new",

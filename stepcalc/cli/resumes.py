@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
 
 import stepcalc as sc
-from stepcalc.cli.inputs import Source, parse_values, validate_absent
+from stepcalc.cli.inputs import Source, parse_events, parse_values, validate_absent
 from stepcalc.errors import ConfigError, NotModelled, choices, error_context, short_repr
-from stepcalc.frameworks.kit import ResumeChanges
+from stepcalc.frameworks.kit import ResumeChanges, find_checkpoint
 from stepcalc.planning.origin import resolved_run
 from stepcalc.planning.plan import internals
 
-_CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new")
-RUN_SETTABLE = ("length", "keep", "lr")
+_CADENCE_FLAGS = ("new_every", "new_times")
+_CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new", *_CADENCE_FLAGS)
+_RUN_SETTABLE = ("length", "keep", "lr")
 
 
 def read_resume(source: Source, flags: argparse.Namespace) -> sc.Resume | None:
@@ -26,19 +27,22 @@ def read_resume(source: Source, flags: argparse.Namespace) -> sc.Resume | None:
         return None
 
     framework = source.framework
+    if framework:
+        reason = "that is for a Run; change the file's own key with --new KEY=VALUE."
+        validate_absent(flags, _CADENCE_FLAGS, reason)
     if framework and framework.resume:
         with error_context(f"--from {flags.checkpoint}"):
             checkpoint = _framework_checkpoint(source, flags.checkpoint)
-        return framework.resume(source.plan, checkpoint, _changes(flags, list(framework.settable)))
+        return framework.resume(source.plan, checkpoint, _changes(flags, framework.settable))
 
     if source.plan.run is None:
         raise NotModelled(f"--from: resuming a {source.format} run is not modelled.")
     with error_context(f"--from {flags.checkpoint}"):
         moment = _run_checkpoint(source.plan, flags.checkpoint)
-    return _resume_run(source.plan, moment, _changes(flags, list(RUN_SETTABLE)))
+    return _resume_run(source.plan, moment, flags)
 
 
-def _changes(flags: argparse.Namespace, settable: list[str]) -> ResumeChanges:
+def _changes(flags: argparse.Namespace, settable: Collection[str]) -> ResumeChanges:
     overrides = parse_values("--new", flags.new)
     for key in overrides:
         if key not in settable:  # a framework might pass over a key that it does not know
@@ -54,8 +58,12 @@ def _changes(flags: argparse.Namespace, settable: list[str]) -> ResumeChanges:
     )
 
 
-def _resume_run(plan: sc.Plan, moment: sc.Event | sc.Position, changes: ResumeChanges) -> sc.Resume:
+def _resume_run(
+    plan: sc.Plan, moment: sc.Event | sc.Position, flags: argparse.Namespace
+) -> sc.Resume:
+    changes = _changes(flags, _RUN_SETTABLE)
     keywords: dict[str, Any] = dict(changes.overrides)
+    keywords["events"] = parse_events(flags.new_every, flags.new_times) or None
     sizes = {
         "micro": changes.batch_size,
         "replicas": changes.devices,
@@ -63,11 +71,11 @@ def _resume_run(plan: sc.Plan, moment: sc.Event | sc.Position, changes: ResumeCh
     }
     new_sizes: dict[str, Any] = {field: size for field, size in sizes.items() if size}
     if new_sizes:
-        keywords["batch"] = attrs.evolve(batch_at(plan, plan.at(moment).batches), **new_sizes)
+        keywords["batch"] = attrs.evolve(_batch_at(plan, plan.at(moment).batches), **new_sizes)
     return sc.resume(plan, moment, **keywords)
 
 
-def batch_at(plan: sc.Plan, tick: int) -> sc.Batch:
+def _batch_at(plan: sc.Plan, tick: int) -> sc.Batch:
     resolved = resolved_run(internals(plan).origin)
     assert resolved is not None
     return resolved.batch_at(tick)
@@ -135,10 +143,10 @@ def _checkpoint_at(plan: sc.Plan, amount: sc.Amount) -> sc.Event | None:
         return None
     index = _checkpoints_before(plan, tick)
     for event in plan.events["checkpoint"][index : index + 1]:
-        # A step lasts until the next one, and its save may come at any batch in between.
-        has_that_step = amount.unit == "steps" and event.step == amount.value
-        if event.at == tick or has_that_step:
+        if event.at == tick:
             return event
+    if amount.unit == "steps" and not amount.share and amount.value.denominator == 1:
+        return find_checkpoint(plan, int(amount.value))
     return None
 
 

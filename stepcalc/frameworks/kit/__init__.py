@@ -2,6 +2,7 @@
 
 from stepcalc._config.launch import Launch, ask_for
 from stepcalc._config.tree import Tree, apply_overrides
+from stepcalc._run.planner import from_run
 from stepcalc.frameworks.arguments import Arguments, ArgumentSpec, Option, Unsupported
 from stepcalc.frameworks.kit._build import (
     build_plan,
@@ -49,6 +50,7 @@ __all__ = [
     "every_nth_of_pass",
     "find_checkpoint",
     "finish_resume",
+    "from_run",
     "internals",
     "make_clock",
     "make_loader",
