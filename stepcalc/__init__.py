@@ -1,4 +1,4 @@
-"""The arithmetic of training runs: how many steps, when each event happens, and where a resume picks up."""
+"""The arithmetic of training runs: step counts, events, learning rates and resumes."""
 
 from __future__ import annotations
 
@@ -16,47 +16,50 @@ if TYPE_CHECKING:
     from stepcalc.files.store import dumps, loads
     from stepcalc.model.cadences import Cadence, at, doubling, every, times
     from stepcalc.model.curves import Curve
-    from stepcalc.model.data import Batch, Data, ramp
+    from stepcalc.model.data import Batch, BatchFit, Data, Ramp, ramp
     from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
-    from stepcalc.model.run import Run
+    from stepcalc.model.run import Change, Run
     from stepcalc.planning.checks import check
     from stepcalc.planning.clock import Position
     from stepcalc.planning.events import Event, Events
     from stepcalc.planning.findings import Finding
     from stepcalc.planning.plan import Plan
-    from stepcalc.planning.results import Resume
+    from stepcalc.planning.results import LostWork, Resume
     from stepcalc.plotting import plot
 
 __version__ = "0.1.0"
 
-# Each name's module loads when the name is first used, so that a program pays only for what it needs.
-_HOMES = {
-    "amounts": "Amount batches epochs samples share steps tokens updates",
-    "errors": "ConfigError NotModelled StepcalcError",
-    "files.store": "dumps loads",
-    "model.cadences": "Cadence at doubling every times",
-    "model.curves": "Curve",
-    "model.data": "Batch Data ramp",
-    "model.optimizers": "SWA Optimizer Scheduler",
-    "model.run": "Run",
-    "analysis.device_calls": "DeviceCalls device_calls",
-    "planning.checks": "check",
-    "planning.clock": "Position",
-    "analysis.checkpoints": "lost_work on_disk",
-    "planning.events": "Event Events",
-    "planning.findings": "Finding",
-    "planning.results": "Resume",
-    "planning.plan": "Plan",
-    "_run.resume": "resume",
-    "_run.planner": "plan",
-    "plotting": "plot",
+# A module is imported when one of its names is first used, which keeps `import stepcalc` fast.
+_NAMES_BY_MODULE = {
+    "amounts": ["Amount", "batches", "epochs", "samples", "share", "steps", "tokens", "updates"],
+    "errors": ["ConfigError", "NotModelled", "StepcalcError"],
+    "model.cadences": ["Cadence", "at", "doubling", "every", "times"],
+    "model.curves": ["Curve"],
+    "model.data": ["Batch", "BatchFit", "Data", "Ramp", "ramp"],
+    "model.optimizers": ["SWA", "Optimizer", "Scheduler"],
+    "model.run": ["Change", "Run"],
+    "planning.checks": ["check"],
+    "planning.clock": ["Position"],
+    "planning.events": ["Event", "Events"],
+    "planning.findings": ["Finding"],
+    "planning.plan": ["Plan"],
+    "planning.results": ["LostWork", "Resume"],
+    "_run.planner": ["plan"],
+    "_run.resume": ["resume"],
+    "analysis.checkpoints": ["lost_work", "on_disk"],
+    "analysis.device_calls": ["DeviceCalls", "device_calls"],
+    "files.store": ["dumps", "loads"],
+    "plotting": ["plot"],
 }
+_SUBMODULES = ["lr", "solve"]
 
 __all__ = [
     "SWA",
     "Amount",
     "Batch",
+    "BatchFit",
     "Cadence",
+    "Change",
     "ConfigError",
     "Curve",
     "Data",
@@ -64,10 +67,12 @@ __all__ = [
     "Event",
     "Events",
     "Finding",
+    "LostWork",
     "NotModelled",
     "Optimizer",
     "Plan",
     "Position",
+    "Ramp",
     "Resume",
     "Run",
     "Scheduler",
@@ -97,15 +102,23 @@ __all__ = [
     "updates",
 ]
 
-if not TYPE_CHECKING:  # a type checker should still object to a name that is not there
+
+def _import_public_name(name: str) -> object:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"stepcalc.{name}")
+    for module_name, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            module = importlib.import_module(f"stepcalc.{module_name}")
+            return getattr(module, name)
+    raise AttributeError(f"module 'stepcalc' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module 'stepcalc' has no attribute {name!r}")
-        home = next((module for module, names in _HOMES.items() if name in names.split()), None)
-        module = importlib.import_module(f"stepcalc.{home or name}")
-        globals()[name] = found = getattr(module, name) if home else module
-        return found
+        value = _import_public_name(name)
+        globals()[name] = value  # so that later uses do not come here
+        return value
 
     def __dir__() -> list[str]:
         return __all__

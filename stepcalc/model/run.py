@@ -95,6 +95,13 @@ class Change:
         keep: What a new batch size leaves as it was: the run's samples or its updates.
         done: How many events of each name had happened by then. It is empty unless the change
             reorders them, by making more fall due at `at` or by going back to a window's start.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> plan = sc.plan(sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs"))
+        >>> longer = sc.resume(plan, "5 updates", length="3 epochs").plan
+        >>> [(change.at, change.length) for change in longer.run.changes]
+        [(5, Amount('3 epochs'))]
     """
 
     at: int = attrs.field(metadata=checked_by(at_least(0)))

@@ -24,7 +24,7 @@ from tests.helpers.public_api import (
 # Only stepcalc builds these classes, so their fields are public and their constructors are not.
 RESULT_CLASSES = re.compile(
     r"Plan|Events|Resume|Curve|Cadence|DeviceCalls|BatchFit|LostWork|Config|Comparison"
-    r"|.*(Options|Arguments|Shape|Steps|Error|Modelled)"
+    r"|Change|Ramp|.*(Options|Arguments|Shape|Steps|Error|Modelled)"
 )
 
 each_module = pytest.mark.parametrize("module_name", PUBLIC_MODULES)
