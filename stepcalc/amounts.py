@@ -1,4 +1,4 @@
-"""Exact numbers with a unit, and the text that people write them in."""
+"""Amounts: exact numbers with a unit, such as "700 updates", and the parser of their text."""
 
 from __future__ import annotations
 
@@ -15,149 +15,212 @@ import attrs
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.points import LIMIT, Number
 
+Real = Union[int, float, Fraction]
+
 UNITS = ("batches", "updates", "steps", "samples", "tokens", "epochs")
-RUN = "run"  # the unit of a bare share, which counts whatever suits the place where it stands
+RUN = "run"  # the unit of a bare share such as "3%"; what it counts depends on where it is used
 
 _SPELLINGS = {
-    **{unit: unit for unit in UNITS},
-    **{unit[:-1]: unit for unit in UNITS[1:]},
-    **{f"global{gap}step{s}": "steps" for gap in " _" for s in ("", "s")},
-    **{"batch": "batches", "ep": "epochs", "eps": "epochs", "tok": "tokens", "toks": "tokens"},
+    "batches": ("batch",),
+    "updates": ("update",),
+    "steps": ("step", "global step", "global steps", "global_step", "global_steps"),
+    "samples": ("sample",),
+    "tokens": ("token", "tok", "toks"),
+    "epochs": ("epoch", "ep", "eps"),
 }
-_SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
-_DIGITS = r"\d+(?:_\d+)*"
-_NUMBER = re.compile(
-    rf"\+?(?P<digits>(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)|{_DIGITS})(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})"
-    rf"(?:e(?P<exponent>[-+]?\d+))?(?: ?/ ?(?P<divisor>{_DIGITS}))?",
-    re.IGNORECASE | re.ASCII,
-)
-_SHARE = re.compile(" ?% ?(of )?", re.IGNORECASE)
-_FINEST = 10**40  # the largest denominator, so that no amount makes arithmetic slow
-_EXAMPLES = "write a number and a unit, such as '700 updates', '1.5 epochs', '300B tokens' or '3%'."
+_UNIT_BY_SPELLING = {spelling: unit for unit in UNITS for spelling in (unit, *_SPELLINGS[unit])}
 
-Real = Union[int, float, Fraction]
+_SUFFIXES = {"T": 10**12, "B": 10**9, "M": 10**6, "k": 10**3}  # largest first, as printed
+_FACTOR_BY_LETTER = {suffix.lower(): factor for suffix, factor in _SUFFIXES.items()}
+_MIN_ABBREVIATED = 10_000  # "9000 steps" prints in full, "10k steps" does not
+
+_NUMBER = re.compile(
+    r"""
+    \+?
+    (?P<digits>
+        (?: \d{1,3} (?:,\d{3})+ (?!\d) | \d+ (?:_\d+)* )  # 10,000 or 10_000
+        (?: \. (?: \d+ (?:_\d+)* )? )?                    # 3. or 3.25
+        | \. \d+ (?:_\d+)*                                # .5
+    )
+    (?: e (?P<exponent> [-+]?\d+ ) )?
+    (?: [ ]?/[ ]? (?P<divisor> \d+ (?:_\d+)* ) )?         # 1/3
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_PERCENT_OF = re.compile(" ?% ?(of )?", re.IGNORECASE)
+
+# Bounds on the input, so that no amount makes parsing or arithmetic slow.
+_MAX_TEXT_LENGTH = 500
+_MAX_EXPONENT = 1000
+_MAX_DENOMINATOR = 10**40
+
+_MAX_SIMPLE_DENOMINATOR = 10**6  # the float 1 / 3 is read as a third
+_MAX_EXACT_FLOAT = 2**53  # above it, floats skip whole numbers
+
+_HOW_TO_WRITE = (
+    "write a number and a unit, such as '700 updates', '1.5 epochs', '300B tokens' or '3%'."
+)
 
 
 def exact(value: object, where: object) -> Number:
-    """A number of 0 or more, exactly.
+    """Check a number of 0 or more, and return it as an int, or as a Fraction if it is not whole.
 
-    A float means the fraction with a denominator up to 10**6 that rounds to it, else its decimal text.
-
-    >>> exact(1 / 3, "rate"), exact(0.1234567, "rate"), exact(1e6, "rate")
-    (Fraction(1, 3), Fraction(1234567, 10000000), 1000000)
+    Examples:
+        >>> exact(1 / 3, "x"), exact(0.1234567, "x"), exact(1e6, "x")
+        (Fraction(1, 3), Fraction(1234567, 10000000), 1000000)
     """
+    # Most values are in standard form already, and comparing Fractions is slow.
     if type(value) is int and 0 <= value <= LIMIT:
         return value
     if (
         type(value) is Fraction
         and 0 < value.numerator <= LIMIT
-        and 1 < value.denominator <= _FINEST
+        and 1 < value.denominator <= _MAX_DENOMINATOR
     ):
         return value
+
+    number = _to_fraction(value, where)
+    if not 0 <= number <= LIMIT:
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is out of range; give a number from 0 to 2**63 - 1."
+        )
+    if number.denominator > _MAX_DENOMINATOR:
+        raise ConfigError(
+            f"{where}: the number is too fine; give one with at most 40 decimal places."
+        )
+    if number.denominator == 1:
+        return number.numerator
+    return number
+
+
+def _to_fraction(value: object, where: object) -> Fraction:
+    """A float means the simple fraction that rounds to it, or else the decimal it prints as."""
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, Decimal)):
         raise ConfigError(
             f"{where}: {short_repr(value)} is not a number; give an int, a float or a Fraction."
         )
     if isinstance(value, numbers.Rational):
-        number = Fraction(int(value.numerator), int(value.denominator))
-    elif not math.isfinite(value):
+        return Fraction(int(value.numerator), int(value.denominator))
+    if not math.isfinite(value):
         raise ConfigError(f"{where}: {value} is not finite; give a number from 0 to 2**63 - 1.")
-    else:
-        written = float(str(value))  # a float32 means what it prints as
-        near = Fraction(written).limit_denominator(10**6)
-        number = (
-            near if float(near) == written and abs(written) < 2**53 else Fraction(repr(written))
-        )
-    if not 0 <= number <= LIMIT:
-        raise ConfigError(
-            f"{where}: {short_repr(value)} is out of range; give a number from 0 to 2**63 - 1."
-        )
-    if number.denominator > _FINEST:
-        raise ConfigError(
-            f"{where}: the number is too fine; give one with at most 40 decimal places."
-        )
-    return int(number) if number.denominator == 1 else number
+
+    printed = float(str(value))  # a float32's 0.1 would otherwise become 0.10000000149
+    simple = Fraction(printed).limit_denominator(_MAX_SIMPLE_DENOMINATOR)
+    if float(simple) == printed and abs(printed) < _MAX_EXACT_FLOAT:
+        return simple
+    return Fraction(repr(printed))
 
 
-def show(number: Number) -> str:
+def _format_number(number: Number) -> str:
     """A number as a decimal if that is exact and short, else as a fraction."""
     if number.denominator == 1:
         return str(number)
-    return (
-        repr(float(number)) if (number * 10**6).denominator == 1 and number < 10**9 else str(number)
-    )
+    # A float keeps 15 digits: nine before the point, and six after.
+    millionths = number * 10**6
+    if millionths.denominator == 1 and number < 10**9:
+        return repr(float(number))
+    return str(number)
+
+
+def _abbreviate(number: Number) -> str:
+    """A number with the largest suffix that leaves it whole, such as 1500k."""
+    if number >= _MIN_ABBREVIATED:
+        for suffix, factor in _SUFFIXES.items():
+            if number % factor == 0:
+                return f"{number // factor}{suffix}"
+    return _format_number(number)
 
 
 def parse_unit(text: object, where: object) -> str:
-    """The standard spelling of a unit: one of UNITS, or '<optimizer> steps'."""
-    unit = _unit(" ".join(text.split())) if isinstance(text, str) else None
-    if unit is None:
-        raise ConfigError(
-            f"{where}: {short_repr(text)} is not a unit; {choices(text, [*UNITS, '<optimizer> steps'])}"
-        )
-    return unit
+    """The standard spelling of a unit: one of UNITS, or "<optimizer> steps"."""
+    if isinstance(text, str):
+        words = text.split()
+        unit = _UNIT_BY_SPELLING.get(" ".join(words).lower())
+        if unit is not None:
+            return unit
+        if len(words) > 1 and words[-1].lower() in ("step", "steps"):
+            optimizer = " ".join(words[:-1])
+            return f"{optimizer} steps"
+    known = [*UNITS, "<optimizer> steps"]
+    raise ConfigError(f"{where}: {short_repr(text)} is not a unit; {choices(text, known)}")
 
 
-def _unit(text: str) -> str | None:
-    name, _, last = text.rpartition(" ")
-    return _SPELLINGS.get(text.lower()) or (
-        f"{name} steps" if name and last.lower() in ("step", "steps") else None
-    )
-
-
-def _value(value: object) -> Number:
+def _to_value(value: Real) -> Number:
     return exact(value, "Amount")
 
 
-def _unit_field(text: str) -> str:
-    return text if text in UNITS or text == RUN else parse_unit(text, "Amount(unit=...)")
+def _to_unit(text: str) -> str:
+    if text in UNITS or text == RUN:
+        return text
+    return parse_unit(text, "Amount(unit=...)")
 
 
 @attrs.frozen(repr=False)
 class Amount:
-    """An exact number and a unit, or with `share` a fraction of the run's total in that unit.
+    """An exact number with a unit, or a share of the run.
 
-    Wherever an amount is expected, text will do.
+    Every argument that takes an Amount also takes its text, such as "700 updates".
 
-    >>> sc.Amount.parse("1.5K Updates") == sc.updates(1500)
-    True
-    >>> sc.Amount.parse("10% of tokens")
-    Amount('10% of tokens')
+    Attributes:
+        value: The number, as an int or a Fraction.
+        unit: "batches", "updates", "steps", "samples", "tokens", "epochs" or
+            "<optimizer> steps". A bare share such as "3%" has the unit "run".
+        share: Whether `value` is a fraction of the run's total in that unit.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.Amount.parse("1.5K Updates") == sc.updates(1500)
+        True
+        >>> warmup = sc.Amount.parse("10% of tokens")
+        >>> warmup.value, warmup.unit, warmup.share
+        (Fraction(1, 10), 'tokens', True)
     """
 
-    value: Number = attrs.field(converter=_value)
-    unit: str = attrs.field(converter=_unit_field)
+    value: Number = attrs.field(converter=_to_value)
+    unit: str = attrs.field(converter=_to_unit)
     share: bool = attrs.field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.share, bool) or (self.unit == RUN and not self.share):
             raise ConfigError(
-                f"Amount(share={short_repr(self.share)}): share is True or False, and True for unit 'run'."
+                f"Amount(share={short_repr(self.share)}): "
+                "share is True or False, and True for unit 'run'."
             )
 
     @staticmethod
     def parse(text: str) -> Amount:
         """Read an amount from text.
 
-        >>> [str(sc.Amount.parse(text)) for text in ("300Btok", "1/3 epoch", "5k generator steps")]
-        ['300B tokens', '1/3 epochs', '5000 generator steps']
+        Args:
+            text: A number and a unit, or a percentage. The number may be a decimal or a
+                fraction, and may end in k, M, B or T. Case does not matter.
+
+        Returns:
+            The amount.
+
+        Raises:
+            ConfigError: If the number or the unit is missing or cannot be read.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> sc.Amount.parse("300Btok"), sc.Amount.parse("1/3 epoch")
+            (Amount('300B tokens'), Amount('1/3 epochs'))
+            >>> sc.Amount.parse("5k generator steps")
+            Amount('5000 generator steps')
         """
         return amount(text, "Amount")
 
     def __str__(self) -> str:
         if self.share:
-            return f"{show(self.value * 100)}%" + ("" if self.unit == RUN else f" of {self.unit}")
-        singular = "batch" if self.unit == "batches" else self.unit[:-1]
-        round_numbers = [
-            (factor, letter) for letter, factor in _SUFFIXES.items() if not self.value % factor
-        ]
-        factor, letter = max(round_numbers) if round_numbers and self.value >= 10**4 else (1, "")
-        number = (
-            show(self.value)
-            if factor == 1
-            else f"{self.value // factor}{letter.upper().replace('K', 'k')}"
-        )
-        return f"{number} {singular if self.value == 1 else self.unit}"
+            percentage = f"{_format_number(self.value * 100)}%"
+            if self.unit == RUN:
+                return percentage
+            return f"{percentage} of {self.unit}"
+        if self.value != 1:
+            return f"{_abbreviate(self.value)} {self.unit}"
+        if self.unit == "batches":
+            return "1 batch"
+        return f"1 {self.unit[:-1]}"
 
     def __repr__(self) -> str:
         return f"Amount({str(self)!r})"
@@ -166,113 +229,202 @@ class Amount:
 AmountLike = Union[Amount, str]
 
 
-def amount(given: object, where: object) -> Amount:
-    """An Amount from itself or from text; `where` names the field in an error."""
-    if isinstance(given, Amount):
-        return given
-    if not isinstance(given, str):
-        raise ConfigError(f"{where}: {short_repr(given)} has no unit; {_EXAMPLES}")
+def amount(value: object, where: object) -> Amount:
+    """Check an Amount, or read one from text. `where` names the field in an error."""
+    if isinstance(value, Amount):
+        return value
+    if not isinstance(value, str):
+        raise ConfigError(f"{where}: {short_repr(value)} has no unit; {_HOW_TO_WRITE}")
     try:
-        return _parse(given)
+        return _parse_amount(value)
     except ConfigError as error:
-        raise ConfigError(f"{where}: cannot read {short_repr(given)}: {error}") from None
+        raise ConfigError(f"{where}: cannot read {short_repr(value)}: {error}") from None
 
 
-@lru_cache(maxsize=1024)
-def _parse(given: str) -> Amount:
-    text = " ".join(given.split())
-    match = _NUMBER.match(text) if len(text) <= 500 else None
-    if not match:
-        raise ConfigError(f"it does not start with a number of 0 or more; {_EXAMPLES}")
-    whole, _, decimals = match["digits"].replace("_", "").replace(",", "").partition(".")
-    exponent, bottom = int(match["exponent"] or 0) - len(decimals), int(match["divisor"] or 1)
-    if abs(exponent) > 1000 or not bottom:
+@lru_cache(maxsize=1024)  # a loop tends to ask about the same few texts
+def _parse_amount(text: str) -> Amount:
+    text = " ".join(text.split())
+    numerator, denominator, rest = _split_number(text)
+
+    percent = _PERCENT_OF.match(rest)
+    if percent:
+        fraction = Fraction(numerator, denominator * 100)
+        unit_text = rest[percent.end() :]
+        if unit_text.lower() in ("", RUN, "the run"):
+            return Amount(fraction, RUN, share=True)
+        return Amount(fraction, parse_unit(unit_text, "the unit"), share=True)
+
+    factor, unit_text = _split_suffix(rest)
+    if not unit_text:
+        raise ConfigError(f"it has no unit; {_HOW_TO_WRITE}")
+    unit = _UNIT_BY_SPELLING.get(unit_text) or parse_unit(unit_text, "the unit")
+    numerator *= factor
+    if numerator % denominator == 0:  # the usual case, spared a slow Fraction
+        return Amount(numerator // denominator, unit)
+    return Amount(Fraction(numerator, denominator), unit)
+
+
+def _split_number(text: str) -> tuple[int, int, str]:
+    """The numerator and denominator of the number that starts the text, and the rest of it."""
+    match = None
+    if len(text) <= _MAX_TEXT_LENGTH:
+        match = _NUMBER.match(text)
+    if match is None:
+        raise ConfigError(f"it does not start with a number of 0 or more; {_HOW_TO_WRITE}")
+
+    digits = match["digits"].replace("_", "").replace(",", "")
+    whole, _, decimals = digits.partition(".")
+    numerator = int(whole + decimals)
+    denominator = int(match["divisor"] or 1)
+    exponent = int(match["exponent"] or 0) - len(decimals)
+    if abs(exponent) > _MAX_EXPONENT or denominator == 0:
         raise ConfigError("the number is out of range; give one from 0 to 2**63 - 1.")
-    top, rest = int(whole + decimals), text[match.end() :]
-    top, bottom = (top * 10**exponent, bottom) if exponent >= 0 else (top, bottom * 10**-exponent)
-    if share := _SHARE.match(rest):
-        counted = rest[share.end() :]
-        unit = RUN if counted.lower() in ("", RUN, "the run") else parse_unit(counted, "the unit")
-        return Amount(Fraction(top, bottom * 100), unit, share=True)
-    factor, rest = _suffix(rest)
-    if not rest:
-        raise ConfigError(f"it has no unit; {_EXAMPLES}")
-    top *= factor
-    return Amount(
-        Fraction(top, bottom) if top % bottom else top // bottom,
-        _SPELLINGS.get(rest) or parse_unit(rest, "the unit"),
-    )
+    if exponent >= 0:
+        numerator *= 10**exponent
+    else:
+        denominator *= 10**-exponent
+    return numerator, denominator, text[match.end() :]
 
 
-def _suffix(rest: str) -> tuple[int, str]:
-    """Split off k, M, B or T. In '5 b steps' the detached letter is an optimizer's name."""
-    text, attached = rest.strip(), not rest.startswith(" ")
-    factor, after = _SUFFIXES.get(text[:1].lower()), text[1:]
-    if not factor:
+def _split_suffix(after_number: str) -> tuple[int, str]:
+    """The factor of a leading k, M, B or T (1 if there is none), and the unit's text."""
+    text = after_number.strip()
+    factor = _FACTOR_BY_LETTER.get(text[:1].lower())
+    if factor is None:
         return 1, text
-    unit = _SPELLINGS.get(after.strip().lower())
-    is_suffix = (unit or after[:1] in ("", " ")) if attached else (unit and unit != "steps")
-    return (factor, after.strip()) if is_suffix else (1, text)
+
+    # The letter may also start the unit, as in "7tokens" and "5model steps".
+    after_letter = text[1:]
+    unit_text = after_letter.strip()
+    unit = _UNIT_BY_SPELLING.get(unit_text.lower())
+    if after_number.startswith(" "):
+        # "300 b tokens" is in billions, but "5 b steps" counts the steps of an optimizer "b".
+        is_suffix = unit is not None and unit != "steps"
+    else:
+        letter_ends_word = after_letter[:1] in ("", " ")
+        is_suffix = unit is not None or letter_ends_word
+    if is_suffix:
+        return factor, unit_text
+    return 1, text
 
 
 def batches(n: Real) -> Amount:
-    """Forward and backward passes, each on every replica.
+    """An amount in batches. A batch is one forward and backward pass on every replica.
 
-    >>> sc.batches(8)
-    Amount('8 batches')
+    Args:
+        n: The number of batches.
+
+    Returns:
+        The same as the text "n batches".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.batches(8)
+        Amount('8 batches')
     """
     return Amount(exact(n, "batches()"), "batches")
 
 
 def updates(n: Real) -> Amount:
-    """Closed accumulation windows.
+    """An amount in updates. An update ends a window of gradient accumulation.
 
-    >>> sc.updates(700)
-    Amount('700 updates')
+    Args:
+        n: The number of updates.
+
+    Returns:
+        The same as the text "n updates".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.updates(700)
+        Amount('700 updates')
     """
     return Amount(exact(n, "updates()"), "updates")
 
 
 def steps(n: Real, optimizer: str | None = None) -> Amount:
-    """Global steps, or the steps of one optimizer.
+    """An amount in `global_step`, or in the steps of one optimizer.
 
-    >>> sc.steps(5000, "generator")
-    Amount('5000 generator steps')
+    Args:
+        n: The number of steps.
+        optimizer: The name of the optimizer whose steps count, or None for `global_step`.
+
+    Returns:
+        The same as the text "n steps", or "n <optimizer> steps".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.steps(5000), sc.steps(5000, "generator")
+        (Amount('5000 steps'), Amount('5000 generator steps'))
     """
-    return Amount(exact(n, "steps()"), "steps" if optimizer is None else f"{optimizer} steps")
+    unit = "steps" if optimizer is None else f"{optimizer} steps"
+    return Amount(exact(n, "steps()"), unit)
 
 
 def samples(n: Real) -> Amount:
-    """Samples on all replicas, padding included.
+    """An amount in samples, counted over all replicas, padding included.
 
-    >>> sc.samples(1e6)
-    Amount('1M samples')
+    Args:
+        n: The number of samples.
+
+    Returns:
+        The same as the text "n samples".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.samples(1e6)
+        Amount('1M samples')
     """
     return Amount(exact(n, "samples()"), "samples")
 
 
 def tokens(n: Real) -> Amount:
-    """Samples times the batch's sequence length.
+    """An amount in tokens: samples times the Batch's `sequence_length`.
 
-    >>> sc.tokens(3e9)
-    Amount('3B tokens')
+    Args:
+        n: The number of tokens.
+
+    Returns:
+        The same as the text "n tokens".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.tokens(3e9)
+        Amount('3B tokens')
     """
     return Amount(exact(n, "tokens()"), "tokens")
 
 
 def epochs(n: Real) -> Amount:
-    """Passes over the data. Part of an epoch counts its batches.
+    """An amount in epochs. Part of an epoch is that fraction of its batches.
 
-    >>> sc.epochs(1 / 3)
-    Amount('1/3 epochs')
+    Args:
+        n: The number of epochs. A float such as `1 / 3` is read as the exact fraction.
+
+    Returns:
+        The same as the text "n epochs".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.epochs(1 / 3)
+        Amount('1/3 epochs')
     """
     return Amount(exact(n, "epochs()"), "epochs")
 
 
 def share(fraction: Real, of: str = RUN) -> Amount:
-    """A fraction of the run, counted in updates or in the unit `of`.
+    """A fraction of the whole run, which a plan turns into a count.
 
-    >>> sc.share(0.03), sc.share(0.1, of="tokens")
-    (Amount('3%'), Amount('10% of tokens'))
+    Args:
+        fraction: The fraction, where 1 is the whole run.
+        of: The unit to count it in. By default that is usually updates.
+
+    Returns:
+        The same as a percentage in text, such as "3%" or "10% of tokens".
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> sc.share(0.03), sc.share(0.1, of="tokens")
+        (Amount('3%'), Amount('10% of tokens'))
     """
     return Amount(exact(fraction, "share()"), of, share=True)

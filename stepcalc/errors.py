@@ -1,4 +1,4 @@
-"""The errors that stepcalc raises."""
+"""The errors that stepcalc raises, and helpers for their messages."""
 
 from __future__ import annotations
 
@@ -9,54 +9,73 @@ from collections.abc import Iterable, Iterator
 
 
 class StepcalcError(Exception):
-    """The base of every error that stepcalc raises.
+    """The base class of every error that stepcalc raises.
 
-    >>> issubclass(sc.ConfigError, sc.StepcalcError)
-    True
+    Examples:
+        >>> import stepcalc as sc
+        >>> issubclass(sc.ConfigError, sc.StepcalcError)
+        True
     """
 
 
 class ConfigError(StepcalcError, ValueError):
-    """The input describes something that cannot be.
+    """The input is invalid. The message names the field, its value and the fix.
 
-    >>> sc.Batch(4, accumulation=0)
-    Traceback (most recent call last):
-    stepcalc.errors.ConfigError: Batch(accumulation=0): accumulation must be at least 1; use 1 for no accumulation.
+    Examples:
+        >>> import stepcalc as sc
+        >>> try:
+        ...     sc.Batch(4, accumulation=0)
+        ... except sc.ConfigError as error:
+        ...     print(error)
+        Batch(accumulation=0): accumulation must be at least 1; use 1 for no accumulation.
     """
 
 
 class NotModelled(StepcalcError):
-    """The input may be valid, but stepcalc cannot predict it and will not guess.
+    """The input may be valid, but stepcalc cannot predict the run and will not guess.
 
-    >>> issubclass(sc.NotModelled, sc.ConfigError)
-    False
+    It is not a ConfigError, so that you can tell a mistake from a limit of stepcalc.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> issubclass(sc.NotModelled, sc.ConfigError)
+        False
     """
 
 
 @contextlib.contextmanager
 def error_context(where: object) -> Iterator[None]:
-    """Put a field, or a file, in front of any error from code that does not know it."""
+    """Put a field's or a file's name in front of any stepcalc error raised in the block."""
     try:
         yield
     except StepcalcError as error:
         raise type(error)(f"{where}: {error}") from None
 
 
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 80
-_BRIEF.maxlevel = 2
+_MAX_INT_BITS = 256  # Python refuses to print a very long int
+_MAX_REPR_LENGTH = 200
+
+_ABBREVIATOR = reprlib.Repr()
+_ABBREVIATOR.maxstring = 80
+_ABBREVIATOR.maxother = 80
+_ABBREVIATOR.maxlevel = 2
 
 
 def short_repr(value: object) -> str:
-    """A repr short enough for a message, whatever the value."""
-    if isinstance(value, int) and value.bit_length() > 256:  # too many digits for repr
+    """A repr that fits on one line of a message, whatever the value."""
+    if isinstance(value, int) and value.bit_length() > _MAX_INT_BITS:
         return f"a number of {value.bit_length()} bits"
-    text = _BRIEF.repr(value)
-    return text if len(text) <= 200 and "\n" not in text else f"<{type(value).__name__}>"
+    text = _ABBREVIATOR.repr(value)
+    if len(text) > _MAX_REPR_LENGTH or "\n" in text:
+        return f"<{type(value).__name__}>"
+    return text
 
 
-def choices(given: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+def choices(unknown: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the closest known one, or else all of them."""
     names = list(known)
-    near = difflib.get_close_matches(given, names, n=1) if isinstance(given, str) else []
-    return f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(map(repr, names))}."
+    if isinstance(unknown, str):
+        closest = difflib.get_close_matches(unknown, names, n=1)
+        if closest:
+            return f"did you mean {closest[0]!r}?"
+    return f"use one of {', '.join(map(repr, names))}."

@@ -1,4 +1,4 @@
-"""Rows of text, shown as aligned columns in a terminal and as a table in a notebook."""
+"""Tables of text, shown as aligned columns in a terminal and as HTML in a notebook."""
 
 from __future__ import annotations
 
@@ -6,19 +6,25 @@ from collections.abc import Sequence
 
 import attrs
 
-_NOTE = ";border-left:3px solid;max-width:48em"  # a bar in the text's colour, so that a warning is not just another row
-_NO_MATHS = (
-    "tex2jax_ignore mathjax_ignore"  # or a notebook would typeset a name that has dollar signs
-)
-_PLURALS = {"batch": "batches", "process": "processes", "entry": "entries"}
+_CELL_STYLE = "text-align:left"
+# A bar in the text's own colour sets a note apart from the rows.
+_NOTE_STYLE = f"{_CELL_STYLE};border-left:3px solid;max-width:48em"
+# Without these classes a notebook would typeset a name that has dollar signs.
+_NO_MATHJAX = "tex2jax_ignore mathjax_ignore"
+
+_IRREGULAR_PLURALS = {"batch": "batches", "process": "processes", "entry": "entries"}
 
 
 @attrs.frozen
 class Table:
-    """A heading, rows of cells, and notes below. A row may be shorter than the others.
+    """A heading, rows of cells, and notes below them.
 
-    A row's first cell is its label, and a row with no label names the columns after it.
-    If the first column needs a name too, give the names as `columns`: then no cell is a label.
+    Attributes:
+        heading: The line above the table.
+        rows: The cells of each row. The first is the row's label, and a row with an empty label
+            names the columns. A row may be short: its last cell then spans the other columns.
+        notes: Lines below the table, such as warnings.
+        columns: Names for all columns, the first included. With them no cell is a label.
     """
 
     heading: str
@@ -27,42 +33,64 @@ class Table:
     columns: Sequence[str] = ()
 
     def text(self) -> str:
-        rows = [self.columns, *self.rows] if self.columns else self.rows
-        # A row's last cell may run on, so it does not widen its column.
-        widths = [
-            max((len(row[i]) for row in rows if i < len(row) - 1), default=0)
-            for i in range(self._width)
-        ]
-        lines = [
-            "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
-            for row in rows
-        ]
-        return "\n".join([self.heading, *lines, *self.notes])
+        """The table as aligned columns."""
+        rows = list(self.rows)
+        if self.columns:
+            rows.insert(0, self.columns)
+
+        widths = [0 for _ in range(self._column_count)]
+        for row in rows:
+            # The last cell has nothing to its right, so it does not widen its column.
+            for column, cell in enumerate(row[:-1]):
+                widths[column] = max(widths[column], len(cell))
+
+        lines = [self.heading]
+        for row in rows:
+            cells = [cell.ljust(width) for cell, width in zip(row, widths)]
+            lines.append("  " + "  ".join(cells).rstrip())
+        lines.extend(self.notes)
+        return "\n".join(lines)
 
     def html(self) -> str:
-        """No colours are set, so the table follows a light or a dark theme."""
-        from html import escape
-
-        def line(row: Sequence[str], labels: int, style: str = "") -> str:
-            cells = []
-            for i, cell in enumerate(row):
-                tag, spare = "th" if i < labels else "td", self._width - len(row)
-                span = f' colspan="{spare + 1}"' if spare and i == len(row) - 1 else ""
-                cells.append(f'<{tag}{span} style="text-align:left{style}">{escape(cell)}</{tag}>')
-            return f"<tr>{''.join(cells)}</tr>"
-
-        head = [line(row, len(row)) for row in ([self.heading], self.columns) if row]
-        body = [line(row, 0 if self.columns else 1 if row[0] else len(row)) for row in self.rows]
-        body += [line([note], 0, _NOTE) for note in self.notes]
-        return f'<table class="{_NO_MATHS}"><thead>{"".join(head)}</thead><tbody>{"".join(body)}</tbody></table>'
+        """The table as HTML. It sets no colours, so it suits a light or a dark theme."""
+        head = self._html_row([self.heading], header_cells=1)
+        if self.columns:
+            head += self._html_row(self.columns, header_cells=len(self.columns))
+        body = ""
+        for row in self.rows:
+            body += self._html_row(row, header_cells=self._count_header_cells(row))
+        for note in self.notes:
+            body += self._html_row([note], header_cells=0, style=_NOTE_STYLE)
+        return f'<table class="{_NO_MATHJAX}"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
     @property
-    def _width(self) -> int:
+    def _column_count(self) -> int:
         return max(1, len(self.columns), *map(len, self.rows))
+
+    def _count_header_cells(self, row: Sequence[str]) -> int:
+        if self.columns:
+            return 0
+        label = row[0]
+        if label:
+            return 1
+        return len(row)
+
+    def _html_row(self, row: Sequence[str], *, header_cells: int, style: str = _CELL_STYLE) -> str:
+        from html import escape  # only notebooks pay for this import
+
+        missing_cells = self._column_count - len(row)
+        cells = ""
+        for column, cell in enumerate(row):
+            tag = "th" if column < header_cells else "td"
+            span = ""
+            if missing_cells and column == len(row) - 1:
+                span = f' colspan="{missing_cells + 1}"'
+            cells += f'<{tag}{span} style="{style}">{escape(cell)}</{tag}>'
+        return f"<tr>{cells}</tr>"
 
 
 class Tabular:
-    """An answer that shows itself as one table, in a terminal and in a notebook."""
+    """A base class for results that print as a table, in a terminal and in a notebook."""
 
     __slots__ = ()
 
@@ -79,7 +107,10 @@ class Tabular:
 def pluralize(n: int, noun: str) -> str:
     """A number with its noun.
 
-    >>> pluralize(1, "batch"), pluralize(2, "batch"), pluralize(1221, "update")
-    ('1 batch', '2 batches', '1,221 updates')
+    Examples:
+        >>> pluralize(1, "batch"), pluralize(2, "batch"), pluralize(1221, "update")
+        ('1 batch', '2 batches', '1,221 updates')
     """
-    return f"{n:,} {noun if n == 1 else _PLURALS.get(noun, noun + 's')}"
+    if n != 1:
+        noun = _IRREGULAR_PLURALS.get(noun, f"{noun}s")
+    return f"{n:,} {noun}"

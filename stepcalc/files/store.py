@@ -1,11 +1,10 @@
-"""The stored form: versioned JSON for a Run, a Position or an Event."""
+"""Saving a Run, a Position or an Event as versioned JSON, and reading it back."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any
 
 import attrs
 
@@ -20,10 +19,11 @@ from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
 
-FORMAT, VERSION = "stepcalc", 1
+FORMAT = "stepcalc"
+VERSION = 1
 
-_WHOLE = (Run, Position, Event)
-_PARTS = (
+_TOP_LEVEL_CLASSES = (Run, Position, Event)
+_NESTED_CLASSES = (
     Data,
     Batch,
     Ramp,
@@ -38,142 +38,207 @@ _PARTS = (
     Doubling,
     Either,
 )
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_WHOLE, *_PARTS)}
-_OPTIONAL = {"done"}  # fields that are left out when empty
+# A file can name these classes and no others, so loading one runs no code of its choosing.
+_CLASSES: dict[str, type] = {cls.__name__: cls for cls in _TOP_LEVEL_CLASSES + _NESTED_CLASSES}
+_OMITTED_IF_EMPTY = {"done"}
+
+_BYTE_ORDER_MARK = "\ufeff"
+_USE_THE_ORIGINAL = "use the file as stepcalc wrote it"
 
 
 def dumps(value: Run | Position | Event) -> str:
-    """A Run, a Position or an Event as readable JSON. `plan.run` and one of the other two rebuild any resumed plan.
+    """Write a Run, a Position or an Event as readable JSON.
 
-    >>> print(sc.dumps(sc.Event("checkpoint", at=40, step=10, index=0)))
-    {
-      "format": "stepcalc",
-      "version": 1,
-      "value": {
-        "type": "Event",
-        "name": "checkpoint",
-        "at": 40,
-        "step": 10,
-        "index": 0
-      }
-    }
+    To rebuild a resumed plan later, save `plan.run` and the checkpoint's Event.
+
+    Args:
+        value: The value to store.
+
+    Returns:
+        JSON text, which `sc.loads` reads in this release and in every later one.
+
+    Raises:
+        ConfigError: If the value is of any other type, such as a Plan.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> print(sc.dumps(sc.Event("checkpoint", at=40, step=10, index=0)))
+        {
+          "format": "stepcalc",
+          "version": 1,
+          "value": {
+            "type": "Event",
+            "name": "checkpoint",
+            "at": 40,
+            "step": 10,
+            "index": 0
+          }
+        }
     """
-    if not isinstance(value, _WHOLE):
+    if not isinstance(value, _TOP_LEVEL_CLASSES):
         raise ConfigError(
-            f"dumps({short_repr(value)}): only a Run, a Position or an Event is stored; try plan.run."
+            f"dumps({short_repr(value)}): only a Run, a Position or an Event is stored; "
+            "try plan.run."
         )
-    return json.dumps({"format": FORMAT, "version": VERSION, "value": _encode(value)}, indent=2)
+    document = {"format": FORMAT, "version": VERSION, "value": _encode(value)}
+    return json.dumps(document, indent=2)
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: object) -> object:
+    """A value as data that JSON can hold."""
     if isinstance(value, Amount):
         return str(value)
     if isinstance(value, Fraction):
         return {"type": "Fraction", "numerator": value.numerator, "denominator": value.denominator}
-    if attrs.has(type(value)):
-        own = attrs.asdict(
-            value,
-            recurse=False,
-            filter=lambda field, item: bool(item) or field.name not in _OPTIONAL,
-        )
-        return {"type": type(value).__name__, **_encode(own)}
+    cls = type(value)
+    if attrs.has(cls):
+        encoded: dict[str, object] = {"type": cls.__name__}
+        for field in attrs.fields_dict(cls):
+            item = getattr(value, field)
+            if item or field not in _OMITTED_IF_EMPTY:
+                encoded[field] = _encode(item)
+        return encoded
     if isinstance(value, Mapping):
         return {str(key): _encode(item) for key, item in value.items()}
-    return [_encode(item) for item in value] if isinstance(value, (tuple, list)) else value
+    if isinstance(value, (tuple, list)):
+        return [_encode(item) for item in value]
+    return value
 
 
-def loads(text: str | bytes) -> Any:
-    """The Run, Position or Event that `dumps` wrote. Loading runs no code.
+def loads(text: str | bytes) -> Run | Position | Event:
+    """Read the JSON that `sc.dumps` wrote. Unlike unpickling, this runs no code from the file.
 
-    >>> run = sc.Run(data=sc.Data(100), batch=sc.Batch(8), length="1/3 epoch")
-    >>> sc.loads(sc.dumps(run)) == run
-    True
+    Args:
+        text: The JSON, as text or as the bytes of a file.
+
+    Returns:
+        A value equal to the one that was stored.
+
+    Raises:
+        ConfigError: If the text is damaged, or comes from a later version of the format.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> run = sc.Run(data=sc.Data(100), batch=sc.Batch(8), length="1/3 epoch")
+        >>> sc.loads(sc.dumps(run)) == run
+        True
     """
     if not isinstance(text, (str, bytes)):
         raise ConfigError(
-            f"loads({short_repr(text)}): that is not text; pass the file's contents, such as path.read_text()."
+            f"loads({short_repr(text)}): that is not text; "
+            "pass the file's contents, such as path.read_text()."
         )
+    if isinstance(text, str):
+        text = text.lstrip(_BYTE_ORDER_MARK)
     try:
-        document = json.loads(
-            text.lstrip("\ufeff") if isinstance(text, str) else text, object_pairs_hook=_object
-        )
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ConfigError(
-                f'loads: this JSON has no "format": "{FORMAT}"; pass what sc.dumps wrote.'
-            )
-        version = document.get("version")
-        if type(version) is not int or version != VERSION:
-            fix = (
-                "upgrade stepcalc"
-                if type(version) is int and version > VERSION
-                else "pass what sc.dumps wrote"
-            )
-            raise ConfigError(
-                f"loads: the format version is {short_repr(version)}, and this release reads {VERSION}; {fix}."
-            )
-        value = _decode(document.get("value"))
-    except ConfigError:
+        document = json.loads(text, object_pairs_hook=_dict_without_duplicates)
+        value = _decode(_unwrap(document))
+    except ConfigError:  # it is a ValueError too, but already says what is wrong
         raise
     except (ValueError, RecursionError) as error:
+        raise ConfigError(f"this is not whole JSON ({error}); was the file cut short?") from None
+    if not isinstance(value, _TOP_LEVEL_CLASSES):
         raise ConfigError(
-            f"loads: this is not whole JSON ({error}); was the file cut short?"
-        ) from None
-    if not isinstance(value, _WHOLE):
-        raise ConfigError(
-            f"loads: the value is {short_repr(value)}, not a Run, a Position or an Event; pass what sc.dumps wrote."
+            f"the stored value is {short_repr(value)}, not a Run, a Position or an Event; "
+            f"{_USE_THE_ORIGINAL}."
         )
     return value
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _dict_without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A JSON object. Left to itself, json would keep the last of two equal keys in silence."""
+    items = {}
     for key, value in pairs:
-        if key in found:
+        if key in items:
             raise ConfigError(
-                f"loads: the key {short_repr(key)} appears twice in one object; remove one."
+                f"the key {short_repr(key)} appears twice in one JSON object; remove one."
             )
-        found[key] = value
-    return found
+        items[key] = value
+    return items
 
 
-def _decode(value: Any) -> Any:
+def _unwrap(document: object) -> object:
+    """Check a document's format and version, and return its value."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ConfigError(f'this JSON has no "format": "{FORMAT}"; {_USE_THE_ORIGINAL}.')
+    version = document.get("version")
+    fix = _USE_THE_ORIGINAL
+    if type(version) is int:  # true and 1.0 also equal 1
+        if version == VERSION:
+            return document.get("value")
+        if version > VERSION:
+            fix = "upgrade stepcalc"
+    raise ConfigError(
+        f"the stored format's version is {short_repr(version)}, "
+        f"and this release reads {VERSION}; {fix}."
+    )
+
+
+def _decode(value: object) -> object:
+    """The reverse of `_encode`. Amounts stay text, which the constructors accept."""
     if isinstance(value, list):
         return [_decode(item) for item in value]
     if not isinstance(value, dict):
         return value
-    given = {key: _decode(item) for key, item in value.items()}
-    if not isinstance(
-        given.get("type"), str
-    ):  # a plain mapping, even if a user has named something "type"
-        return given
-    name = given.pop("type")
-    if name == "Fraction":
-        top, bottom = (given.get(key) for key in ("numerator", "denominator"))
-        if type(top) is not int or type(bottom) is not int or bottom < 1:
-            raise ConfigError(
-                f"loads: {short_repr(value)} is not a fraction; give a whole numerator and denominator."
-            )
-        return Fraction(top, bottom)
-    if name not in _TYPES:
-        raise ConfigError(f"loads: the type {short_repr(name)} is unknown; {choices(name, _TYPES)}")
-    known = list(attrs.fields_dict(_TYPES[name]))
-    odd = [f"lacks {key!r}" for key in known if key not in given and key not in _OPTIONAL]
-    odd += [f"has an unknown {short_repr(key)}" for key in given if key not in known]
-    if odd:
+
+    items = {key: _decode(item) for key, item in value.items()}
+    type_name = items.get("type")
+    if not isinstance(type_name, str):  # a plain mapping, even one with an event named "type"
+        return items
+    if type_name == "Fraction":
+        return _decode_fraction(value)
+    del items["type"]
+    return _decode_instance(type_name, items)
+
+
+def _decode_fraction(stored: Mapping[str, object]) -> Fraction:
+    numerator = stored.get("numerator")
+    denominator = stored.get("denominator")
+    if type(numerator) is not int or type(denominator) is not int or denominator < 1:
         raise ConfigError(
-            f"loads: the {name} {' and '.join(odd)}; its fields are {', '.join(known)}."
+            f"the stored {short_repr(stored)} is not a fraction; "
+            "give a whole numerator and denominator."
         )
-    if name in (
-        "Position",
-        "Event",
-    ):  # plans make these by the million, so they do not check themselves
-        count = fields.at_least(0)
-        checks: dict[str, Any] = {
-            "name": fields.name,
-            "steps": fields.mapping_of(fields.name, count),
+    return Fraction(numerator, denominator)
+
+
+def _decode_instance(type_name: str, arguments: Mapping[str, object]) -> object:
+    cls = _CLASSES.get(type_name)
+    if cls is None:
+        raise ConfigError(
+            f"the stored type {short_repr(type_name)} is unknown; {choices(type_name, _CLASSES)}"
+        )
+    _validate_field_names(cls, arguments)
+    if cls in (Position, Event):
+        # Plans make these by the million, so their constructors check nothing.
+        arguments = {
+            field: _check_plain_field(type_name, field, value) for field, value in arguments.items()
         }
-        given = {
-            key: checks.get(key, count)(item, fields.Where(name, key, item))
-            for key, item in given.items()
-        }
-    return _TYPES[name](**given)
+    return cls(**arguments)
+
+
+def _validate_field_names(cls: type, arguments: Mapping[str, object]) -> None:
+    known = attrs.fields_dict(cls)
+    problems = []
+    for field in known:
+        if field not in arguments and field not in _OMITTED_IF_EMPTY:
+            problems.append(f"lacks {field!r}")
+    for field in arguments:
+        if field not in known:
+            problems.append(f"has an unknown {short_repr(field)}")
+    if problems:
+        raise ConfigError(
+            f"the stored {cls.__name__} {' and '.join(problems)}; "
+            f"its fields are {', '.join(known)}."
+        )
+
+
+def _check_plain_field(type_name: str, field: str, value: object) -> object:
+    """Check one field of a Position or an Event. All but two of them are counts."""
+    where = fields.Where(type_name, field, value)
+    check_count = fields.at_least(0)
+    if field == "name":
+        return fields.name(value, where)
+    if field == "steps":
+        return fields.mapping_of(fields.name, check_count)(value, where)
+    return check_count(value, where)

@@ -58,9 +58,19 @@ class FrozenMap(Mapping[K, V]):
 
 
 class Where:
-    """The argument that an error is about, which prints as `Batch(accumulation=0)`.
+    """The argument that an error is about, for the start of its message.
 
-    It is an object and not text so that valid input never pays for the formatting.
+    It is an object and not text, so that valid input never pays for the formatting.
+
+    Attributes:
+        owner: The class or function that takes the argument.
+        field: The argument's name.
+        value: The value that was passed.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> print(kit.Where("Batch", "accumulation", 0))
+        Batch(accumulation=0)
     """
 
     __slots__ = ("field", "owner", "value")
@@ -163,11 +173,25 @@ def name(value: object, where: object) -> str:
     return value
 
 
-def at_least(minimum: int, fix: str = "") -> Check[int]:
-    """A check for an int of `minimum` or more."""
+def at_least(least: int, fix: str = "") -> Check[int]:
+    """Make a check for a whole number with a lower bound.
+
+    Args:
+        least: The smallest number that is allowed.
+        fix: What the error advises for a smaller one, in place of "give `least` or more".
+
+    Returns:
+        A function `check(value, where)`, which returns an int or raises a ConfigError.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> check = kit.at_least(1)
+        >>> check(1e3, kit.Where("fit", "epochs", 1e3))
+        1000
+    """
 
     def check(value: object, where: object) -> int:
-        return check_int(value, where, minimum, fix=fix)
+        return check_int(value, where, least, fix=fix)
 
     return check
 
