@@ -12,7 +12,7 @@ import stepcalc as sc
 from stepcalc import testing
 from tests.helpers.builders import plan_of
 
-TYPED = {
+SPELLINGS = {
     "10_000 updates": sc.updates(10_000),
     "10,000 updates": sc.updates(10_000),
     "1e6 samples": sc.samples(10**6),
@@ -52,13 +52,13 @@ TYPED = {
 }
 
 
-@pytest.mark.parametrize("text", TYPED)
+@pytest.mark.parametrize("text", SPELLINGS)
 def test_text_is_read_as_people_type_it(text):
-    assert sc.Amount.parse(text) == TYPED[text]
+    assert sc.Amount.parse(text) == SPELLINGS[text]
 
 
 @pytest.mark.parametrize(
-    ("given", "words"),
+    ("length", "message"),
     [
         (100, "has no unit"),
         (None, "has no unit"),
@@ -80,10 +80,11 @@ def test_text_is_read_as_people_type_it(text):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_bad_text_names_the_field_and_the_fault(given, words):
-    with pytest.raises(sc.ConfigError, match=words) as caught:
-        plan_of(length=given)
-    assert "Run(length=" in str(caught.value) and len(str(caught.value)) < 500
+def test_bad_text_names_the_field_and_the_fault(length, message):
+    with pytest.raises(sc.ConfigError, match=message) as caught:
+        plan_of(length=length)
+    assert "Run(length=" in str(caught.value)
+    assert len(str(caught.value)) < 500
 
 
 @pytest.mark.parametrize(
@@ -100,12 +101,14 @@ def test_bad_text_names_the_field_and_the_fault(given, words):
         (0.1 + 0.2, Fraction("0.30000000000000004")),
         (Decimal("1.25"), Fraction(5, 4)),
         (Fraction(6, 3), 2),
+        (Fraction(0), 0),
         (1.1e18, 11 * 10**17),
     ],
 )
 def test_a_number_means_what_it_looks_like(number, meaning):
     value = sc.epochs(number).value
-    assert (value, type(value)) == (meaning, type(meaning))
+    assert value == meaning
+    assert type(value) is type(meaning)
 
 
 @pytest.mark.parametrize(
@@ -113,15 +116,15 @@ def test_a_number_means_what_it_looks_like(number, meaning):
     [True, np.True_, float("nan"), float("inf"), -1, -0.5, "3", 2**63, 1e300, 10**5000],
     ids=type,
 )
-def test_what_is_no_count_is_refused(number):
+def test_a_number_of_the_wrong_type_or_range_is_refused(number):
     with pytest.raises(sc.ConfigError, match=r"updates\(\)"):
         sc.updates(number)
 
 
-def test_a_bare_share_needs_its_flag():
-    for make in (lambda: sc.Amount(1, "run"), lambda: sc.Amount(1, "updates", share=1)):
-        with pytest.raises(sc.ConfigError, match="share"):
-            make()
+@pytest.mark.parametrize(("unit", "share"), [("run", False), ("updates", 1)])
+def test_share_is_a_bool_and_true_for_the_unit_run(unit, share):
+    with pytest.raises(sc.ConfigError, match="share"):
+        sc.Amount(1, unit, share=share)
 
 
 @given(
@@ -133,13 +136,14 @@ def test_an_amount_reads_back_from_its_text(amount, factor):
     assert sc.Amount.parse(str(scaled)) == scaled
 
 
-pieces = st.sampled_from(
+text_fragments = st.sampled_from(
     [*"0123456789_,./+-eE kMbT%", "of ", "steps", "ep", "tok", "batch", "9" * 30, "\u0663", "\n"]
 )
 
 
-@given(st.lists(pieces).map("".join) | st.text())
+@given(st.lists(text_fragments).map("".join) | st.text())
 def test_any_text_is_an_amount_or_a_config_error(text):
+    """Nearly all such text is refused, and the refusal is what this test checks."""
     try:
         amount = sc.Amount.parse(text)
     except sc.ConfigError as error:
@@ -169,23 +173,28 @@ def test_round_numbers_print_short(text):
     assert str(sc.Amount.parse(text)) == text
 
 
-def test_the_edges_of_the_range():
-    assert (
-        sc.updates(Fraction(2**63 - 1, 2)).value * 2
-        == sc.updates(np.int64(2**63 - 1)).value
-        == 2**63 - 1
-    )
-    assert (
-        sc.updates(Fraction(1, 10**40)) == sc.Amount.parse("1e-40 updates")
-        and type(sc.updates(Fraction(0)).value) is int
-    )
+def test_the_largest_number_is_accepted():
+    assert sc.updates(np.int64(2**63 - 1)).value == 2**63 - 1
+    assert sc.updates(Fraction(2**63 - 1, 2)).value * 2 == 2**63 - 1
+
+
+def test_a_number_may_have_40_decimal_places():
+    assert sc.updates(Fraction(1, 10**40)) == sc.Amount.parse("1e-40 updates")
     with pytest.raises(sc.ConfigError, match="too fine"):
         sc.updates(Fraction(1, 10**40 + 1))
-    longest, largest = "1 updates".rjust(500, "0"), "0e1000 updates"
-    assert [sc.Amount.parse(text).value for text in (longest, largest)] == [1, 0]
-    for text in ("0" + longest, "0e1001 updates"):
-        with pytest.raises(sc.ConfigError, match="cannot read"):
-            sc.Amount.parse(text)
+
+
+def test_text_may_have_500_characters():
+    longest = "1 updates".rjust(500, "0")
+    assert sc.Amount.parse(longest) == sc.updates(1)
+    with pytest.raises(sc.ConfigError, match="cannot read"):
+        sc.Amount.parse("0" + longest)
+
+
+def test_an_exponent_may_be_1000():
+    assert sc.Amount.parse("0e1000 updates") == sc.updates(0)
+    with pytest.raises(sc.ConfigError, match="cannot read"):
+        sc.Amount.parse("0e1001 updates")
 
 
 def test_a_unit_given_on_its_own_is_respelt_or_refused():
