@@ -1,49 +1,74 @@
-"""The reverse questions, held against trying every candidate."""
+"""The solvers, compared with trying every candidate."""
 
+import collections
 import copy
-import itertools
 import math
 import pickle
 
 import attrs
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import lightning, transformers
-from tests.helpers.builders import drawn_plan, plan_of, ticks
+from tests.helpers.builders import plan_of, ticks
+from tests.helpers.refusals import max_refusals, may_be_refused
+
+Factors = collections.namedtuple("Factors", ["micro", "accumulation", "global_size"])
+
+
+def nearest_on_each_side(numbers, target):
+    """The largest number up to the target and the smallest from it on, or None."""
+    below = max((number for number in numbers if number <= target), default=None)
+    above = min((number for number in numbers if number >= target), default=None)
+    return below, above
+
+
+def events_of_cadence(run, cadence):
+    return sc.plan(attrs.evolve(run, events={"wanted": cadence})).events["wanted"]
+
+
+# solve.batches
+
+
+def factors(batches):
+    return [Factors(batch.micro, batch.accumulation, batch.global_size) for batch in batches]
+
+
+def all_factors(size, replicas, largest_micro):
+    """Every batch that could be near the size, largest micro-batch first."""
+    candidates = []
+    for micro in range(largest_micro or size + 1, 0, -1):
+        for accumulation in range(1, (2 * size + 20) // micro + 1):
+            candidates.append(Factors(micro, accumulation, micro * accumulation * replicas))
+    return candidates
 
 
 @given(st.integers(1, 200), st.integers(1, 12), st.none() | st.integers(1, 20))
-def test_batches_are_those_that_trying_all_finds(size, replicas, largest):
-    options = sc.solve.batches(size, replicas=replicas, largest_micro=largest)
-    pairs = itertools.product(range(largest or size + 1, 0, -1), range(1, size + 2))
-    every = [(micro, n, micro * n * replicas) for micro, n in pairs if micro * n <= 2 * size + 20]
+def test_batches_are_those_that_trying_all_finds(size, replicas, largest_micro):
+    options = sc.solve.batches(size, replicas=replicas, largest_micro=largest_micro)
+    candidates = all_factors(size, replicas, largest_micro)
+    assert factors(options.exact) == [batch for batch in candidates if batch.global_size == size]
 
-    def factors(batches):
-        return [(batch.micro, batch.accumulation, batch.global_size) for batch in batches]
+    first_by_size = {}
+    for batch in candidates:
+        first_by_size.setdefault(batch.global_size, batch)
+    near_sizes = set(nearest_on_each_side(first_by_size, size))
+    if largest_micro and largest_micro * replicas < size:
+        full_sizes = [batch.global_size for batch in candidates if batch.micro == largest_micro]
+        near_sizes.update(nearest_on_each_side(full_sizes, size))
+    near_sizes -= {None, size}
+    assert sorted(factors(options.near)) == sorted(first_by_size[near] for near in near_sizes)
 
-    def nearest(candidates):
-        sizes = [total for _, _, total in candidates]
-        return {
-            max((n for n in sizes if n <= size), default=None),
-            min(n for n in sizes if n >= size),
-        }
+    def miss(batch):
+        return abs(batch.global_size - size)
 
-    full = [each for each in every if each[0] == largest and largest * replicas < size]
-    sizes = (nearest(every) | (nearest(full) if full else set())) - {None, size}
-    assert factors(options.exact) == [each for each in every if each[2] == size]
-    assert sorted(factors(options.near)) == sorted(
-        next(each for each in every if each[2] == n) for n in sizes
-    )
-    misses = [abs(batch.global_size - size) for batch in options.near]
-    assert misses == sorted(misses)
-    assert factors([options.best])[0] == min(
-        every, key=lambda each: (abs(each[2] - size), -each[0], each[2])
-    )
+    assert list(options.near) == sorted(options.near, key=miss)
+    best = min(candidates, key=lambda batch: (miss(batch), -batch.micro, batch.global_size))
+    assert factors([options.best]) == [best]
 
 
 def test_a_batch_in_tokens_is_the_nearest_number_of_sequences():
@@ -53,94 +78,133 @@ def test_a_batch_in_tokens_is_the_nearest_number_of_sequences():
     assert sc.solve.batches("128 samples", replicas=6) == sc.solve.batches(128, replicas=6)
 
 
+@pytest.mark.parametrize(("tokens", "samples"), [(1, 1), (14, 1), (15, 2)])
+def test_half_a_sequence_rounds_up_and_none_rounds_to_zero(tokens, samples):
+    assert sc.solve.batches(sc.tokens(tokens), sequence_length=10).wanted == samples
+
+
+# solve.intervals
+
+
+def intervals_by_count(size, final):
+    """Every interval, under the number of events that it gives."""
+    intervals = {}
+    for interval in range(1, size + 1):
+        events = set(range(interval, size + 1, interval))
+        if final:
+            events.add(size)
+        intervals.setdefault(len(events), []).append(interval)
+    return intervals
+
+
 @given(st.integers(1, 150), st.integers(1, 40), st.booleans())
 def test_intervals_are_those_that_trying_all_finds(size, n, final):
     options = sc.solve.intervals(sc.updates(size), n, final=final)
-    giving = {}
-    for k in range(1, size + 1):
-        giving.setdefault(len({*range(k, size + 1, k), *[size] * final}), []).append(k)
-    sides = (
-        max((k for k in giving if k < n), default=0),
-        min((k for k in giving if k > n), default=0),
-    )
-    assert list(options.exact) == giving.get(n, [])
-    assert {count: list(found) for count, found in options.near.items()} == {
-        k: giving[k] for k in sides if k
-    }
-    closest = giving[min(giving, key=lambda count: (abs(count - n), count))]
-    assert options.best == sc.updates(min(closest, key=lambda k: (-size if final else size) % k))
+    by_count = intervals_by_count(size, final)
+    assert list(options.exact) == by_count.get(n, [])
+
+    near_counts = set(nearest_on_each_side(set(by_count) - {n}, n)) - {None}
+    assert set(options.near) == near_counts
+    for count in near_counts:
+        assert list(options.near[count]) == by_count[count]
+
+    def unevenness(interval):
+        if final:
+            return -size % interval  # how much shorter the last gap is than the others
+        return size % interval  # what is left after the last event
+
+    closest_count = min(by_count, key=lambda count: (abs(count - n), count))
+    assert options.best == sc.updates(min(by_count[closest_count], key=unevenness))
 
 
+@max_refusals(0.1)
 @given(testing.runs(), st.integers(1, 12), st.booleans())
 def test_the_cadence_fires_as_often_as_promised(run, n, final):
-    plan = drawn_plan(run)
-    assume(plan.end.updates and not run.changes)
-    options = sc.solve.intervals(plan, n, final=final)
-    promised = next(
-        k for k, found in {n: options.exact, **options.near}.items() if options.best.value in found
-    )
-    assert (
-        len(sc.plan(attrs.evolve(run, events={"wanted": options.cadence})).events["wanted"])
-        == promised
-    )
+    with may_be_refused():
+        plan = sc.plan(run)
+        if not plan.end.updates:
+            with pytest.raises(sc.ConfigError, match="no update"):
+                sc.solve.intervals(plan, n, final=final)
+            return
+        options = sc.solve.intervals(plan, n, final=final)
+        count = len(events_of_cadence(run, options.cadence))
+        promised = {n: options.exact, **options.near}
+        assert options.best.value in promised[count]
 
 
-def assert_nearest(options, wanted, fitting):
-    above = min((k for k in fitting if k >= wanted), default=None)
-    assert options.below.value == max(k for k in fitting if k <= wanted)
-    assert (options.above and options.above.value) == above
-    assert options.best.value == min(fitting, key=lambda k: (abs(k - wanted), k))
+# solve.dividing
+
+
+def assert_nearest(options, wanted, divisors):
+    below, above = nearest_on_each_side(divisors, wanted)
+    assert options.below.value == below
+    if above is None:
+        assert options.above is None
+    else:
+        assert options.above.value == above
+    assert options.best.value == min(divisors, key=lambda divisor: (abs(divisor - wanted), divisor))
+
+
+def common_divisors(numbers):
+    candidates = range(1, min(numbers) + 1)
+    return [divisor for divisor in candidates if all(number % divisor == 0 for number in numbers)]
 
 
 @given(st.integers(1, 500), st.integers(1, 400))
 def test_divisors_are_those_that_trying_all_finds(wanted, period):
     options = sc.solve.dividing(sc.steps(wanted), sc.every(sc.steps(period)))
-    assert_nearest(options, wanted, [k for k in range(1, period + 1) if period % k == 0])
+    assert_nearest(options, wanted, common_divisors([period]))
 
 
+def events_to_land_on(plan, name):
+    """The events after tick 0, without an extra one at the very end."""
+    events = [event for event in plan.events[name] if event.at]
+    before_the_end = [event for event in events if event.at < plan.end.batches]
+    if name == "epoch_end" or not before_the_end:
+        return events
+    return before_the_end
+
+
+@max_refusals(0.1)
 @given(
-    testing.runs(),
-    st.data(),
-    st.integers(1, 30),
-    st.sampled_from(["updates", "batches", "steps", "samples"]),
+    run=testing.runs(),
+    data=st.data(),
+    wanted=st.integers(1, 30),
+    unit=st.sampled_from(["updates", "batches", "steps", "samples"]),
 )
 def test_a_dividing_interval_lands_on_each_event_of_the_plan(run, data, wanted, unit):
-    plan = drawn_plan(run)
-    name, interval = data.draw(st.sampled_from(list(plan.events))), sc.Amount(wanted, unit)
-    events = [event for event in plan.events[name] if event.at]
-    if name != "epoch_end":
-        events = [event for event in events if event.at < plan.end.batches] or events
+    def lands_on_all(events, interval):
+        fired = events_of_cadence(run, sc.every(sc.Amount(interval, unit)))
+        return set(ticks(events)) <= set(ticks(fired))
 
-    def fires(k):
-        own = {"wanted": sc.every(sc.Amount(k, unit))}
-        return set(ticks(events)) <= set(
-            ticks(sc.plan(attrs.evolve(run, events=own)).events["wanted"])
-        )
+    with may_be_refused():
+        plan = sc.plan(run)
+        name = data.draw(st.sampled_from(list(plan.events)))
+        events = events_to_land_on(plan, name)
+        if not events or not lands_on_all(events, 1):
+            with pytest.raises(sc.ConfigError, match=r"never happens|give the interval in batches"):
+                sc.solve.dividing(sc.Amount(wanted, unit), plan, event=name)
+            return
 
-    if not events or not fires(1):
-        with pytest.raises(sc.ConfigError, match=r"never happens|give the interval in batches"):
-            sc.solve.dividing(interval, plan, event=name)
-        return
-    options = sc.solve.dividing(interval, plan, event=name)
-    readings = [
-        getattr(plan.at(event), "global_step" if unit == "steps" else unit) for event in events
-    ]
-    assert_nearest(
-        options, wanted, [k for k in range(1, readings[0] + 1) if not any(n % k for n in readings)]
-    )
-    assert fires(options.best.value)
+        options = sc.solve.dividing(sc.Amount(wanted, unit), plan, event=name)
+        field = "global_step" if unit == "steps" else unit
+        values = [getattr(plan.at(event), field) for event in events]
+        assert_nearest(options, wanted, common_divisors(values))
+        assert lands_on_all(events, options.best.value)
 
 
 @given(
-    st.integers(1, 12), st.integers(1, 12), st.integers(1, 60), st.sampled_from(["run", "epoch"])
+    start=st.integers(1, 12),
+    interval=st.integers(1, 12),
+    samples=st.integers(1, 60),
+    per=st.sampled_from(["run", "epoch"]),
 )
-def test_one_period_gives_the_gcd_of_all_events(start, step, samples, per):
-    cadence = sc.every(sc.updates(step), start=sc.updates(min(start, samples)), per=per)
+def test_one_period_gives_the_gcd_of_all_events(start, interval, samples, per):
+    cadence = sc.every(sc.updates(interval), start=sc.updates(min(start, samples)), per=per)
     plan = plan_of(samples, sc.Batch(1), "3000 epochs", events={"log": cadence})
-    found = plan.events["log"].to_numpy("updates")
-    assert sc.solve.dividing("5 updates", plan, event="log").period.value == np.gcd.reduce(
-        found[:-1]
-    )
+    all_but_the_last = plan.events["log"].to_numpy("updates")[:-1]
+    options = sc.solve.dividing("5 updates", plan, event="log")
+    assert options.period.value == np.gcd.reduce(all_but_the_last)
 
 
 def test_a_late_change_of_pattern_still_counts():
@@ -161,27 +225,36 @@ def test_a_resumed_plan_is_asked_about_what_is_left():
     assert sc.solve.dividing("9 updates", rest).period == sc.updates(20)
 
 
-def test_framework_plans_are_asked_in_the_same_way():
+def test_a_trainers_plan_is_asked_in_the_same_way():
     args = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4, "save_steps": 500}
-    trainer = transformers.plan(args=args, dataset_size=52_002, world_size=8)
-    assert trainer.events["checkpoint"][-1].step % 500
-    assert sc.solve.dividing("120 steps", trainer, event="checkpoint").best == sc.steps(125)
-    assert sc.solve.intervals(trainer, 10, final=True).exact == range(123, 136)
-    arguments = {"max_epochs": 2, "accumulate_grad_batches": 8, "val_check_interval": 100}
-    fit = lightning.plan(trainer=arguments, dataloader={"dataset_size": 400}, val_dataloader={})
-    assert sc.solve.dividing("30 batches", fit, event="validation").best == sc.batches(25)
+    plan = transformers.plan(args=args, dataset_size=52_002, world_size=8)
+    assert plan.events["checkpoint"][-1].step % 500, "the final checkpoint is off the interval"
+    assert sc.solve.dividing("120 steps", plan, event="checkpoint").best == sc.steps(125)
+    assert sc.solve.intervals(plan, 10, final=True).exact == range(123, 136)
+
+
+def test_a_lightning_plan_is_asked_in_the_same_way():
+    trainer = {"max_epochs": 2, "accumulate_grad_batches": 8, "val_check_interval": 100}
+    plan = lightning.plan(trainer=trainer, dataloader={"dataset_size": 400}, val_dataloader={})
+    assert sc.solve.dividing("30 batches", plan, event="validation").best == sc.batches(25)
     with pytest.raises(sc.ConfigError, match="after batch 100"):
-        sc.solve.dividing("30 updates", fit, event="validation")
+        sc.solve.dividing("30 updates", plan, event="validation")
+
+
+# All three
 
 
 def test_huge_questions_need_no_search():
-    p, q = 999_983, 1_000_003
-    assert [batch.micro for batch in sc.solve.batches(p * q).exact] == [p * q, q, p, 1]
-    assert sc.solve.dividing("1e6 updates", sc.updates(p * q)).best == sc.updates(q)
+    small_prime = 999_983
+    large_prime = 1_000_003
+    product = small_prime * large_prime
+    micros = [batch.micro for batch in sc.solve.batches(product).exact]
+    assert micros == [product, large_prime, small_prime, 1]
+    assert sc.solve.dividing("1e6 updates", sc.updates(product)).best == sc.updates(large_prime)
     assert sc.solve.intervals("1e12 updates", 1).exact == range(5 * 10**11 + 1, 10**12 + 1)
-    plan = plan_of(
-        10**6, sc.Batch(1, accumulation=4), "1e12 batches", events={"log": sc.times(1009)}
-    )
+
+    batch = sc.Batch(1, accumulation=4)
+    plan = plan_of(10**6, batch, "1e12 batches", events={"log": sc.times(1009)})
     assert sc.solve.dividing("777 updates", plan).best == sc.updates(625)
     assert sc.solve.dividing("777 updates", plan, event="log").best == sc.updates(1)
 
