@@ -93,8 +93,9 @@ class _ResidueClass:
 class _ExactMultiples(Points):
     def __init__(self, counter: Points, n: int, periods: _Periods) -> None:
         start = periods.start
-        inner_gain = counter.count(start + periods.inner) - counter.count(start)
-        outer_gain = counter.count(start + periods.outer) - counter.count(start)
+        start_value = counter.count(start)
+        inner_gain = counter.count(start + periods.inner) - start_value
+        outer_gain = counter.count(start + periods.outer) - start_value
         if min(periods.inner, inner_gain) > _MAX_RESIDUE_CLASSES:
             raise NotModelled(
                 f"the steps repeat only every {periods.inner:,} batches; "
@@ -130,7 +131,8 @@ class _ExactMultiples(Points):
         self.full_period = periods.outer * min(periods.repeats, outers_to_repeat)
         self._tick_spacing = self._inner_spacing * periods.inner  # within one class
         self._outer_bits = n.bit_length() if periods.repeats > 1 else 0
-        self._overflows_int64 = 4 * n * max(n, periods.inner) > LIMIT
+        largest_product = 4 * n * max(n, periods.inner)
+        self._overflows_int64 = largest_product > LIMIT
 
     def count(self, tick: Ints) -> Any:
         if self._overflows_int64 and type(tick) is not int:
@@ -214,7 +216,8 @@ def _last_below(increasing: Callable[[Array], Array], target: Array, bits: int) 
     x = target * 0  # zero, as an int or an array like the target
     for bit in reversed(range(bits)):
         step = 1 << bit
-        x = x + _zero_unless(increasing(x + step) < target, step)
+        is_still_below = increasing(x + step) < target
+        x = x + _zero_unless(is_still_below, step)
     return x
 
 

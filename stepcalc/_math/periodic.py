@@ -27,6 +27,7 @@ from stepcalc.points import (
     ceil_div,
     joint_cycles,
     lcm,
+    numbers_after,
     splice,
 )
 
@@ -42,12 +43,13 @@ def between(points: Points, start: int, stop: int) -> Array:
     skipped = points.count(start)
     size = points.count(stop) - skipped
     if size > stop - start:  # there are fewer ticks than points, as in a counter of samples
-        ticks = start + 1 + np.arange(stop - start, dtype=np.int64)
+        ticks = numbers_after(start, stop - start)
         return ticks[points.has(ticks)]
     if not size:
         return np.zeros(0, dtype=np.int64)
-    ticks = points.nth(skipped + 1 + np.arange(size, dtype=np.int64))
-    is_new = np.concatenate([[True], ticks[1:] > ticks[:-1]])
+    ticks = points.nth(numbers_after(skipped, size))
+    differs_from_previous = ticks[1:] > ticks[:-1]
+    is_new = np.concatenate([[True], differs_from_previous])
     return ticks[is_new]
 
 
@@ -273,10 +275,7 @@ class Uncounted(Points):
         stop = last_rank
         listed = self.within(-1, stop)
         while listed.size < last_rank and stop < self.high:
-            twice_the_points = min(
-                part.first_tick_at(2 * part.count(stop) + 1) for part in self.parts
-            )
-            stop = max(2 * stop, twice_the_points)
+            stop = self._twice_as_far(stop)
             listed = self.within(-1, stop)
         return listed.nth(rank)
 
@@ -300,8 +299,10 @@ class Uncounted(Points):
         start = -1
         stop = min(stop, self.high)
         while start < stop:
-            chunk_ends = [part.first_tick_at(part.count(start) + _CHUNK) for part in self.parts]
-            until = min(stop, *chunk_ends)
+            until = stop
+            for part in self.parts:
+                last_rank = part.count(start) + _CHUNK
+                until = min(until, part.first_tick_at(last_rank))
             ticks = self._list(start, until)
             yield ticks[done:]
             done = max(0, done - len(ticks))
@@ -310,7 +311,17 @@ class Uncounted(Points):
     def bounds(self, stop: int, done: int) -> tuple[int, int]:
         """The fewest and the most points that there can be up to `stop`, after the first `done`."""
         counts = [part.count(stop) for part in self.parts]
-        return max(0, max(counts) - done), sum(counts) - done
+        if_all_overlap = max(0, max(counts) - done)
+        if_none_overlap = sum(counts) - done
+        return if_all_overlap, if_none_overlap
+
+    def _twice_as_far(self, tick: int) -> int:
+        """At least twice the tick, and far enough for some part to double its points."""
+        doubling_ticks = []
+        for part in self.parts:
+            doubled_count = 2 * part.count(tick) + 1
+            doubling_ticks.append(part.first_tick_at(doubled_count))
+        return max(2 * tick, min(doubling_ticks))
 
     def _list(self, start: int, stop: int) -> Array:
         stop = max(start, stop)

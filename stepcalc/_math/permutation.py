@@ -28,7 +28,8 @@ def keys_of(*seeds: int) -> Array:
     They come from a hash because NumPy's generators may change between versions.
     """
     key_bytes = _KEY_BITS // 8
-    digest = hashlib.shake_128(repr(seeds).encode()).digest(key_bytes * _ROUNDS)
+    message = repr(seeds).encode()
+    digest = hashlib.shake_128(message).digest(key_bytes * _ROUNDS)
     return np.frombuffer(digest, dtype="<u8").astype(np.uint64)
 
 
@@ -47,8 +48,10 @@ class Shuffle:
 
     def __getitem__(self, positions: Array) -> Array:
         if self.size <= _MAX_SORTED_SIZE:
-            sort_keys = _mix(np.arange(self.size, dtype=np.uint64) + self._keys[0])
-            return np.argsort(sort_keys)[positions]
+            unshuffled = np.arange(self.size, dtype=np.uint64)
+            sort_keys = _mix(unshuffled + self._keys[0])
+            order = np.argsort(sort_keys)
+            return order[positions]
 
         # The cipher shuffles a whole power of two: for 5,000 samples, range(8192). A result of
         # 5,000 or more is encrypted again until it fits, which takes under two passes on average
@@ -71,7 +74,8 @@ class Shuffle:
         left = (values >> right_bits).astype(np.uint64)
         right = (values & (2**right_bits - 1)).astype(np.uint64)
         for key in self._keys:
-            noise = _mix(right + key) >> np.uint64(_KEY_BITS - left_bits)
+            spare_bits = np.uint64(_KEY_BITS - left_bits)
+            noise = _mix(right + key) >> spare_bits
             scrambled = left ^ noise
             # The halves swap places, and with them their widths.
             left = right

@@ -189,11 +189,13 @@ class Clock:
         update_counter = counters["updates"]
         updates = update_counter.count(tick)
 
-        def count_steps(unit: str) -> int:
-            counter = counters[unit]
-            # Most step counters are the updates themselves, which need not be counted twice.
-            steps: int = updates if counter is update_counter else counter.count(tick)
-            return steps
+        # Most step counters are the updates themselves, which need not be counted twice.
+        counter = counters["steps"]
+        global_step = updates if counter is update_counter else counter.count(tick)
+        steps = {}
+        for name in self.optimizers:
+            counter = counters[name + _STEPS_SUFFIX]
+            steps[name] = updates if counter is update_counter else counter.count(tick)
 
         tokens = 0
         if "tokens" in counters:
@@ -204,12 +206,12 @@ class Clock:
         return Position(
             batches=tick,
             updates=updates,
-            global_step=count_steps("steps"),
+            global_step=global_step,
             samples=counters["samples"].count(tick),
             tokens=tokens,
             epoch=epoch,
             batch_in_epoch=tick - epoch_start,
-            steps={name: count_steps(name + _STEPS_SUFFIX) for name in self.optimizers},
+            steps=steps,
         )
 
     def validate_range(self) -> None:

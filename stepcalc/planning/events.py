@@ -18,7 +18,7 @@ from stepcalc.amounts import AmountLike, amount, parse_unit
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.planning.arrays import as_array, validate_array_size
 from stepcalc.planning.clock import Clock, Position
-from stepcalc.points import ALL, Array, Ints, Points, same_definition, total
+from stepcalc.points import ALL, Array, Ints, Points, numbers_after, same_definition, total
 
 __all__ = [
     "Event",
@@ -173,7 +173,7 @@ def _sortable_rows(rule: Rule, order: int, end: int) -> Iterator[Iterator[tuple[
     """A rule's (tick, order, step) rows, computed by NumPy a chunk at a time."""
     done = rule.done
     for ticks in rule.ticks.chunks(done, end):
-        ranks = done + 1 + np.arange(len(ticks), dtype=np.int64)
+        ranks = numbers_after(done, len(ticks))
         steps = rule.step(ticks, ranks)
         done += len(ticks)
         yield zip(ticks.tolist(), itertools.repeat(order), steps.tolist())
@@ -181,9 +181,9 @@ def _sortable_rows(rule: Rule, order: int, end: int) -> Iterator[Iterator[tuple[
 
 def locate(rules: Sequence[Rule], tick: int, index: int) -> tuple[Rule, int]:
     """Which of one name's rules makes the event with this tick and index, and its rank there."""
-    index_at_tick = index - sum(rule.ticks.count(tick - 1) for rule in rules)
-    for rule in rules:
-        earlier = rule.ticks.count(tick - 1)
+    earlier_counts = [rule.ticks.count(tick - 1) for rule in rules]
+    index_at_tick = index - sum(earlier_counts)
+    for rule, earlier in zip(rules, earlier_counts):
         at_tick = rule.ticks.count(tick) - earlier
         if index_at_tick < at_tick:
             break
@@ -257,7 +257,8 @@ class Events(Sequence[Event]):
             places = places[::-1]
         tick = resolve_tick(when, self._clock)
         stop = self._among.count(self._ticks.count(tick))
-        return len(range(places.start, min(places.stop, stop), places.step))
+        passed = range(places.start, min(places.stop, stop), places.step)
+        return len(passed)
 
     def next_after(self, when: When) -> Event | None:
         """Find the first event that happens after a moment.
@@ -354,7 +355,8 @@ class Events(Sequence[Event]):
         size = len(self)
         if not -size <= operator.index(key) < size:
             raise IndexError(f"there are {size:,} {self._name!r} events, so no event [{key}].")
-        index = self._among.nth(self._range[key] + 1) - 1
+        place = self._range[key]
+        index = self._among.nth(place + 1) - 1
         tick = self._ticks.nth(index + 1)
         rule, rank = locate(self._rules, tick, index)
         return Event(name=rule.name, at=tick, step=rule.step(tick, rank), index=index)
@@ -400,10 +402,12 @@ class Events(Sequence[Event]):
             return f"{', '.join(steps)} ({len(steps)})"
         opening = f"{steps[0]}, {steps[1]} …"
         try:
-            return f"{opening} {self[-1].step} ({len(self):,})"
+            last_step = self[-1].step
+            return f"{opening} {last_step} ({len(self):,})"
         except NotModelled:
             assert isinstance(self._ticks, Uncounted)
-            min_count, max_count = self._ticks.bounds(self._clock.end, self._rules[0].done)
+            done = self._rules[0].done
+            min_count, max_count = self._ticks.bounds(self._clock.end, done)
             return f"{opening} ({min_count:,} to {max_count:,})"
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ resume or SWA replaces the scheduler.
 
 from __future__ import annotations
 
+import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -107,8 +108,9 @@ class Segment:
         factor = int(slope * denominator)
         offset = int(first_progress * denominator)
 
-        largest = (int(x.max()) - first_x + 1) * factor + abs(offset)
-        if max(largest, denominator) > LIMIT:
+        span = int(x.max()) - first_x + 1
+        largest_numerator = span * factor + abs(offset)
+        if max(largest_numerator, denominator) > LIMIT:
             x = x.astype(object)  # Python ints cannot overflow
         numerators = (x - first_x) * factor + offset
         if self.part == "whole":
@@ -161,9 +163,11 @@ def _split_sorted(begins: Sequence[int], x: Array) -> Iterator[tuple[int, slice]
     if first == last:  # the usual case, which needs no search
         yield first, slice(None)
         return
-    cuts = x.searchsorted(begins[first + 1 : last + 1]).tolist()
-    edges = [0, *cuts, len(x)]
-    for index, (start, stop) in enumerate(zip(edges, edges[1:]), first):
+    inner_begins = begins[first + 1 : last + 1]
+    cuts = x.searchsorted(inner_begins).tolist()
+    starts = [0, *cuts]
+    stops = [*cuts, len(x)]
+    for index, start, stop in zip(itertools.count(first), starts, stops):
         if start < stop:
             yield index, slice(start, stop)
 
@@ -276,7 +280,8 @@ class LRSchedule:
     def _write_used(self, steps: Array, out: Array) -> None:
         for index, part in _split_sorted(self._begin_steps, steps):
             phase = self.phases[index]
-            phase.write(self._x_for_steps(phase, steps[part]), out[part])
+            x = self._x_for_steps(phase, steps[part])
+            phase.write(x, out[part])
 
     def _x_for_steps(self, phase: LRPhase, steps: Array) -> Array:
         """The curve's x when each of these optimizer steps is taken."""

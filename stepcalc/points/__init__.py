@@ -32,6 +32,7 @@ from stepcalc.points._integers import (
     ceil_div,
     clamp,
     lcm,
+    numbers_after,
     scale,
 )
 from stepcalc.points._patterns import Listed, Tile
@@ -61,6 +62,7 @@ __all__ = [
     "each_tick",
     "joint_cycles",
     "lcm",
+    "numbers_after",
     "only",
     "pick",
     "ranked",

@@ -32,7 +32,9 @@ def same_definition(first: Points, second: Points) -> bool:
             return False
         left_values = left.definition()
         right_values = right.definition()
-        if left_values is None or right_values is None or len(left_values) != len(right_values):
+        if left_values is None or right_values is None:
+            return False
+        if len(left_values) != len(right_values):
             return False
         pending.extend(zip(left_values, right_values))
     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stepcalc.points._cycles import Cycles, cut_cycles
-from stepcalc.points._integers import NEVER, Array, Ints, Number, clamp, lcm, scale
+from stepcalc.points._integers import NEVER, Array, Ints, Number, clamp, lcm, numbers_after, scale
 
 # Chunks start small, so that the first event comes at once, and grow, so that the rest come fast.
 _FIRST_CHUNK = 64
@@ -85,8 +86,7 @@ class Points:
         length = _FIRST_CHUNK
         while done < last_rank:
             length = min(length, _MAX_CHUNK, last_rank - done)
-            ranks = done + 1 + np.arange(length, dtype=np.int64)
-            yield self.nth(ranks)
+            yield self.nth(numbers_after(done, length))
             done += length
             length *= _CHUNK_GROWTH
 
@@ -174,7 +174,8 @@ def each_tick(n: int, after: int = 0) -> Points:
     """The counter that rises by n at every tick after `after`."""
     if n == 1:
         return Stride(1, after + 1) if after else ALL
-    return Stride(Fraction(1, n), Fraction(after * n + 1, n))
+    first = Fraction(after * n + 1, n)
+    return Stride(Fraction(1, n), first)
 
 
 def only(tick: int, n: int = 1) -> Points:
@@ -233,7 +234,8 @@ class Pieces(Points):
 
     def within(self, start: int, stop: int = NEVER) -> Points:
         piece = _piece_after(self.starts, start)
-        if piece >= 0 and piece == _piece_after(self.starts, stop - 1):
+        last_piece = _piece_after(self.starts, stop - 1)
+        if piece >= 0 and piece == last_piece:
             # A Stride stays a Stride, for which more questions have a closed form.
             return self.parts[piece].within(start, stop)
         return super().within(start, stop)
@@ -265,8 +267,9 @@ def by_piece(starts: list[int], values: Array, answer: Callable[[int, Array], Ar
     order = np.argsort(values, kind="stable")  # linear on sorted input, which is the usual kind
     inner_starts = starts[first_piece + 1 : last_piece + 1]
     cuts = values[order].searchsorted(inner_starts, "right").tolist()
-    edges = [0, *cuts, len(values)]
-    for piece, (begin, end) in enumerate(zip(edges, edges[1:]), first_piece):
+    begins = [0, *cuts]
+    ends = [*cuts, len(values)]
+    for piece, begin, end in zip(itertools.count(first_piece), begins, ends):
         if piece >= 0 and begin < end:
             indexes = order[begin:end]
             answers[indexes] = answer(piece, values[indexes])
@@ -305,5 +308,6 @@ def splice(parts: Iterable[tuple[int, Points]]) -> Points:
 def _pieces_after(points: Pieces, start: int) -> list[tuple[int, Points]]:
     piece = _piece_after(points.starts, start)
     current = points.parts[piece] if piece >= 0 else NOTHING
-    later = zip(points.starts[piece + 1 :], points.parts[piece + 1 :])
-    return [(start, current), *later]
+    later_starts = points.starts[piece + 1 :]
+    later_parts = points.parts[piece + 1 :]
+    return [(start, current), *zip(later_starts, later_parts)]

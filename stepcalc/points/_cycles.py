@@ -33,7 +33,8 @@ def joint_cycles(sets: Sequence[Points], tick: int) -> Cycles:
 
 def cut_cycles(cycles: Cycles, stop: int) -> Cycles:
     """The same cycles, none of which goes past `stop`."""
-    return shortest_cycles((min(until, stop), period) for until, period in cycles.items())
+    cut = [(min(until, stop), period) for until, period in cycles.items()]
+    return shortest_cycles(cut)
 
 
 def shortest_cycles(candidates: Iterable[tuple[int, int]]) -> Cycles:

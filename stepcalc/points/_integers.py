@@ -28,6 +28,11 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def numbers_after(start: int, length: int) -> Array:
+    """The array `start + 1, start + 2, ...`, which may end at LIMIT without overflowing."""
+    return start + 1 + np.arange(length, dtype=np.int64)
+
+
 def scale(value: Ints, factor: int, offset: int, divisor: int) -> Any:
     """Return `(value * factor + offset) // divisor`, even if the product would overflow int64."""
     if type(value) is int:

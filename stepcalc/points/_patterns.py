@@ -67,8 +67,9 @@ class Tile(Points):
         cycles = {NEVER: self.period}
         # The pattern's own cycles hold too, up to the end of the current period.
         shift = (tick - self.start) // self.period * self.period
-        inner_cycles = cut_cycles(self.pattern.cycles(tick - shift), self.start + self.period)
-        for until, period in inner_cycles.items():
+        pattern_cycles = self.pattern.cycles(tick - shift)
+        pattern_end = self.start + self.period
+        for until, period in cut_cycles(pattern_cycles, pattern_end).items():
             cycles[until + shift] = period
         return cycles
 

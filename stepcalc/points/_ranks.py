@@ -50,8 +50,9 @@ class Pick(Points):
         return self.base, self.ranks
 
     def within(self, start: int, stop: int = NEVER) -> Points:
-        ranks = self.ranks.within(self._rank_bound(start), self._rank_bound(stop))
-        return Pick(self.base, ranks)
+        start_rank = self._rank_bound(start)
+        stop_rank = self._rank_bound(stop)
+        return Pick(self.base, self.ranks.within(start_rank, stop_rank))
 
     def _rank_bound(self, tick: int) -> int:
         if not 0 <= tick < NEVER:  # "before everything" and "never" are the same in ranks
@@ -73,9 +74,12 @@ def pick(base: Points, ranks: Points) -> Points:
         return base
     if base is ALL:
         return ranks
-    if isinstance(base, Pick) and not base.ranks.count(0) and not ranks.count(0):
-        # Keep the innermost base on top, where `ranked` and others can recognise it.
-        return pick(base.base, pick(base.ranks, ranks))
+    if isinstance(base, Pick):
+        picks_rank_zero = base.ranks.count(0) or ranks.count(0)
+        if not picks_rank_zero:
+            # Keep the innermost base on top, where `ranked` and others can recognise it.
+            combined_ranks = pick(base.ranks, ranks)
+            return pick(base.base, combined_ranks)
     if isinstance(base, Ranks):  # `ranked` undoes a `pick` from the same grid
         if ranks is base.grid:
             return ALL

@@ -54,9 +54,9 @@ class Sum(Points):
         if self.minus:
             return None
         parts = [part for part in self.plus if part.size]
-        parts.sort(key=lambda part: (part.nth(1), part.nth(part.size)))
+        parts.sort(key=lambda part: (part.nth(1), _last_point(part)))
         for earlier, later in zip(parts, parts[1:]):
-            if earlier.nth(earlier.size) > later.nth(1):
+            if _last_point(earlier) > later.nth(1):
                 return None
         return _Sequential(parts)
 
@@ -108,6 +108,11 @@ class Sum(Points):
         return guess
 
 
+def _last_point(points: Points) -> int:
+    tick: int = points.nth(points.size)
+    return tick
+
+
 class _Sequential:
     """Finds a point in sets that follow one another without overlapping."""
 
@@ -152,6 +157,7 @@ def _constant_rise(points: Points) -> int | None:
     """The n for which these points are `each_tick(n)`, if there is one."""
     if not isinstance(points, Stride):
         return None
-    if points.first == points.step and points.step.numerator == 1 and points.size == NEVER:
-        return points.step.denominator
+    step = points.step
+    if step.numerator == 1 and points.first == step and points.size == NEVER:
+        return step.denominator
     return None

@@ -58,11 +58,13 @@ class BatchOptions(Tabular):
         )
 
     def _row(self, batch: Batch) -> list[str]:
-        cells = [f"{batch.micro:,}", f"{batch.accumulation:,}", f"{batch.global_size:,}"]
+        numbers = (batch.micro, batch.accumulation, batch.global_size)
+        cells = [f"{number:,}" for number in numbers]
         miss = batch.global_size - self.wanted
         if not miss:
             return [*cells, "exact"]
-        return [*cells, f"{miss:+,} ({miss / self.wanted:+.1%})"]
+        relative_miss = miss / self.wanted
+        return [*cells, f"{miss:+,} ({relative_miss:+.1%})"]
 
 
 def batches(
@@ -122,7 +124,7 @@ def batches(
         per_replica = global_size // replicas
         if per_replica <= LIMIT:
             near.append(build_batch(per_replica, largest_divisor(per_replica, max_micro)))
-    near.sort(key=lambda batch: (abs(batch.global_size - wanted), -batch.micro, batch.global_size))
+    near.sort(key=lambda batch: _preference(batch, wanted))
 
     best = exact[0] if exact else near[0]
     return BatchOptions(wanted=wanted, best=best, exact=tuple(exact), near=tuple(near))
@@ -135,6 +137,12 @@ def _near_sizes(wanted: int, replicas: int, max_micro: int) -> set[int]:
     if full_devices < wanted:
         sizes |= nearest_multiples(wanted, full_devices)
     return sizes - {wanted}
+
+
+def _preference(batch: Batch, wanted: int) -> tuple[int, int, int]:
+    """A sort key: the smallest miss, then the largest micro-batch, then the smaller size."""
+    miss = abs(batch.global_size - wanted)
+    return miss, -batch.micro, batch.global_size
 
 
 def _check_argument(name: str, value: object, fix: str = "") -> int:

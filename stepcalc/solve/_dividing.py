@@ -60,7 +60,8 @@ class DivisorOptions(Tabular):
         )
 
     def _row(self, interval: Amount) -> list[str]:
-        cells = [format_count(interval), f"{self.period.value // interval.value:,}"]
+        per_period = self.period.value // interval.value
+        cells = [format_count(interval), f"{per_period:,}"]
         miss = interval.value - self.wanted.value
         if not miss:
             return [*cells, "exact"]
@@ -190,8 +191,9 @@ def _event_period(plan: Plan, event: str, unit: str) -> int:
         seen = np.concatenate([visited, ticks.nth(next_ranks)])
         can_fire = counter.has(seen) & allowed_ticks.has(seen)
         if not can_fire.all():
+            first_missed = seen[~can_fire].min()
             raise ConfigError(
-                f"solve.dividing: {event!r} happens after batch {seen[~can_fire].min():,}, "
+                f"solve.dividing: {event!r} happens after batch {first_missed:,}, "
                 f"where no interval in {unit} can fire; give the interval in batches."
             )
         values = counter.count(seen)

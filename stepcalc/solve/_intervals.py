@@ -61,7 +61,8 @@ class IntervalOptions(Tabular):
         return Every(self.best)
 
     def _table(self) -> Table:
-        heading = f"Intervals for {pluralize(self.n, 'event')} in {format_count(self.length)}"
+        events = pluralize(self.n, "event")
+        heading = f"Intervals for {events} in {format_count(self.length)}"
         if self.final:
             heading += ", counting one at the end"
 
