@@ -2,202 +2,261 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from stepcalc.frameworks._hf import loading as hf_loading
-from stepcalc.frameworks._hf.loading import dividing
-from stepcalc.frameworks.transformers._loop import Call, closes_tail
-from stepcalc.frameworks.transformers._settings import KINDS
-from stepcalc.frameworks.transformers._versions import Trait
-from stepcalc.planning import checks
-from stepcalc.planning.checks import severity
+from stepcalc.frameworks._hf.batches import fix_short_window
+from stepcalc.frameworks.kit import Fix, build_finding, checks
+from stepcalc.frameworks.transformers._batches import last_batch_updates
+from stepcalc.frameworks.transformers._loop import TrainCall
+from stepcalc.frameworks.transformers._settings import Trigger
+from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.plan import Plan
 from stepcalc.points import ceil_div
 from stepcalc.tables import pluralize
 
+_SUGGESTED_EVENTS = 10  # a fix for an interval that is too long aims at this many events
+_BOTH_BY_EPOCH = {"eval_strategy": "epoch", "save_strategy": "epoch"}
 
-def use(call: Call, **changes: object) -> str:
+
+def check_plan(call: TrainCall, plan: Plan) -> Iterator[Finding]:
+    if not call.updates_made:
+        yield from checks.empty_run(plan, _fix_empty_run(call))
+        return
+    yield from _check_limits(call)
+    if call.config.sized or call.end >= call.layout.first_epoch_end:  # a stream may never end
+        yield from _check_dropped_samples(call)
+        yield from _check_last_window(call)
+    yield from _check_warmup(call)
+    yield from _check_stable_decay(call)
+    yield from _check_fp16(call)
+    yield from _check_events_fire(call, plan)
+    yield from _check_final_checkpoint(call, plan)
+    yield from _check_mid_window(call, plan)
+    yield from _check_saves_are_evaluated(call, plan)
+
+
+def build_fix(call: TrainCall, changes: Mapping[str, object], note: str = "") -> Fix:
     """A fix that sets some arguments, each spelt as the user spells it."""
-    return f"use {', '.join(f'{call.job.args.spelling(name)}={value!r}' for name, value in changes.items())}."
+    args = call.config.args
+    return Fix({args.spelling(name): value for name, value in changes.items()}, note)
 
 
-def findings(call: Call, plan: Plan) -> Iterator[Finding]:
-    if call.last_step == call.saved.step:
-        yield from checks.empty_run(plan, _fix_for_no_update(call))
-        return
-    for about in (_limits, _windows, _warmup, _schedule):
-        yield from about(call)
-    yield from _never_fires(call, plan)
-    yield from _saves(call, plan)
+def fix_accumulation(call: TrainCall) -> Fix:
+    """A fix that makes each epoch a whole number of windows."""
+    loader = call.loader
+    return fix_short_window(loader.batches, call.config.accumulation, loader.samples_per_batch)
 
 
-def _fix_for_no_update(call: Call) -> str:
+def _fix_empty_run(call: TrainCall) -> Fix:
+    if not call.loader.dataset_size:
+        return Fix(note="give the Trainer some data")
     if not call.loader.batches:
-        return (
-            use(call, dataloader_drop_last=False)
-            if call.loader.size
-            else "give the Trainer some data."
-        )
-    if call.first_epoch < call.epoch_limit:  # the resumed epoch had nothing left to give
-        return use(call, ignore_data_skip=True)
-    if call.job.args["max_steps"] > 0:
-        return use(call, max_steps=(call.first_epoch + 1) * call.per_epoch)
-    return use(call, num_train_epochs=call.first_epoch + 1)
+        return Fix({"dataloader_drop_last": False})
+    if call.layout.first_epoch < call.totals.max_epochs:  # the resumed epoch had no batch left
+        return Fix({"ignore_data_skip": True})
+    epochs = call.layout.first_epoch + 1
+    if call.config.max_steps > 0:
+        return Fix({"max_steps": epochs * call.totals.updates_per_epoch})
+    return Fix({"num_train_epochs": epochs})
 
 
-def _limits(call: Call) -> Iterator[Finding]:
-    args = call.job.args
-    limit, epochs = args["max_steps"], args["num_train_epochs"]
-    if not call.total:
+def _check_limits(call: TrainCall) -> Iterator[Finding]:
+    config = call.config
+    if not call.totals.steps:
         message = "max_steps=0 does not mean no limit: the Trainer makes one update and stops."
-        yield Finding("limit-overridden", "warning", message, use(call, max_steps=-1))
-    elif limit > 0 and epochs and "num_train_epochs" in args.given:
-        if not call.job.sized:
-            message = (
-                f"A stream runs for max_steps={limit}, whatever num_train_epochs={epochs} says."
-            )
-            yield Finding("limit-overridden", "note", message, "leave out num_train_epochs.")
-        elif abs(epochs * call.per_epoch - limit) >= 1:
-            message = (
-                f"max_steps={limit} overrides num_train_epochs={epochs}: "
-                f"at {call.per_epoch:,} updates an epoch, that is {limit / call.per_epoch:,.2f} epochs."
-            )
-            yield Finding(
-                "limit-overridden",
-                "warning",
-                message,
-                "use max_steps=-1, or leave out num_train_epochs.",
-            )
-
-
-def _windows(call: Call) -> Iterator[Finding]:
-    job, loader, k = call.job, call.loader, call.job.accumulation
-    if call.end < call.first_end and not job.sized:
+        yield build_finding("limit-overridden", message, Fix({"max_steps": -1}))
         return
-    fitting, tail = dividing(loader.batches, k, loader.width), loader.batches % k
-    yield from hf_loading.dropped_samples(
-        loader, loader.dropped, "dataloader_drop_last", "dataloader_drop_last=False"
-    )
-    lost = loader.read(loader.batches) - loader.read(call.batches)
-    yield from hf_loading.dropped_samples(loader, lost, f"A defect of {job.release}", fitting)
-    if job.args["max_steps"] <= 0 and call.per_epoch * k < loader.batches:
+
+    max_steps = config.max_steps
+    epochs = config.num_train_epochs
+    has_both_limits = max_steps > 0 and epochs > 0 and "num_train_epochs" in config.args.given
+    if not has_both_limits:
+        return
+    updates_per_epoch = call.totals.updates_per_epoch
+    if not config.sized:
         message = (
-            f"An epoch has {loader.batches:,} batches, but {job.release} counts only {call.per_epoch * k:,} of them "
-            f"in its total, so the run stops at epoch {call.state_epoch(call.end):,.2f}."
+            f"A stream runs for max_steps={max_steps}, whatever num_train_epochs={epochs} says."
         )
-        yield Finding(
-            "short-window", severity(20 * tail > loader.batches), message, f"use {fitting}."
-        )
-    elif closes_tail(job, loader):
-        yield from hf_loading.short_window(loader, k)
-    elif tail:
-        message = f"A pass has {loader.batches:,} batches, and the gradients of the last {tail:,} join the next pass's."
-        yield Finding("short-window", "note", message, f"use {fitting}.")
-
-
-def _warmup(call: Call) -> Iterator[Finding]:
-    schedule, name = call.schedule, call.job.warmup_name
-    steps = call.saved.scheduler_steps + call.last_step - call.saved.step
-    if schedule.warmup and schedule.kind == "constant":
-        message = f"The 'constant' scheduler has no warm-up, so the {pluralize(schedule.warmup, 'step')} of {name} are ignored."
-        yield Finding(
-            "schedule-length",
-            "warning",
-            message,
-            use(call, lr_scheduler_type="constant_with_warmup"),
-        )
-    elif schedule.warmup >= steps:
+        fix = Fix({"num_train_epochs": None})
+        yield build_finding("limit-overridden", message, fix, serious=False)
+    elif abs(epochs * updates_per_epoch - max_steps) >= 1:
         message = (
-            f"The warm-up lasts {pluralize(schedule.warmup, 'step')} but the scheduler makes {steps:,}, "
-            f"so the rate stops at about {(steps - 1) / schedule.warmup:.0%} of its peak."
+            f"max_steps={max_steps} overrides num_train_epochs={epochs}: at {updates_per_epoch:,} "
+            f"updates an epoch, that is {max_steps / updates_per_epoch:,.2f} epochs."
         )
-        yield Finding(
-            "warmup-exceeds-run",
-            "warning",
-            message,
-            use(call, **{name: _shorter_warmup(call, steps)}),
-        )
+        fix = Fix({"max_steps": -1}, "or leave out num_train_epochs")
+        yield build_finding("limit-overridden", message, fix)
 
 
-def _shorter_warmup(call: Call, steps: int) -> float:
+def _check_dropped_samples(call: TrainCall) -> Iterator[Finding]:
+    loader = call.loader
+    size = loader.dataset_size
+    fix = Fix({"dataloader_drop_last": False})
+    yield from checks.dropped_samples(loader.dropped, size, fix, cause="dataloader_drop_last")
+
+    lost = size - loader.dropped - loader.samples_read(call.layout.batches_per_epoch)
+    if lost:
+        cause = f"A defect of {call.config.release}"
+        yield from checks.dropped_samples(lost, size, fix_accumulation(call), cause=cause)
+
+
+def _check_last_window(call: TrainCall) -> Iterator[Finding]:
+    config = call.config
+    batches = call.loader.batches
+    remainder = batches % config.accumulation
+    if not remainder:
+        return
+    fix = fix_accumulation(call)
+    counted = call.totals.updates_per_epoch * config.accumulation
+    if config.max_steps <= 0 and counted < batches:
+        message = (
+            f"An epoch has {batches:,} batches, but {config.release} counts only {counted:,} of "
+            f"them in its total, so the run stops at epoch {call.state_epoch(call.end):,.2f}."
+        )
+        serious = checks.is_noticeable(remainder, batches)
+        yield build_finding("short-window", message, fix, serious=serious)
+    elif last_batch_updates(config, call.loader):
+        yield from checks.short_window(batches, config.accumulation, fix)
+    else:
+        message = (
+            f"A pass has {batches:,} batches, "
+            f"and the gradients of the last {remainder:,} join the next pass's."
+        )
+        yield build_finding("short-window", message, fix, serious=False)
+
+
+def _check_warmup(call: TrainCall) -> Iterator[Finding]:
+    scheduler = call.scheduler
+    argument = call.config.warmup.argument
+    if scheduler.warmup and scheduler.kind == "constant":
+        message = (
+            "The 'constant' scheduler has no warm-up, "
+            f"so the {pluralize(scheduler.warmup, 'step')} of {argument} are ignored."
+        )
+        fix = Fix({"lr_scheduler_type": "constant_with_warmup"})
+        yield build_finding("schedule-length", message, fix)
+    else:
+        steps = call.scheduler_steps_at(call.last_step)
+        fix = Fix({argument: _shorter_warmup(call, steps)})
+        yield from checks.warmup_exceeds_run(scheduler.warmup, steps, fix)
+
+
+def _shorter_warmup(call: TrainCall, scheduler_steps: int) -> float:
     """About a tenth of the steps, in the form that the user's argument takes."""
-    if call.job.warmup_name == "warmup_ratio":
-        return 0.1 if call.total / 10 + 1 < steps else 0
-    return steps // 10 if steps >= 20 else 0  # some releases refuse a warm-up of 1
+    if call.config.warmup.argument == "warmup_ratio":
+        fits = call.totals.steps / 10 + 1 < scheduler_steps
+        return 0.1 if fits else 0
+    tenth = scheduler_steps // 10
+    return tenth if tenth > 1 else 0  # some releases refuse a warm-up of one step
 
 
-def _schedule(call: Call) -> Iterator[Finding]:
-    schedule = call.schedule
-    if schedule.kind == "warmup_stable_decay" and schedule.warmup < call.total:
-        kwargs = {key: value for key, value in schedule.kwargs.items() if value is not None}
-        decay, room = int(kwargs["num_decay_steps"]), call.total - schedule.warmup
-        length = schedule.warmup + int(kwargs.pop("num_stable_steps", max(0, room - decay))) + decay
-        if length != call.total:
-            message = (
-                f"Warm-up, plateau and decay take {length:,} steps, but the run has {call.total:,}."
-            )
-            fix = use(call, lr_scheduler_kwargs={**kwargs, "num_decay_steps": min(decay, room)})
-            yield Finding("schedule-length", "warning", message, fix)
-    if call.job.args["fp16"] and schedule.kind != "constant":
-        message = "Under fp16 an overflow skips the scheduler but not global_step, so the rate may trail by a few steps."
-        yield Finding("scheduler-clock", "note", message, "use fp16=False, bf16=True.")
-
-
-def _never_fires(call: Call, plan: Plan) -> Iterator[Finding]:
-    job, steps = call.job, call.last_step - call.saved.step
-    for name, kind in KINDS.items():
-        strategy, interval = job.strategy(kind), f"{kind}_steps"
-        if strategy in ("steps", "epoch"):
-            changes: dict[str, object] = (
-                {"eval_delay": 0} if kind == "eval" and job.args["eval_delay"] else {}
-            )
-            if (
-                strategy == "steps" and call.saved.intervals
-            ):  # the checkpoint's interval cannot be changed
-                changes[f"{kind}_strategy"] = "epoch"
-            elif strategy == "steps" and not 0 < call.intervals[kind] <= steps:
-                changes[interval] = ceil_div(steps, 10)
-            if (
-                job.args["load_best_model_at_end"]
-                and kind != "logging"
-                and set(changes) - {"eval_delay"}
-            ):
-                changes.update(_together(call, ceil_div(steps, 10)))
-            yield from checks.never_fires(plan, name, use(call, **changes))
-    if job.args["eval_steps"] and "eval_strategy" not in job.args.given:
-        message = f"eval_steps={job.args['eval_steps']} has no effect, since eval_strategy defaults to 'no'."
-        yield Finding("never-fires", "warning", message, use(call, eval_strategy="steps"))
-
-
-def _together(call: Call, interval: int, multiple: int = 1) -> dict[str, object]:
-    """Arguments under which each save follows an evaluation."""
-    job = call.job
-    if call.saved.intervals or "epoch" in (job.strategy("eval"), job.strategy("save")):
-        return {"eval_strategy": "epoch", "save_strategy": "epoch"}
-    return {"eval_steps": interval, "save_steps": interval * multiple}
-
-
-def _saves(call: Call, plan: Plan) -> Iterator[Finding]:
-    job, saving = call.job, call.job.strategy("save")
-    by_epoch = {"eval_strategy": "epoch"} if job.args["load_best_model_at_end"] else {}
-    if saving == "no":
-        message = f"No checkpoint is written in {pluralize(call.last_step, 'update')}, so a crash loses them all."
-        yield Finding(
-            "no-final-checkpoint", "note", message, use(call, save_strategy="epoch", **by_epoch)
+def _check_stable_decay(call: TrainCall) -> Iterator[Finding]:
+    scheduler = call.scheduler
+    after_warmup = scheduler.total - scheduler.warmup
+    if scheduler.kind != "warmup_stable_decay" or after_warmup <= 0:
+        return
+    kwargs: dict[str, Any] = {
+        key: value for key, value in scheduler.kwargs.items() if value is not None
+    }
+    decay = int(kwargs["num_decay_steps"])
+    plateau = int(kwargs.pop("num_stable_steps", max(0, after_warmup - decay)))
+    length = scheduler.warmup + plateau + decay
+    if length != scheduler.total:
+        message = (
+            f"Warm-up, plateau and decay take {length:,} steps, "
+            f"but the run has {scheduler.total:,}."
         )
-    elif saving == "steps":
-        yield from checks.no_final_checkpoint(plan, use(call, save_strategy="epoch", **by_epoch))
-    for name in ("validation", "checkpoint"):
-        if job.strategy(KINDS[name]) == "epoch":
-            fix = f"use {dividing(call.loader.batches, job.accumulation, call.loader.width)}."
-            yield from checks.mid_window(plan, name, fix, serious=name == "checkpoint")
-    if job.strategy("eval") != "no" and saving != "best":
-        interval = max(1, call.intervals["eval"])
-        changes = _together(call, interval, max(1, round(call.intervals["save"] / interval)))
-        if (
-            Trait.FINAL_EVAL not in job.release and call.last_step % interval
-        ):  # the final save would have none
-            changes = {"eval_strategy": "epoch", "save_strategy": "epoch"}
-        changes.update({"eval_delay": 0} if job.args["eval_delay"] else {})
-        yield from checks.save_without_validation(plan, use(call, **changes), serious=job.monitored)
+        kwargs["num_decay_steps"] = min(decay, after_warmup)
+        yield build_finding("schedule-length", message, Fix({"lr_scheduler_kwargs": kwargs}))
+
+
+def _check_fp16(call: TrainCall) -> Iterator[Finding]:
+    if call.config.fp16 and call.config.scheduler_type != "constant":
+        message = (
+            "Under fp16 an overflow skips the scheduler but not global_step, "
+            "so the learning rate may trail by a few steps."
+        )
+        fix = Fix({"fp16": False, "bf16": True})
+        yield build_finding("scheduler-clock", message, fix, serious=False)
+
+
+def _check_events_fire(call: TrainCall, plan: Plan) -> Iterator[Finding]:
+    for trigger in call.config.triggers:
+        if trigger.strategy in ("steps", "epoch"):
+            yield from checks.never_fires(plan, trigger.event, _fix_never_fires(call, trigger))
+
+    args = call.config.args
+    if args["eval_steps"] and "eval_strategy" not in args.given:
+        message = (
+            f"eval_steps={args['eval_steps']} has no effect, since eval_strategy defaults to 'no'."
+        )
+        yield build_finding("never-fires", message, Fix({"eval_strategy": "steps"}))
+
+
+def _fix_never_fires(call: TrainCall, trigger: Trigger) -> Fix:
+    config = call.config
+    changes: dict[str, object] = {}
+    if trigger.event == "validation" and config.eval_delay:
+        changes["eval_delay"] = 0
+    if trigger.strategy != "steps":
+        return build_fix(call, changes)
+
+    interval = ceil_div(call.updates_made, _SUGGESTED_EVENTS)
+    if call.is_resumed:  # the checkpoint's interval overrides any other
+        changes[trigger.strategy_argument] = "epoch"
+    elif 0 < call.intervals[trigger.event] <= call.updates_made:  # only the delay is at fault
+        return build_fix(call, changes)
+    else:
+        changes[trigger.interval_argument] = interval
+    if config.load_best_model_at_end and trigger.event != "log":
+        changes.update(_evaluate_before_saves(call, eval_steps=interval, save_steps=interval))
+    return build_fix(call, changes)
+
+
+def _evaluate_before_saves(
+    call: TrainCall, *, eval_steps: int, save_steps: int
+) -> dict[str, object]:
+    """Arguments under which each save follows an evaluation, at these intervals if possible."""
+    config = call.config
+    if call.is_resumed or "epoch" in (config.evaluation.strategy, config.saving.strategy):
+        return dict(_BOTH_BY_EPOCH)
+    return {"eval_steps": eval_steps, "save_steps": save_steps}
+
+
+def _check_final_checkpoint(call: TrainCall, plan: Plan) -> Iterator[Finding]:
+    config = call.config
+    changes = {"save_strategy": "epoch"}
+    if config.load_best_model_at_end:  # it needs the two strategies to match
+        changes["eval_strategy"] = "epoch"
+    fix = build_fix(call, changes)
+    if config.saving.strategy == "no":
+        updates = pluralize(call.last_step, "update")
+        message = f"No checkpoint is written in {updates}, so a crash loses them all."
+        yield build_finding("no-final-checkpoint", message, fix, serious=False)
+    elif config.saving.strategy == "steps":
+        yield from checks.no_final_checkpoint(plan, fix)
+
+
+def _check_mid_window(call: TrainCall, plan: Plan) -> Iterator[Finding]:
+    config = call.config
+    if config.evaluation.strategy == "epoch":
+        yield from checks.mid_window(plan, "validation", fix_accumulation(call), serious=False)
+    if config.saving.strategy == "epoch":
+        yield from checks.mid_window(plan, "checkpoint", fix_accumulation(call))
+
+
+def _check_saves_are_evaluated(call: TrainCall, plan: Plan) -> Iterator[Finding]:
+    config = call.config
+    if config.evaluation.strategy == "no" or config.saving.strategy == "best":
+        return
+    eval_steps = max(1, call.intervals["validation"])
+    save_steps = eval_steps * max(1, round(call.intervals["checkpoint"] / eval_steps))
+    changes = _evaluate_before_saves(call, eval_steps=eval_steps, save_steps=save_steps)
+    if call.last_step % eval_steps and VersionBehavior.FINAL_EVAL not in config.release:
+        changes = dict(_BOTH_BY_EPOCH)  # by steps, the final save would have no evaluation
+    if config.eval_delay:
+        changes["eval_delay"] = 0
+    fix = build_fix(call, changes)
+    yield from checks.save_without_validation(plan, fix, serious=config.has_best_metric)

@@ -1,4 +1,4 @@
-"""TrainingArguments in a file, as the example scripts, TRL, the alignment handbook and LLaMA-Factory take them."""
+"""TrainingArguments in a file, as the example scripts, TRL and LLaMA-Factory take them."""
 
 from __future__ import annotations
 
@@ -6,51 +6,33 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from stepcalc._config.launch import Launch, ask_for
 from stepcalc._config.load import read_log
-from stepcalc._config.tree import (
-    Tree,
-    apply_overrides,
-    underscored,
-    undotted,
-    validate_no_references,
-)
+from stepcalc._config.tree import underscored, undotted, validate_no_references
 from stepcalc._config.values import bears_on_schedule, mapping
 from stepcalc.errors import ConfigError, NotModelled, error_context
+from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.arguments import join_truncated
-from stepcalc.frameworks.kit import Framework, Match, ResumeChanges
-from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH, OPTIONS, RENAMED
+from stepcalc.frameworks.kit import (
+    Framework,
+    Launch,
+    Match,
+    ResumeChanges,
+    Tree,
+    apply_overrides,
+    ask_for,
+    with_assumptions,
+)
+from stepcalc.frameworks.transformers._arguments import BATCH, SPEC, STREAMING_SWITCHES
 from stepcalc.frameworks.transformers._compare import compare
-from stepcalc.frameworks.transformers._plan import plan as plan_arguments
+from stepcalc.frameworks.transformers._plan import plan
 from stepcalc.frameworks.transformers._resume import resume
-from stepcalc.frameworks.transformers._versions import NEWEST
+from stepcalc.model.fields import Where, check_int
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, with_assumptions
+from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 
-SETTABLE = (*OPTIONS, *RENAMED)
-
-# What changes the count of samples between the dataset and the Trainer.
-_RESHAPING = (
-    "max_samples", "max_train_samples", "val_size", "validation_split_percentage", "block_size", "packing",
-    "neat_packing", "dataset_mixer", "dataset_mixture", "interleave_probs",
-)  # fmt: skip
-# These give an online trainer away even where it leaves num_generations at its default.
-_ONLINE = (
-    "reward_funcs",
-    "reward_weights",
-    "reward_model_path",
-    "use_vllm",
-    "vllm_mode",
-    "scale_rewards",
-    "judge",
-)
-# Arguments of the Trainer and its wrappers that only sound as if they bore on the schedule.
-_HARMLESS = re.compile(
-    r"eval_|_strategy$|_each_node$|_across_|^preprocessing_|_cache_|^_?n_gpu$|^auto_find|_batches$"
-)
-_STREAMING = ("streaming", "dataset_streaming")
-
+_ARGUMENTS = (*SPEC.options, *SPEC.renamed)
+_SETTABLE = (*_ARGUMENTS, "bf16")  # it moves nothing, but the fix for fp16 sets it
 
 # Names that other trainers have not borrowed, and common companions of those that they have.
 _TRAINER_ONLY = {BATCH, "per_gpu_train_batch_size", "num_train_epochs", "lr_scheduler_type"}
@@ -59,22 +41,150 @@ _COMPANIONS = {
     "run_name",
 }  # fmt: skip
 
+# These change the number of samples on their way from the dataset to the Trainer.
+_DATASET_KEYS = (
+    "max_samples", "max_train_samples", "val_size", "validation_split_percentage", "block_size",
+    "packing", "neat_packing", "dataset_mixer", "dataset_mixture", "interleave_probs",
+)  # fmt: skip
 
-def detect(tree: Tree) -> Match:
-    names = {underscored(key) for key in tree}
-    if {"log_history", "global_step"} <= names:
+# These show an online trainer even where it leaves num_generations at its default.
+_ONLINE_KEYS = (
+    "reward_funcs", "reward_weights", "reward_model_path", "use_vllm", "vllm_mode",
+    "scale_rewards", "judge",
+)  # fmt: skip
+
+# Arguments of the Trainer and its wrappers that only sound as if they bore on the schedule.
+_IGNORED_KEY = re.compile(
+    r"eval_|_strategy$|_each_node$|_across_|^preprocessing_|_cache_|^_?n_gpu$|^auto_find|_batches$"
+)
+
+
+def _detect(tree: Tree) -> Match:
+    keys = {underscored(key) for key in tree}
+    if {"log_history", "global_step"} <= keys:
         raise ConfigError(
-            "it is a trainer_state.json, not a config; give it second, as in `compare CONFIG STATE`."
+            "it is a trainer_state.json, not a config; "
+            "give it second, as in `compare CONFIG STATE`."
         )
-    arguments = names & {*OPTIONS, *RENAMED}
+    arguments = keys.intersection(_ARGUMENTS)
     if arguments & _TRAINER_ONLY:
         return Match.LIKELY
-    if arguments and ("model_name_or_path" in names or names <= arguments | _COMPANIONS):
+    has_foreign_keys = bool(keys - arguments - _COMPANIONS)
+    if arguments and ("model_name_or_path" in keys or not has_foreign_keys):
         return Match.POSSIBLE
     return Match.NO
 
 
-def read_state(path: str) -> dict[str, object]:
+def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
+    args = _merge_arguments(tree, launch, overrides)
+    _validate_file(args, launch)
+    is_stream = any(args.get(switch) is True for switch in STREAMING_SWITCHES)
+
+    num_processes = args.pop("num_processes", None)  # TRL passes it on to the launcher
+    devices = launch.devices or num_processes
+    if is_stream:
+        ask_for(devices=devices)
+    else:
+        ask_for(samples=launch.samples, devices=devices)
+    devices = check_int(devices, Where("args", "num_processes", devices))
+
+    file_plan = plan(
+        args=args,
+        dataset_size=launch.samples,
+        world_size=devices,
+        sized=not is_stream,
+        version=launch.transformers or launch.framework_version,
+    )
+    assumptions = [
+        *_launch_assumptions(args, launch, devices),
+        *_default_assumptions(args),
+        *_unread_key_assumptions(args),
+    ]
+    return with_assumptions(file_plan, assumptions)
+
+
+def _merge_arguments(tree: Tree, launch: Launch, overrides: Tree) -> Tree:
+    """The file's arguments as the command line changes them. A null leaves one out."""
+    overrides = dict(overrides)
+    if launch.batch_size:
+        overrides[BATCH] = launch.batch_size
+    if launch.drop_last is not None:
+        overrides["dataloader_drop_last"] = launch.drop_last
+    kept = mapping(
+        (underscored(key), value)
+        for key, value in tree.items()
+        if SPEC.renamed.get(key) not in overrides  # today's name replaces the file's old one
+    )
+    merged = apply_overrides(undotted(kept), overrides, _SETTABLE)
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def _validate_file(args: Tree, launch: Launch) -> None:
+    if launch.optimizers and launch.optimizers > 1:
+        raise ConfigError(
+            f"--optimizers {launch.optimizers}: the Trainer steps one optimizer; leave it out."
+        )
+    is_llama_factory = "finetuning_type" in args
+    evaluates = args.get("do_predict") or args.get("do_eval")
+    if is_llama_factory and not args.get("do_train", not evaluates):
+        raise ConfigError(
+            "LLaMA-Factory does not train without do_train: true; "
+            "give the config of a training run."
+        )
+    for key, value in args.items():
+        if key in _ONLINE_KEYS and value is not False:
+            raise NotModelled(
+                f"{key} belongs to an online trainer, "
+                "which reuses prompts and counts in its own way."
+            )
+    # Of deepspeed it matters only that there is one, so its path may come from elsewhere.
+    validate_no_references(args, [key for key in _ARGUMENTS if key != "deepspeed"])
+
+
+def _launch_assumptions(args: Tree, launch: Launch, devices: int) -> Iterator[str]:
+    if launch.devices is None:
+        yield f"num_processes is the number of devices, {devices} (--devices)"
+    dataset_keys = [key for key in _DATASET_KEYS if args.get(key)]
+    if launch.samples is None:
+        yield "the stream outlasts the run (--samples)"
+    elif dataset_keys:
+        yield f"{launch.samples:,} samples is the count after {', '.join(dataset_keys)}"
+
+
+def _default_assumptions(args: Tree) -> Iterator[str]:
+    """A script may have other defaults than the Trainer, so those that matter are listed."""
+    in_use = [BATCH, ACCUMULATION, "lr_scheduler_type", "learning_rate"]
+    if args.get("max_steps", -1) in (-1, 0):
+        in_use.append("num_train_epochs")
+    if args.get("logging_strategy", "steps") == "steps":
+        in_use.append("logging_steps")
+    if args.get("save_strategy", "steps") == "steps":
+        in_use.append("save_steps")
+
+    written = _current_names(args)
+    defaulted = [name for name in in_use if name not in written]
+    if not defaulted:
+        return
+    defaults = ", ".join(f"{name}={SPEC.options[name].default}" for name in defaulted)
+    if "learning_rate" in defaulted or "logging_steps" in defaulted:
+        defaults += "; TRL has its own learning_rate and logging_steps"
+    yield f"the Trainer's defaults {defaults} (--set)"
+
+
+def _unread_key_assumptions(args: Tree) -> Iterator[str]:
+    unknown = sorted(_current_names(args).difference(SPEC.options))
+    suspicious = [key for key in unknown if bears_on_schedule(key) and not _IGNORED_KEY.search(key)]
+    if suspicious:
+        yield f"no count depends on {join_truncated(suspicious)}, which the Trainer does not read"
+    if args.get("resume_from_checkpoint"):
+        yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
+
+
+def _current_names(args: Tree) -> set[str]:
+    return {SPEC.renamed.get(key, key) for key in args}
+
+
+def _read_state(path: str) -> dict[str, object]:
     if os.path.isdir(path):
         path = os.path.join(path, "trainer_state.json")
     with error_context(path):
@@ -86,117 +196,33 @@ def read_state(path: str) -> dict[str, object]:
         return state
 
 
-def resume_config(
-    plan: Plan, checkpoint: Event | Mapping[str, object], changes: ResumeChanges
+def _resume_config(
+    file_plan: Plan, checkpoint: Event | Mapping[str, object], changes: ResumeChanges
 ) -> Resume:
     args = dict(changes.overrides)
     if changes.batch_size:
         args[BATCH] = changes.batch_size
     if changes.accumulation:
         args[ACCUMULATION] = changes.accumulation
-    return resume(plan, checkpoint, args=args, world_size=changes.devices)
-
-
-def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
-    if launch.batch_size:
-        overrides = {**overrides, BATCH: launch.batch_size}
-    if launch.drop_last is not None:
-        overrides = {**overrides, "dataloader_drop_last": launch.drop_last}
-    tree = mapping(
-        (underscored(key), each) for key, each in tree.items() if RENAMED.get(key) not in overrides
-    )
-    args = {
-        key: each
-        for key, each in apply_overrides(undotted(tree), overrides, SETTABLE).items()
-        if each is not None
-    }
-    _refuse(args, launch)
-    is_stream = any(args.get(key) is True for key in _STREAMING)
-    devices = launch.devices or args.get(
-        "num_processes"
-    )  # TRL's command line passes it to the launcher
-    ask_for(samples=is_stream or launch.samples, devices=devices)
-    own = {key: each for key, each in args.items() if key != "num_processes"}
-    plan = plan_arguments(
-        args=own,
-        dataset_size=launch.samples,
-        world_size=devices,
-        sized=not is_stream,
-        version=(launch.transformers or launch.framework_version),
-    )
-    return with_assumptions(plan, [*_launch_assumed(args, launch), *_keys_assumed(args)])
-
-
-def _refuse(args: Tree, launch: Launch) -> None:
-    if (launch.optimizers or 1) > 1:
-        raise ConfigError(
-            f"--optimizers {launch.optimizers}: the Trainer steps one optimizer; leave it out."
-        )
-    only_scores = args.get("do_predict") or args.get("do_eval")
-    if "finetuning_type" in args and not args.get("do_train", not only_scores):
-        raise ConfigError(
-            "LLaMA-Factory does not train without do_train: true; give the config of a training run."
-        )
-    for key, value in args.items():
-        if key in _ONLINE and value is not False:
-            raise NotModelled(
-                f"{key} belongs to an online trainer, which reuses prompts and counts in its own way."
-            )
-    validate_no_references(args, [key for key in SETTABLE if key != "deepspeed"])
-
-
-def _launch_assumed(args: Tree, launch: Launch) -> Iterator[str]:
-    if (launch.transformers or launch.framework_version) is None:
-        yield f"transformers {NEWEST}; older releases count differently (--transformers)"
-    if launch.devices is None:
-        yield f"num_processes is the number of devices, {args['num_processes']} (--devices)"
-    if launch.samples is None:
-        yield "the stream outlasts the run (--samples)"
-    reshaping = [key for key in _RESHAPING if args.get(key)]
-    if launch.samples and reshaping:
-        yield f"{launch.samples:,} samples is the count after {', '.join(reshaping)}"
-
-
-def _keys_assumed(args: Tree) -> Iterator[str]:
-    given = {RENAMED.get(key, key) for key in args}
-    unsaid = [
-        key
-        for key in (BATCH, ACCUMULATION, "lr_scheduler_type", "learning_rate")
-        if key not in given
-    ]
-    unsaid += ["num_train_epochs"] * (
-        "num_train_epochs" not in given and args.get("max_steps", -1) in (-1, 0)
-    )
-    for kind in ("logging", "save"):
-        unsaid += [f"{kind}_steps"] * (
-            f"{kind}_steps" not in given and args.get(f"{kind}_strategy", "steps") == "steps"
-        )
-    if unsaid:
-        defaults = ", ".join(f"{key}={OPTIONS[key].default}" for key in unsaid)
-        remark = "; TRL has its own rate and logging_steps" * bool(
-            {"learning_rate", "logging_steps"} & set(unsaid)
-        )
-        yield f"the Trainer's defaults {defaults}{remark} (--set)"
-    strange = sorted(
-        key for key in given - {*OPTIONS} if bears_on_schedule(key) and not _HARMLESS.search(key)
-    )
-    if strange:
-        yield f"no count depends on {join_truncated(strange)}, which the Trainer does not read"
-    if args.get("resume_from_checkpoint"):
-        yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
+    return resume(file_plan, checkpoint, args=args, world_size=changes.devices)
 
 
 FRAMEWORK = Framework(
     format="TrainingArguments",
-    detect=detect,
-    from_config=from_config,
+    detect=_detect,
+    from_config=_from_config,
     launch_fields=(
-        "samples", "devices", "batch_size", "optimizers", "drop_last", "framework_version",
+        "samples",
+        "devices",
+        "batch_size",
+        "optimizers",
+        "drop_last",
+        "framework_version",
         "transformers",
     ),
-    settable=SETTABLE,
-    launch_names={"world_size": "devices", "dataset_size": "samples"},
-    resume=resume_config,
-    read_state=read_state,
+    settable=_SETTABLE,
+    launch_names={"world_size": "devices", "dataset_size": "samples", BATCH: "batch_size"},
+    resume=_resume_config,
+    read_state=_read_state,
     compare=compare,
-)  # fmt: skip
+)

@@ -1,162 +1,190 @@
-"""A Trainer plan's heading, table and working in words."""
+"""A Trainer plan in words: its table, its assumptions and its `explain()`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH, RENAMED
-from stepcalc.frameworks.transformers._loop import Call
-from stepcalc.frameworks.transformers._settings import KINDS, Job
-from stepcalc.frameworks.transformers._versions import NEWEST, Trait
+from stepcalc.frameworks._hf.batches import ACCUMULATION, global_batch_row, samples_row
+from stepcalc.frameworks.transformers._arguments import BATCH
+from stepcalc.frameworks.transformers._loop import TrainCall
+from stepcalc.frameworks.transformers._settings import TrainerConfig, Trigger
+from stepcalc.frameworks.transformers._versions import NEWEST, Release, VersionBehavior
 from stepcalc.planning.formatting import format_division, format_totals
 from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import Plan
 from stepcalc.tables import pluralize
 
+# explain() shows these arguments even if they have their defaults.
 _ALWAYS_SHOWN = (
-    *(BATCH, ACCUMULATION, "num_train_epochs", "max_steps", "dataloader_drop_last"),
-    *("learning_rate", "lr_scheduler_type", "warmup_steps"),
-    *(f"{kind}_strategy" for kind in KINDS.values()),
-)
+    BATCH, ACCUMULATION, "num_train_epochs", "max_steps", "dataloader_drop_last", "learning_rate",
+    "lr_scheduler_type", "warmup_steps", "logging_strategy", "eval_strategy", "save_strategy",
+)  # fmt: skip
+_STRATEGY_TEXTS = {"no": "off", "epoch": "at each epoch's end", "best": "at each evaluation"}
 
 
-def title(job: Job) -> str:
-    remark = " (the newest tested; pass version= for another)" if "version" in job.assumed else ""
-    if job.release.is_untested:
-        remark = f" (newer than any tested, so by the rules of {NEWEST})"
-    return f"Plan for the Trainer of {job.release}{remark}"
+def table_rows(call: TrainCall) -> Iterator[Row]:
+    config = call.config
+    loader = call.loader
+    batches = call.layout.batches_per_epoch
+    if config.sized:
+        updates = pluralize(call.totals.updates_per_epoch, "update")
+        yield "per epoch", f"{updates}, {pluralize(batches, 'batch')}"
+    yield global_batch_row(loader, config.world_size, config.accumulation)
+    if config.sized:
+        yield samples_row(loader.padded, loader.dataset_size - loader.samples_read(batches))
+    scheduler = call.scheduler
+    if scheduler.warmup and scheduler.kind != "constant":
+        yield "warm-up", pluralize(scheduler.warmup, "update")
 
 
-def facts(call: Call) -> Iterator[Row]:
-    job, loader = call.job, call.loader
-    if job.sized:
-        yield (
-            "per epoch",
-            f"{pluralize(call.per_epoch, 'update')}, {pluralize(call.batches, 'batch')}",
-        )
-    factors = f"{call.batch_size:,} x {pluralize(job.world_size, 'process')} x {job.accumulation:,}"
-    yield "global batch", f"{factors} accumulated = {pluralize(call.global_size, 'sample')}"
-    if job.sized:
-        yield (
-            "samples",
-            f"{loader.padded:,} padded, {loader.size - loader.read(call.batches):,} dropped in each epoch",
-        )
-    if call.schedule.warmup and call.schedule.kind != "constant":
-        yield "warm-up", pluralize(call.schedule.warmup, "update")
-    yield from (("note", note) for note in _notes(job))
-
-
-def _notes(job: Job) -> Iterator[str]:
-    args = job.args
-    for name, spelling in args.given.items():
-        if spelling in RENAMED:
-            yield f"{spelling} is read as {name}, its name today"
-    if "warmup_ratio" in args.given and Trait.NO_WARMUP_RATIO in job.release:
-        fix = (
-            f"warmup_steps={args[job.warmup_name]:g}"
-            if args["warmup_ratio"] < 1
-            else "warmup_steps"
-        )
-        yield f"warmup_ratio is read as in 4.x; since {Trait.NO_WARMUP_RATIO.since} the Trainer takes only {fix}"
-    if "dev" in job.release.version:
-        yield "a development build is read as the release that it leads to, some of whose changes it may lack"
-    if job.strategy("save") == "best":
+def list_assumptions(config: TrainerConfig) -> Iterator[str]:
+    yield from _release_assumptions(config.release)
+    if config.given_world_size is None:
+        yield "one device, since their number was not given"
+    yield from _old_name_assumptions(config)
+    if config.saving.strategy == "best":
         yield "checkpoints are the chances to save: one is written only if the metric has improved"
-    if args["deepspeed"]:
-        yield "the rates assume that DeepSpeed's configuration has no scheduler of its own"
-    if not job.sized and args["dataloader_drop_last"]:
+    if config.deepspeed:
+        yield "DeepSpeed's configuration has no learning-rate scheduler of its own"
+    if not config.sized and config.drop_last:
         yield "the Trainer ignores dataloader_drop_last for a stream"
 
 
-def working(call: Call, plan: Plan) -> Iterator[Row]:
-    job, saved = call.job, call.saved
-    size = (
-        "that outlasts the run"
-        if job.dataset_size is None
-        else f"of {pluralize(job.dataset_size, 'sample')}"
-    )
-    yield "data", f"a {'dataset' if job.sized else 'stream'} {size}"
-    yield (
-        "world_size",
-        f"{job.world_size:,} ({'default' if 'world_size' in job.assumed else 'given'})",
-    )
-    yield from job.args.rows(
-        *_ALWAYS_SHOWN,
-        *(f"{kind}_steps" for kind in KINDS.values() if job.strategy(kind) == "steps"),
-    )
-    yield from (("note", note) for note in _notes(job))
-    yield from _epoch(call)
-    yield "length", _length(call)
-    if saved.intervals:
-        place = f"enters epoch {call.first_epoch:,} and skips {pluralize(call.skipped, 'batch')}"
+def _release_assumptions(release: Release) -> Iterator[str]:
+    if release.is_assumed:
+        yield f"{release}, since no release was given; older ones count differently"
+    if release.is_untested:
+        yield f"{release} follows the rules of {NEWEST}, the newest release that is tested"
+    if "dev" in release.version:
+        yield "a development build has all the changes of the release that it leads to"
+
+
+def _old_name_assumptions(config: TrainerConfig) -> Iterator[str]:
+    args = config.args
+    for name, spelling in args.given.items():
+        if spelling != name:
+            yield f"{spelling} is read as {name}, its name today"
+
+    removal = VersionBehavior.NO_WARMUP_RATIO
+    if "warmup_ratio" in args.given and removal in config.release:
+        replacement = "warmup_steps"
+        if args["warmup_ratio"] < 1:
+            replacement += f"={config.warmup.value:g}"
         yield (
-            "resumed",
-            f"at step {saved.step:,}, with {call.per_epoch:,} updates an epoch, it {place}",
+            f"warmup_ratio is read as in 4.x; since {removal.since} "
+            f"the Trainer takes only {replacement}"
         )
-    if call.schedule.warmup:
-        yield (
-            "warm-up",
-            _resolved(job.warmup_name, job.args[job.warmup_name], call.total, call.schedule.warmup),
-        )
-    for name, kind in KINDS.items():
-        yield name, f"{_cadence(call, kind)}: {plan.events[name]}"
+
+
+def explain_rows(call: TrainCall, plan: Plan) -> Iterator[Row]:
+    config = call.config
+    yield from _input_rows(config)
+    if config.dataset_size is not None:
+        yield from _epoch_rows(call)
+    yield "length", _explain_length(call)
+    if call.is_resumed:
+        yield "resumed", _explain_resume(call)
+    if call.scheduler.warmup:
+        warmup = config.warmup
+        derivation = _explain_ratio(warmup.argument, warmup.value, call.totals.steps)
+        yield "warm-up", f"{call.scheduler.warmup:,} steps{derivation}"
+    for trigger in config.triggers:
+        yield trigger.event, f"{_explain_trigger(call, trigger)}: {plan.events[trigger.event]}"
     yield "total", format_totals(plan.end)
 
 
-def _epoch(call: Call) -> Iterator[Row]:
-    job, loader = call.job, call.loader
-    if job.dataset_size is None:
-        return
-    fate = "dropped" if loader.dropped else "padded" if loader.padded else "kept"
-    yield (
-        "batches",
-        format_division(
-            loader.size, loader.width, loader.batches, "an epoch", f"the short last batch is {fate}"
-        ),
+def _input_rows(config: TrainerConfig) -> Iterator[Row]:
+    if config.dataset_size is None:
+        yield "data", "a stream that outlasts the run"
+    else:
+        kind = "dataset" if config.sized else "stream"
+        yield "data", f"a {kind} of {pluralize(config.dataset_size, 'sample')}"
+    source = "default" if config.given_world_size is None else "given"
+    yield "processes", f"{config.world_size:,} ({source})"
+    intervals = [
+        trigger.interval_argument for trigger in config.triggers if trigger.strategy == "steps"
+    ]
+    yield from config.args.rows(*_ALWAYS_SHOWN, *intervals)
+
+
+def _epoch_rows(call: TrainCall) -> Iterator[Row]:
+    config = call.config
+    yield "batches", _explain_batches(call)
+    batches = call.layout.batches_per_epoch
+    if batches < call.loader.batches:
+        defect = VersionBehavior.LAST_WINDOW_FROM_SAMPLES.description
+        yield "", f"only {batches:,} run: in {config.release} {defect}"
+    if config.sized and call.loader.batches:
+        yield "updates", _explain_updates(call)
+
+
+def _explain_batches(call: TrainCall) -> str:
+    loader = call.loader
+    if loader.dropped:
+        fate = "dropped"
+    elif loader.padded:
+        fate = "padded"
+    else:
+        fate = "kept"
+    return format_division(
+        loader.dataset_size,
+        loader.samples_per_batch,
+        result=loader.batches,
+        noun="an epoch",
+        cause=f"the short last batch is {fate}",
     )
-    if call.batches < loader.batches:
-        yield "", f"only {call.batches:,} run: in {job.release} {Trait.TAIL_FROM_SAMPLES.text}"
-    if job.sized and loader.batches:
-        counts = call.per_epoch * job.accumulation > loader.batches
-        cause = (
-            "a short last window counts"
-            if counts
-            else f"{job.release} does not count a short last window"
-        )
-        yield (
-            "updates",
-            format_division(loader.batches, job.accumulation, call.per_epoch, "an epoch", cause),
-        )
 
 
-def _length(call: Call) -> str:
-    args = call.job.args
-    epochs = args["num_train_epochs"]
-    if args["max_steps"] > 0 or (epochs and not call.total):
-        return f"max_steps={call.total}, which overrides num_train_epochs"
-    rounding = (
-        "="
-        if epochs * call.per_epoch == call.total
-        else f"= {epochs * call.per_epoch!r}, rounded up to"
+def _explain_updates(call: TrainCall) -> str:
+    config = call.config
+    updates = call.totals.updates_per_epoch
+    if updates * config.accumulation > call.loader.batches:
+        cause = "a short last window counts"
+    else:
+        cause = f"{config.release} does not count a short last window"
+    return format_division(
+        call.loader.batches, config.accumulation, result=updates, noun="an epoch", cause=cause
     )
-    return f"{epochs:,} epochs x {call.per_epoch:,} {rounding} {pluralize(call.total, 'update')}"
 
 
-def _resolved(name: str, given: float, total: int, steps: float) -> str:
-    if 0 < given < 1:
-        return f"{steps:,} steps ({name}: {given} x {total:,} = {given * total!r}, rounded up)"
-    return f"{steps:,} steps"
+def _explain_length(call: TrainCall) -> str:
+    epochs = call.config.num_train_epochs
+    totals = call.totals
+    is_limited_to_zero = epochs > 0 and totals.steps == 0
+    if call.config.max_steps > 0 or is_limited_to_zero:
+        return f"max_steps={totals.steps}, which overrides num_train_epochs"
+    product = epochs * totals.updates_per_epoch
+    result = pluralize(totals.steps, "update")
+    if product != totals.steps:
+        result = f"{product!r}, rounded up to {result}"
+    return f"{epochs:,} epochs x {totals.updates_per_epoch:,} = {result}"
 
 
-def _cadence(call: Call, kind: str) -> str:
-    job = call.job
-    if job.strategy(kind) == "steps" and not call.intervals[kind]:
+def _explain_resume(call: TrainCall) -> str:
+    skipped = pluralize(call.layout.skipped_batches, "batch")
+    return (
+        f"at step {call.start_step:,}, with {call.totals.updates_per_epoch:,} updates an epoch, "
+        f"it enters epoch {call.layout.first_epoch:,} and skips {skipped}"
+    )
+
+
+def _explain_trigger(call: TrainCall, trigger: Trigger) -> str:
+    if trigger.strategy != "steps":
+        return _STRATEGY_TEXTS[trigger.strategy]
+    interval = call.intervals[trigger.event]
+    if not interval:
         return "at no interval"
-    if job.strategy(kind) != "steps":
-        return {"no": "off", "epoch": "at each epoch's end", "best": "at each evaluation"}[
-            job.strategy(kind)
-        ]
-    if call.saved.intervals:
-        return f"every {call.intervals[kind]:,} steps, as the checkpoint says"
-    name = f"{kind}_steps" if job.args[f"{kind}_steps"] or kind != "eval" else "logging_steps"
-    return f"every {_resolved(name, job.interval(kind), call.total, call.intervals[kind])}"
+    if call.is_resumed:
+        return f"every {interval:,} steps, as the checkpoint says"
+    argument = trigger.interval_argument
+    if not call.config.args[argument]:
+        argument = "logging_steps"  # which an unset eval_steps copies
+    derivation = _explain_ratio(argument, trigger.interval, call.totals.steps)
+    return f"every {interval:,} steps{derivation}"
+
+
+def _explain_ratio(argument: str, value: float, total_steps: int) -> str:
+    """How a ratio became steps, in brackets. Empty for a count."""
+    if not 0 < value < 1:
+        return ""
+    return f" ({argument}: {value} x {total_steps:,} = {value * total_steps!r}, rounded up)"

@@ -2,72 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Iterable, Sequence
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.transformers import _checks as advice
-from stepcalc.frameworks.transformers import _explain as explain
-from stepcalc.frameworks.transformers._events import rules_of
-from stepcalc.frameworks.transformers._loop import Call, call_of
-from stepcalc.frameworks.transformers._settings import Job, job_of
-from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Rule
-from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, as_plan, assemble, internals
+from stepcalc.frameworks._hf.recipes import plain_arguments
+from stepcalc.frameworks.kit import Origin, Rule, internals, single_optimizer_clock, with_recipe
+from stepcalc.frameworks.transformers._arguments import is_live, read_arguments
+from stepcalc.frameworks.transformers._checks import check_plan
+from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
+from stepcalc.frameworks.transformers._explain import explain_rows, list_assumptions, table_rows
+from stepcalc.frameworks.transformers._loop import TrainCall, build_call
+from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
+from stepcalc.frameworks.transformers._validation import validate_config
+from stepcalc.frameworks.transformers._versions import parse_release
+from stepcalc.model.fields import Where, check_bool, check_int
+from stepcalc.planning.origin import Finding, Row
+from stepcalc.planning.plan import Plan, as_plan, assemble
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import NOTHING, splice
-
-
-@attrs.frozen
-class TrainerOrigin(Origin):
-    """`earlier` holds the jobs whose checkpoints led to this call."""
-
-    call: Call
-    earlier: tuple[Job, ...] = ()
-
-    @property
-    def title(self) -> str:
-        return explain.title(self.call.job)
-
-    @property
-    def resume_with(self) -> str:
-        return "stepcalc.frameworks.transformers.resume"
-
-    @property
-    def keep_last(self) -> int | None:
-        call, jobs = self.call, (*self.earlier, self.call.job)
-        limits = {max(0, job.args["save_total_limit"] or 0) for job in jobs}
-        if any(job.strategy("save") == "best" or (job.monitored and any(limits)) for job in jobs):
-            raise NotModelled(
-                "a metric decides which checkpoints stay on disk; pass last= for the latest chances."
-            )
-        if len(limits) > 1:
-            raise NotModelled(
-                "save_total_limit changed on resuming; pass last= for the latest checkpoints."
-            )
-        if (
-            call.job.strategy("save") == "epoch"
-            and call.first_batches
-            and call.updates.count(call.first_end) == call.saved.step
-        ):
-            raise NotModelled(
-                "an epoch with no update writes the checkpoint that the run resumed from again."
-            )
-        return limits.pop() or None
-
-    def global_size(self, tick: int) -> int:
-        return self.call.global_size
-
-    def facts(self, plan: Plan) -> Iterable[Row]:
-        return explain.facts(self.call)
-
-    def working(self, plan: Plan) -> Iterable[Row]:
-        return explain.working(self.call, plan)
-
-    def findings(self, plan: Plan) -> Iterable[Finding]:
-        return advice.findings(self.call, plan)
 
 
 def plan(
@@ -78,57 +34,175 @@ def plan(
     sized: bool = True,
     version: str | None = None,
 ) -> Plan:
-    """What `Trainer.train()` does with `args`: a mapping, or a live TrainingArguments.
+    """Plan what `Trainer.train()` does with some TrainingArguments.
 
-    `dataset_size` counts the samples after any filtering and packing. With `sized=False` they are a
-    stream with no length, and None means that it outlasts the run. `world_size` is the number of
-    processes and `version` the release of transformers; they default to those of a live `args`,
-    or else to 1 and the newest tested release.
+    Args:
+        args: A live TrainingArguments, or its arguments as a mapping.
+        dataset_size: The training samples, after any filtering and packing. For a stream, None
+            means that it outlasts the run.
+        world_size: The number of processes. By default that of a live `args`, or else 1.
+        sized: False for a stream with no length, such as an IterableDataset.
+        version: The release of transformers. By default that of a live `args`, or else the newest
+            that is tested.
 
-    >>> from stepcalc.frameworks import transformers
-    >>> args = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4, "save_steps": 500}
-    >>> plan = transformers.plan(args=args, dataset_size=52_002, world_size=8)
-    >>> plan.end.global_step, [event.step for event in plan.events["checkpoint"]]
-    (1221, [500, 1000, 1221])
-    >>> transformers.plan(args=args, dataset_size=52_002, world_size=8, version="4.45.2").end.global_step
-    1218
+    Returns:
+        The run's steps, logs, evaluations, checkpoints and learning rates.
+
+    Raises:
+        ConfigError: The Trainer would refuse the arguments or crash, or a name is misspelt.
+        NotModelled: The run depends on something that the arguments do not say, such as a metric.
+
+    Examples:
+        >>> from stepcalc.frameworks import transformers
+        >>> args = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4}
+        >>> plan = transformers.plan(args=args, dataset_size=52_002, world_size=8)
+        >>> [event.step for event in plan.events["checkpoint"]]
+        [500, 1000, 1221]
+
+        Older releases do not count an epoch's short last window:
+
+        >>> old = transformers.plan(args=args, dataset_size=52_002, world_size=8, version="4.45.2")
+        >>> old.end.global_step
+        1218
     """
-    return plan_of(TrainerOrigin(call_of(job_of(args, dataset_size, world_size, sized, version))))
+    if is_live(args):
+        if world_size is None:
+            world_size = getattr(args, "world_size", None)
+        if version is None:
+            version = _live_version(args)
 
-
-def plan_of(origin: TrainerOrigin, before: Plan | None = None, past: Sequence[Rule] = ()) -> Plan:
-    """`before` is the plan that saved the checkpoint, and `past` what had happened by then."""
-    call, saved = origin.call, origin.call.saved
-    counters = dict.fromkeys(["updates", "steps", "0 steps"], call.updates)
-    samples_before = internals(before).clock.counters["samples"] if before else NOTHING
-    counters["samples"] = splice([(-1, samples_before), (saved.at, call.samples())])
-    clock = Clock(counters, ["0"], call.epochs(), call.end, saved.at)
-    legs = call.curve
-    if saved.rates:  # the optimizer comes back with the rate that the old schedule left in it
-        legs = [
-            Segment(saved.step, saved.rates[1]),
-            *rescaled(legs, saved.step + 1, saved.step + 1, 1),
-        ]
-    regimes = (
-        [each for each in internals(before).lr_schedules["0"].phases if each.begin < saved.at]
-        if before
-        else []
+    arguments = read_arguments(args, assumed_world_size=1 if world_size is None else None)
+    if dataset_size is not None:
+        dataset_size = check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0)
+    if world_size is not None:
+        world_size = check_int(world_size, Where("plan", "world_size", world_size))
+    config = resolve_config(
+        arguments,
+        dataset_size=dataset_size,
+        world_size=world_size,
+        sized=check_bool(sized, Where("plan", "sized", sized)),
+        release=parse_release(version),
     )
-    rate = LRSchedule(call.updates, [*regimes, LRPhase(saved.at, legs, call.updates, in_step=1)])
-    return assemble(origin, clock, [*past, *_needed(list(rules_of(call)))], {"0": rate}, saved.at)
+    validate_config(config)
+
+    recipe = functools.partial(
+        plan,
+        args=plain_arguments(arguments, config.world_size),
+        dataset_size=dataset_size,
+        world_size=world_size,
+        sized=sized,
+        version=version,
+    )
+    return with_recipe(plan_call(TrainerOrigin(build_call(config))), recipe)
 
 
-def _needed(rules: list[Rule]) -> list[Rule]:
-    """The rules that fire, and an idle one for each name that has none."""
-    firing = [rule for rule in rules if rule.ticks.size]
-    idle = {rule.name: rule for rule in rules if all(rule.name != each.name for each in firing)}
-    return [*firing, *idle.values()]
+def _live_version(args: object) -> str | None:
+    """The release that a live object comes from. Its package is loaded already."""
+    modules = [base.__module__ for base in type(args).__mro__]
+    if any(module.startswith("transformers.") for module in modules):
+        return str(sys.modules["transformers"].__version__)
+    return None
 
 
-def origin_of(plan: object, caller: str) -> TrainerOrigin:
+@attrs.frozen
+class TrainerOrigin(Origin):
+    """A `train()` call, and the settings of the calls whose checkpoints led to it."""
+
+    call: TrainCall
+    earlier_configs: tuple[TrainerConfig, ...] = ()
+
+    resume_with = "stepcalc.frameworks.transformers.resume"
+
+    @property
+    def title(self) -> str:
+        return f"Plan for the Trainer of {self.call.config.release}"
+
+    @property
+    def keep_last(self) -> int | None:
+        call = self.call
+        configs = (*self.earlier_configs, call.config)
+        limits = {config.save_total_limit for config in configs}
+        saves_only_best = any(config.saving.strategy == "best" for config in configs)
+        spares_best = any(limits) and any(config.has_best_metric for config in configs)
+        if saves_only_best or spares_best:
+            raise NotModelled(
+                "a metric decides which checkpoints stay on disk; "
+                "pass last= for the latest chances."
+            )
+        if len(limits) > 1:
+            raise NotModelled(
+                "save_total_limit changed on resuming; pass last= for the latest checkpoints."
+            )
+        if call.config.saving.strategy == "epoch" and _first_epoch_has_no_update(call):
+            raise NotModelled(
+                "an epoch with no update writes the checkpoint that the run resumed from again."
+            )
+        return limits.pop()
+
+    def global_size(self, tick: int) -> int:
+        return self.call.global_batch_size
+
+    def assumptions(self) -> Iterable[str]:
+        return list_assumptions(self.call.config)
+
+    def facts(self, plan: Plan) -> Iterable[Row]:
+        return table_rows(self.call)
+
+    def working(self, plan: Plan) -> Iterable[Row]:
+        return explain_rows(self.call, plan)
+
+    def findings(self, plan: Plan) -> Iterable[Finding]:
+        return check_plan(self.call, plan)
+
+
+def _first_epoch_has_no_update(call: TrainCall) -> bool:
+    if not call.layout.first_epoch_batches:
+        return False
+    return bool(call.updates.count(call.layout.first_epoch_end) == call.start_step)
+
+
+def trainer_origin(plan: object, caller: str) -> TrainerOrigin:
+    """The origin of a plan that a user passed to `caller`, which must be the Trainer's."""
     origin = internals(as_plan(plan, caller, "transformers.plan(...)")).origin
     if not isinstance(origin, TrainerOrigin):
         raise ConfigError(
             f"{caller}: {origin.title!r} is not the Trainer's; pass transformers.plan(...)."
         )
     return origin
+
+
+def plan_call(
+    origin: TrainerOrigin, previous: Plan | None = None, past_rules: Sequence[Rule] = ()
+) -> Plan:
+    """The Plan of a call. For a resume, `previous` saved its checkpoint after `past_rules`."""
+    call = origin.call
+    past_samples = NOTHING
+    past_lr_phases = []
+    if previous is not None:
+        parts = internals(previous)
+        past_samples = parts.clock.counter("samples")
+        lr_phases = parts.lr_schedules[OPTIMIZER].phases
+        past_lr_phases = [phase for phase in lr_phases if phase.begin < call.start]
+
+    new_samples = call.layout.sample_counter(call.loader)
+    clock = single_optimizer_clock(
+        updates=call.updates,
+        samples=splice([(-1, past_samples), (call.start, new_samples)]),
+        epochs=call.layout.epoch_counter(),
+        first=call.start,
+        end=call.end,
+    )
+    lr_schedule = LRSchedule(call.updates, [*past_lr_phases, _build_lr_phase(call)])
+    # The kit's build_plan puts the optimizer first, but here an evaluation may come before it.
+    rules = [*past_rules, *build_rules(call)]
+    return assemble(origin, clock, rules, rates={OPTIMIZER: lr_schedule}, start=call.start)
+
+
+def _build_lr_phase(call: TrainCall) -> LRPhase:
+    segments = call.lr_curve
+    restored = call.checkpoint.scheduler
+    if restored:  # one update uses the learning rate that the old schedule left in the optimizer
+        next_step = call.start_step + 1
+        later_segments = rescaled(segments, next_step, next_step, factor=1)
+        segments = [Segment(call.start_step, restored.current_lr), *later_segments]
+    return LRPhase(call.start, segments, call.updates, in_step=1)

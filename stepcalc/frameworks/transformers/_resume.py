@@ -2,155 +2,183 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Mapping
+import functools
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, short_repr
-from stepcalc.frameworks.transformers._arguments import OPTIONS, is_live, overridden
-from stepcalc.frameworks.transformers._loop import Call, Saved, call_of
-from stepcalc.frameworks.transformers._plan import TrainerOrigin, origin_of, plan_of
-from stepcalc.frameworks.transformers._resume_checks import defects, shift
-from stepcalc.frameworks.transformers._settings import KINDS, Job, period
+from stepcalc.errors import NotModelled
+from stepcalc.frameworks._hf.recipes import plain_arguments
+from stepcalc.frameworks.kit import Rule, finish_resume, internals, rest_of, with_recipe
+from stepcalc.frameworks.transformers._arguments import is_live, override_arguments
+from stepcalc.frameworks.transformers._checkpoints import (
+    STATE_KEYS,
+    locate_checkpoint,
+    read_checkpoint,
+)
+from stepcalc.frameworks.transformers._loop import DataPosition, TrainCall, build_call
+from stepcalc.frameworks.transformers._plan import TrainerOrigin, plan_call, trainer_origin
+from stepcalc.frameworks.transformers._resume_checks import check_resume
+from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
+from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
-from stepcalc.model.fields import FrozenMap, Where, check_float, check_int
-from stepcalc.planning.events import Event, Rule
-from stepcalc.planning.plan import Plan, all_events, assemble, event_ticks, internals, rules_after
+from stepcalc.model.fields import Where, check_int
+from stepcalc.planning.events import Event
+from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
-from stepcalc.points import only
 
 
 def resume(
     plan: Plan,
-    checkpoint: Event | Mapping[str, Any],
+    checkpoint: Event | Mapping[str, object],
     *,
     args: object = None,
     world_size: int | None = None,
 ) -> Resume:
-    """What `train(resume_from_checkpoint=...)` does, defects included. `sc.check` names them.
+    """Plan what `train(resume_from_checkpoint=...)` does, defects included.
 
-    `checkpoint` is a "checkpoint" event of the plan, {"global_step": n}, or the contents of its trainer_state.json.
-    `args` overrides the original's keys, and None for a key brings back its default.
+    Args:
+        plan: The plan of the run that saved the checkpoint.
+        checkpoint: One of `plan.events["checkpoint"]`, `{"global_step": n}`, or the contents of
+            the checkpoint's trainer_state.json.
+        args: The arguments that change. None for a key brings back its default. A live
+            TrainingArguments replaces them all.
+        world_size: The new number of processes. By default that of a live `args`, or as before.
 
-    >>> from stepcalc.frameworks import transformers
-    >>> plan = transformers.plan(args={"per_device_train_batch_size": 4, "save_steps": 6}, dataset_size=96)
-    >>> again = transformers.resume(plan, {"global_step": 6}, args={"per_device_train_batch_size": 8})
-    >>> again.first_sample, again.unseen_samples, again.plan.end.global_step
-    (48, 24, 36)
+    Returns:
+        The rest of the run, and where the loader restarts. `sc.check` names what goes wrong.
+
+    Raises:
+        ConfigError: The checkpoint is not of this plan, or the Trainer would refuse the changes.
+        NotModelled: The release is older than 4.36.
+
+    Examples:
+        A larger batch makes the Trainer skip samples that it has not read:
+
+        >>> from stepcalc.frameworks import transformers
+        >>> args = {"per_device_train_batch_size": 4, "save_steps": 6}
+        >>> plan = transformers.plan(args=args, dataset_size=96)
+        >>> changes = {"per_device_train_batch_size": 8}
+        >>> resume = transformers.resume(plan, {"global_step": 6}, args=changes)
+        >>> resume.first_sample, resume.unseen_samples, resume.plan.end.global_step
+        (48, 24, 36)
     """
-    origin = origin_of(plan, "resume")
+    origin = trainer_origin(plan, "resume")
     old = origin.call
-    if not old.job.release.reaches(OLDEST_RESUMED):
-        raise NotModelled(f"{old.job.release}: resuming is not modelled before {OLDEST_RESUMED}.")
-    at, rules = (
-        _from_state(plan, old, checkpoint)
-        if isinstance(checkpoint, Mapping)
-        else _from_event(plan, checkpoint)
+    release = old.config.release
+    if not release.is_at_least(OLDEST_RESUMED):
+        raise NotModelled(f"{release}: resuming is not modelled before {OLDEST_RESUMED}.")
+
+    tick, rules = locate_checkpoint(plan, old, checkpoint)
+    state = {}
+    if isinstance(checkpoint, Mapping):
+        state = {key: checkpoint[key] for key in STATE_KEYS if key in checkpoint}
+    saved = read_checkpoint(plan, old, tick=tick, state=state)
+    new = build_call(_changed_config(old.config, args, world_size), saved, old.updates)
+
+    new_origin = TrainerOrigin(new, (*origin.earlier_configs, old.config))
+    past_rules = [_only_done_events(rule, tick) for rule in rules if rule.done]
+    restart = new.data_position(tick)
+    jump = _samples_jumped(old, new)
+    result = Resume(
+        plan=plan_call(new_origin, plan, past_rules),
+        before=rest_of(plan, rules, tick),
+        epoch=restart.epoch,
+        first_sample=restart.sample,
+        skip_batches=new.layout.skipped_batches if new.layout.first_epoch_batches else 0,
+        repeated_samples=max(0, -jump),
+        unseen_samples=max(0, jump),
     )
-    saved = _saved(plan, old, at, checkpoint if isinstance(checkpoint, Mapping) else {})
-    new = call_of(_changed(old.job, args, world_size), saved, old.updates)
-    before = assemble(origin, internals(plan).clock, rules, internals(plan).lr_schedules, at)
-    past = [_cut(rule, at) for rule in rules if rule.done]
-    epoch, first_sample = new.next_sample(at)
-    moved = shift(old, new)
-    outcome = Resume(
-        plan=plan_of(TrainerOrigin(new, (*origin.earlier, old.job)), plan, past),
-        before=before,
-        epoch=epoch,
-        first_sample=first_sample,
-        skip_batches=new.skipped if new.first_batches else 0,
-        repeated_samples=max(0, -moved),
-        unseen_samples=max(0, moved),
+    checks = functools.partial(check_resume, old, new)
+    result = finish_resume(result, resumed_from=plan, checks=checks)
+
+    keywords = {"checkpoint": state or checkpoint, **_plain_changes(old.config, new.config)}
+    return attrs.evolve(
+        result,
+        plan=with_recipe(result.plan, _extend_chain(plan, keywords, "plan")),
+        before=with_recipe(result.before, _extend_chain(plan, keywords, "before")),
     )
-    return attrs.evolve(outcome, defects=tuple(defects(old, new, outcome)))
 
 
-def _changed(job: Job, args: object, world_size: object) -> Job:
+def _changed_config(old: TrainerConfig, args: object, world_size: int | None) -> TrainerConfig:
     if world_size is None and is_live(args):
         world_size = getattr(args, "world_size", None)
-    if world_size is not None:
-        processes = check_int(world_size, Where("resume", "world_size", world_size))
-        job = attrs.evolve(job, world_size=processes, assumed=job.assumed - {"world_size"})
-    return attrs.evolve(
-        job, args=overridden(job.args, args, job.world_size if world_size is None else None)
+    if world_size is None:
+        arguments = override_arguments(old.args, args, assumed_world_size=old.world_size)
+        world_size = old.given_world_size
+    else:
+        world_size = check_int(world_size, Where("resume", "world_size", world_size))
+        arguments = override_arguments(old.args, args, assumed_world_size=None)
+    config = resolve_config(
+        arguments,
+        release=old.release,
+        dataset_size=old.dataset_size,
+        sized=old.sized,
+        world_size=world_size,
     )
+    validate_config(config)
+    return config
 
 
-def _cut(rule: Rule, at: int) -> Rule:
-    """The rule with only the events that are done."""
-    return attrs.evolve(rule, ticks=rule.ticks.within(-1, at - (rule.done < rule.ticks.count(at))))
+def _only_done_events(rule: Rule, tick: int) -> Rule:
+    """The rule without the events after the checkpoint, some of which may share its tick."""
+    is_pending = rule.done < rule.ticks.count(tick)
+    last_tick = tick - 1 if is_pending else tick
+    return attrs.evolve(rule, ticks=rule.ticks.within(-1, last_tick))
 
 
-def _from_event(plan: Plan, event: object) -> tuple[int, Sequence[Rule]]:
-    """The checkpoint's tick, and the plan's rules with what had happened by then marked as done."""
-    if not isinstance(event, Event) or event.name != "checkpoint":
-        step = short_repr(event) if isinstance(event, int) else "..."
-        raise ConfigError(
-            f"resume(checkpoint={short_repr(event)}): the Trainer resumes only from a checkpoint; "
-            f"give its step as {{'global_step': {step}}}, one of plan.events['checkpoint'], "
-            "or the contents of its trainer_state.json."
-        )
-    return event.at, rules_after(plan, event)
+def _samples_jumped(old: TrainCall, new: TrainCall) -> int:
+    """How many samples the resume moves the loader ahead. It is negative for a move back."""
+    stopped = old.data_position(new.start)
+    restart = new.data_position(new.start)
+    if not old.config.sized:  # a stream's passes are alike, and no limit counts them
+        return restart.sample - stopped.sample
+    if new.end == new.start:  # nothing is read, so what the epochs had left stays unread
+        max_epochs = min(new.totals.max_epochs, old.totals.max_epochs)
+        restart = max(stopped, DataPosition(max_epochs, 0))
+
+    # Skipped samples belong to the old call's epochs, and repeated ones to the new call's.
+    reader = old if restart > stopped else new
+    epoch_size = reader.loader.samples_read(reader.layout.batches_per_epoch)
+
+    def samples_before(position: DataPosition) -> int:
+        return position.epoch * epoch_size + min(position.sample, epoch_size)
+
+    return samples_before(restart) - samples_before(stopped)
 
 
-def _from_state(plan: Plan, call: Call, state: Mapping[str, Any]) -> tuple[int, Sequence[Rule]]:
-    step = check_int(
-        state.get("global_step"), Where("trainer_state", "global_step", state.get("global_step")), 0
-    )
-    if not call.saved.step <= step <= call.last_step:
-        raise _foreign("global_step", step, f"runs from {call.saved.step:,} to {call.last_step:,}")
-    at = max(call.saved.at, call.updates.first_tick_at(step))
-    earlier = event_ticks(plan, "checkpoint").count(at - 1)
-    for event in all_events(plan, "checkpoint")[earlier : earlier + 1]:
-        if event.step == step:
-            return _from_event(plan, event)
-    # A callback saved it, on a signal say. That is after the update's own events, and before its epoch's.
-    place = max(i for i, rule in enumerate(internals(plan).rules) if rule.name == "epoch_end")
-    rules = [
-        attrs.evolve(rule, done=rule.ticks.count(at - (i >= place)))
-        for i, rule in enumerate(internals(plan).rules)
-    ]
-    return at, [*rules[:place], Rule("checkpoint", only(at), call.updates, done=1), *rules[place:]]
+def _plain_changes(old: TrainerConfig, new: TrainerConfig) -> dict[str, object]:
+    """The keywords with which `resume` goes from one config to the other, as plain values."""
+    args = plain_arguments(new.args, new.world_size)
+    args.update({name: None for name in old.args.given if name not in new.args.given})
+    return {"args": args, "world_size": new.given_world_size}
 
 
-def _saved(plan: Plan, call: Call, at: int, state: Mapping[str, Any]) -> Saved:
-    """What the plan says that the checkpoint holds. A state must agree, but for its intervals, which users edit."""
-    step, epoch = call.updates.count(at), call.state_epoch(at)
-    for key, own in (
-        ("max_steps", call.total),
-        ("train_batch_size", call.saved_batch_size),
-        ("epoch", epoch),
-    ):
-        if (
-            state.get(key) is not None
-            and abs(check_float(state[key], Where("trainer_state", key, state[key])) - own) > 0.005
-        ):
-            raise _foreign(key, state[key], f"has {own:,} at step {step:,}")
-    intervals = dict(call.intervals)
-    for kind in KINDS.values():
-        if state.get(key := f"{kind}_steps") is not None:
-            intervals[kind] = period(
-                kind,
-                OPTIONS[key].check(state[key], Where("trainer_state", key, state[key])),  # type: ignore[arg-type]
-            )
-    saved = Saved(at, step, epoch, FrozenMap(intervals), call.saved_batch_size)
-    if call.job.args["save_only_model"]:
-        if call.job.args["deepspeed"]:
-            raise call.job.error(
-                "save_only_model", "DeepSpeed cannot resume from weights alone; start a new run"
-            )
-        return saved
-    counted = call.saved.scheduler_steps + step - call.saved.step
-    return attrs.evolve(
-        saved,
-        rates=(call.peak, internals(plan).lr_schedules["0"].lr_at(at)),
-        scheduler_steps=counted,
-    )
+@attrs.frozen
+class _ResumeChain:
+    """The recipe of a resumed plan. Pickles name this class, so it keeps its name and module.
+
+    It lists the resumes, where nested recipes would overflow the stack after a few hundred.
+
+    Attributes:
+        first_plan: The plan of the run's first launch.
+        resumes: For each, the keywords of `resume`, and which of the Resume's plans was taken.
+    """
+
+    first_plan: Plan
+    resumes: tuple[tuple[Mapping[str, Any], Literal["plan", "before"]], ...] = ()
+
+    def __call__(self) -> Plan:
+        plan = self.first_plan
+        for keywords, side in self.resumes:
+            plan = getattr(resume(plan, **keywords), side)
+        return plan
 
 
-def _foreign(key: str, value: object, own: str) -> ConfigError:
-    return ConfigError(
-        f"{Where('trainer_state', key, value)}: the plan {own}; plan with the arguments, dataset_size, world_size "
-        "and version of the run that saved it, and give any changes to resume."
-    )
+def _extend_chain(
+    plan: Plan, keywords: Mapping[str, object], side: Literal["plan", "before"]
+) -> _ResumeChain:
+    recipe = internals(plan).recipe
+    chain = recipe if isinstance(recipe, _ResumeChain) else _ResumeChain(plan)
+    return _ResumeChain(chain.first_plan, (*chain.resumes, (keywords, side)))

@@ -1,186 +1,230 @@
-"""What goes wrong when the Trainer resumes: `old` is the call that saved the checkpoint, and `new` the next."""
+"""What goes wrong when the Trainer resumes.
+
+Throughout, `old` is the call that saved the checkpoint, and `new` is the one that loads it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepcalc.frameworks._hf.loading import dividing
-from stepcalc.frameworks.transformers._arguments import ACCUMULATION, BATCH
-from stepcalc.frameworks.transformers._checks import use
-from stepcalc.frameworks.transformers._loop import Call
-from stepcalc.frameworks.transformers._settings import KINDS
-from stepcalc.frameworks.transformers._versions import Trait
-from stepcalc.planning.checks import severity
+import attrs
+
+from stepcalc.frameworks._hf.batches import ACCUMULATION
+from stepcalc.frameworks.kit import Fix, build_finding
+from stepcalc.frameworks.transformers._arguments import BATCH
+from stepcalc.frameworks.transformers._checks import build_fix, fix_accumulation
+from stepcalc.frameworks.transformers._loop import TrainCall
+from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.planning.origin import Finding
 from stepcalc.planning.rates import LRPhase, LRSchedule
 from stepcalc.planning.results import Resume
-from stepcalc.points import ALL
+from stepcalc.points import ALL, Array
 from stepcalc.tables import pluralize
 
-_CURVE = ("lr_scheduler_type", "lr_scheduler_kwargs", "learning_rate")
-_UNNOTICED = 0.01  # a smaller relative change of rate is no jump
+_LR_ARGUMENTS = ("lr_scheduler_type", "lr_scheduler_kwargs", "learning_rate")
+_DATA_ARGUMENTS = (BATCH, ACCUMULATION, "dataloader_drop_last")
+_NOTICEABLE_LR_CHANGE = 0.01  # relative
 
 
-def shift(old: Call, new: Call) -> int:
-    """How many samples the resume moves the loader ahead; negative if it moves it back."""
-    left, entered = old.next_sample(new.saved.at), new.next_sample(new.saved.at)
-    if not old.job.sized:  # a stream's passes are alike, and no limit counts them
-        return entered[1] - left[1]
-    if new.end == new.saved.at:  # nothing is read, so what the epochs had left stays unread
-        entered = max(left, (min(new.epoch_limit, old.epoch_limit), 0))
-    reader = old if entered > left else new  # whose epochs the samples between belong to
-    per_epoch = reader.loader.read(reader.batches)
-    return (entered[0] - left[0]) * per_epoch + min(entered[1], per_epoch) - min(left[1], per_epoch)
+def check_resume(old: TrainCall, new: TrainCall, resume: Resume) -> Iterator[Finding]:
+    yield from _check_data(old, new, resume)
+    if new.updates_made:
+        yield from _check_lr(old, new)
+        yield from _check_ignored_intervals(old, new)
+        yield from _check_ignored_arguments(new)
+    yield from _check_total(new)
+    yield from _check_lost_events(resume)
+    yield from _check_repeated_events(new)
 
 
-def defects(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
-    yield from _data(old, new, resume)
-    if new.last_step > new.saved.step:
-        yield from _rate(old, new)
-        yield from _ignored(old, new)
-    yield from _progress(old, new, resume)
-
-
-def _data(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
-    if not resume.repeated_samples and not resume.unseen_samples:
+def _check_data(old: TrainCall, new: TrainCall, resume: Resume) -> Iterator[Finding]:
+    if resume.repeated_samples:
+        effect = f"{resume.repeated_samples:,} are read again"
+    elif resume.unseen_samples:
+        effect = f"{resume.unseen_samples:,} go unread"
+    else:
         return
-    epoch, sample = old.next_sample(new.saved.at)
-    effect = (
-        f"{resume.repeated_samples:,} are read again"
-        if resume.repeated_samples
-        else f"{resume.unseen_samples:,} go unread"
-    )
+    stopped = old.data_position(new.start)
     message = (
-        f"The run stopped at sample {sample:,} of epoch {epoch:,}, but the Trainer takes step {new.saved.step:,} "
-        f"to be sample {resume.first_sample:,} of epoch {resume.epoch:,}, so {effect}."
+        f"The run stopped at sample {stopped.sample:,} of epoch {stopped.epoch:,}, but the Trainer "
+        f"takes step {new.start_step:,} to be sample {resume.first_sample:,} "
+        f"of epoch {resume.epoch:,}, so {effect}."
     )
-    yield Finding("resume-data", "warning", message, _fix_for_data(old, new))
+    if _step_mismatches_data(old, new.start, new.start_step):
+        yield build_finding("resume-data", message, _fix_first_run(old))
+    else:
+        yield build_finding("resume-data", message, _fix_changed_data(old, new))
 
 
-def _is_adrift(old: Call, at: int, step: int) -> bool:
+def _step_mismatches_data(old: TrainCall, tick: int, global_step: int) -> bool:
     """Whether the step misleads the Trainer about the data even if no argument changes."""
-    epoch, done = divmod(step, old.per_epoch)
-    skipped, left = done * old.job.accumulation, old.next_sample(at)
-    sample = old.loader.read(skipped) if skipped < old.loader.batches else 0
-    return sample != left[1] or (old.job.sized and epoch != left[0])
+    epoch, updates_done = divmod(global_step, old.totals.updates_per_epoch)
+    skipped = updates_done * old.config.accumulation
+    sample = old.loader.samples_read(skipped) if skipped < old.loader.batches else 0
+    stopped = old.data_position(tick)
+    return sample != stopped.sample or (old.config.sized and epoch != stopped.epoch)
 
 
-def _fix_for_data(old: Call, new: Call) -> str:
-    if _is_adrift(old, new.saved.at, new.saved.step):
-        if not old.job.sized:
-            return "none after a stream's first pass; give the dataset a length, or restore its position yourself."
-        if old.saved.intervals:
-            return "none, since an earlier resume has moved the data; restore the loader's position yourself."
-        return f"in the first run, use {dividing(old.loader.batches, old.job.accumulation, old.loader.width)}."
-    changes: dict[str, object] = (
-        {"ignore_data_skip": False} if new.job.args["ignore_data_skip"] else {}
-    )
-    if old.job.world_size != new.job.world_size:
-        return f"resume with world_size={old.job.world_size}, or ask transformers.resume_options for other ways."
-    for name in (
-        BATCH,
-        ACCUMULATION,
-        "dataloader_drop_last",
-        *(() if old.job.sized else ["max_steps"]),
-    ):
-        if old.job.args[name] != new.job.args[name]:
-            changes[name] = old.job.args[name]
-    return (
-        use(new, **changes)
-        if changes
-        else "use more epochs, or a max_steps above the checkpoint's step."
-    )
+def _fix_first_run(old: TrainCall) -> Fix:
+    if not old.config.sized:
+        return Fix(
+            note="none after a stream's first pass; "
+            "give the dataset a length, or restore its position yourself"
+        )
+    if old.is_resumed:
+        return Fix(
+            note="none, since an earlier resume has moved the data; "
+            "restore the loader's position yourself"
+        )
+    return attrs.evolve(fix_accumulation(old), first_run=True)
 
 
-def _rate(old: Call, new: Call) -> Iterator[Finding]:
-    step = new.saved.step
-    was, now = (
-        LRSchedule(ALL, [LRPhase(0, call.curve)]).used(range(step, step + 2)) for call in (old, new)
-    )
-    if not new.saved.rates:
-        if new.saved.step and new.schedule.kind != "constant":
+def _fix_changed_data(old: TrainCall, new: TrainCall) -> Fix:
+    changes: dict[str, object] = {}
+    if new.config.ignore_data_skip:
+        changes["ignore_data_skip"] = False
+    changes.update(_restore(old, new, _DATA_ARGUMENTS))
+    if not old.config.sized:  # a stream's epoch is as long as max_steps
+        changes.update(_restore(old, new, ("max_steps",)))
+
+    if old.config.world_size != new.config.world_size:
+        return attrs.evolve(
+            build_fix(new, {"world_size": old.config.world_size, **changes}),
+            note="or ask transformers.resume_options for other ways",
+            cli_note="or keep the global batch with --new-batch-size and --new-accumulation",
+        )
+    if not changes:
+        return Fix(note="use more epochs, or a max_steps above the checkpoint's step")
+    return build_fix(new, changes)
+
+
+def _restore(old: TrainCall, new: TrainCall, names: tuple[str, ...]) -> dict[str, object]:
+    """The old values of those of these arguments that the resume changed."""
+    old_args = old.config.args
+    return {name: old_args[name] for name in names if old_args[name] != new.config.args[name]}
+
+
+def _check_lr(old: TrainCall, new: TrainCall) -> Iterator[Finding]:
+    step = new.start_step
+    restored = new.checkpoint.scheduler
+    if restored is None:
+        if step and new.config.scheduler_type != "constant":
             message = (
-                f"The checkpoint has no optimizer or scheduler, so at step {step:,} the schedule starts again "
-                f"and the rate goes from {was[0]:.4g} to {now[0]:.4g}."
+                f"The checkpoint has no optimizer or scheduler, so at step {step:,} the schedule "
+                f"starts again and the learning rate goes from {_next_two_lrs(old, step)[0]:.4g} "
+                f"to {_next_two_lrs(new, step)[0]:.4g}."
             )
-            yield Finding(
-                "resume-lr", "warning", message, "in the first run, use save_only_model=False."
-            )
-    elif old.curve != new.curve:
-        jumps = bool((abs(now - was) > _UNNOTICED * was).any())
+            fix = Fix({"save_only_model": False}, first_run=True)
+            yield build_finding("resume-lr", message, fix)
+    elif old.lr_curve != new.lr_curve:
+        old_lrs = _next_two_lrs(old, step)
+        new_lrs = _next_two_lrs(new, step)
+        jumps = abs(new_lrs - old_lrs) > _NOTICEABLE_LR_CHANGE * old_lrs
         message = (
-            f"The schedule is built again, for {pluralize(new.total, 'step')} where it had {old.total:,}: one update "
-            f"keeps the saved rate {new.saved.rates[1]:.4g}, and the next uses {now[1]:.4g} in place of {was[1]:.4g}."
+            f"The schedule is built again, for {pluralize(new.totals.steps, 'step')} where it had "
+            f"{old.totals.steps:,}: one update keeps the saved learning rate "
+            f"{restored.current_lr:.4g}, and the next uses {new_lrs[1]:.4g} "
+            f"in place of {old_lrs[1]:.4g}."
         )
-        yield Finding("resume-lr", severity(jumps), message, _fix_for_rate(old, new))
+        yield build_finding("resume-lr", message, _fix_lr(old, new), serious=bool(jumps.any()))
 
 
-def _fix_for_rate(old: Call, new: Call) -> str:
-    if new.saved.step >= old.total:
-        return "load the weights into a new run, with its own warm-up, in place of resume_from_checkpoint."
-    changes = {
-        name: old.job.args[name] for name in _CURVE if old.job.args[name] != new.job.args[name]
-    }
-    if new.total != old.total:
-        changes["max_steps"] = old.total
-    if new.job.warmup(old.total) != old.schedule.warmup:
-        changes.update(
-            {job.warmup_name: old.job.args[job.warmup_name] for job in (old.job, new.job)}
+def _next_two_lrs(call: TrainCall, global_step: int) -> Array:
+    """What the call's scheduler gives the two updates after this step."""
+    schedule = LRSchedule(ALL, [LRPhase(0, call.lr_curve)])
+    return schedule.used(range(global_step, global_step + 2))
+
+
+def _fix_lr(old: TrainCall, new: TrainCall) -> Fix:
+    total = old.totals.steps
+    if new.start_step >= total:
+        return Fix(
+            note="load the weights into a new run, with its own warm-up, "
+            "in place of resume_from_checkpoint"
         )
-    return use(new, **changes)
+    changes = _restore(old, new, _LR_ARGUMENTS)
+    if new.totals.steps != total:
+        changes["max_steps"] = total
+    if new.config.warmup.steps(total) != old.scheduler.warmup:
+        for name in (old.config.warmup.argument, new.config.warmup.argument):
+            changes[name] = old.config.args[name]
+    return build_fix(new, changes)
 
 
-def _ignored(old: Call, new: Call) -> Iterator[Finding]:
-    job, asked = new.job, new.job.intervals(new.total)
-    for kind in KINDS.values():
-        name, used = f"{kind}_steps", new.intervals[kind]
-        if job.strategy(kind) == "steps" and asked[kind] != used:
-            message = f"The arguments come to {name}={asked[kind]}, but the checkpoint's {used:,} overrides that."
-            fix = f"use {name}={used}, or set {name} to {asked[kind]} in trainer_state.json."
-            is_new = job.interval(kind) != old.job.interval(kind)
-            yield Finding("resume-ignored", severity(is_new), message, fix)
-    if new.peak != job.args["learning_rate"]:
-        message = f"learning_rate={job.args['learning_rate']} is ignored: the scheduler comes back with {new.peak}."
-        fix = f"use learning_rate={new.peak}, or load the weights into a new run."
-        yield Finding("resume-ignored", "warning", message, fix)
-    if new.batch_size != job.args[BATCH]:
-        name = job.args.spelling(BATCH)
-        message = f"{name}={job.args[BATCH]} is ignored: in {job.release} {Trait.BATCH_FROM_CHECKPOINT.text}."
-        fix = f"use {name}={new.batch_size}, or transformers {Trait.BATCH_FROM_CHECKPOINT.until} or later."
-        yield Finding("resume-ignored", "warning", message, fix)
-
-
-def _progress(old: Call, new: Call, resume: Resume) -> Iterator[Finding]:
-    at, step = new.saved.at, new.saved.step
-    if step >= new.total and new.last_step > step:
-        message = f"Step {step:,} has reached the total of {new.total:,}, yet the Trainer makes one more update."
-        yield Finding(
-            "resume-progress",
-            "warning",
-            message,
-            f"use max_steps={step + 1}, or more; or do not resume.",
+def _check_ignored_intervals(old: TrainCall, new: TrainCall) -> Iterator[Finding]:
+    for old_trigger, trigger in zip(old.config.triggers, new.config.triggers):
+        asked = trigger.resolve(new.totals.steps)
+        used = new.intervals[trigger.event]
+        if trigger.strategy != "steps" or asked == used:
+            continue
+        name = trigger.interval_argument
+        message = (
+            f"The arguments come to {name}={asked}, but the checkpoint's {used:,} overrides that."
         )
-    elif new.end > at and new.last_step < new.total:
-        message = f"The resumed epoch loses an update, so the run ends at step {new.last_step:,} of {new.total:,}."
-        fix = f"use transformers {Trait.RESUMES_IN_PLACE.since} or later, or resume from the end of an epoch."
-        yield Finding("resume-progress", "warning", message, fix)
+        fix = Fix({name: used}, f"or set {name} to {asked} in trainer_state.json")
+        was_changed = trigger.interval != old_trigger.interval  # or else it is a ratio
+        yield build_finding("resume-ignored", message, fix, serious=was_changed)
+
+
+def _check_ignored_arguments(new: TrainCall) -> Iterator[Finding]:
+    config = new.config
+    if new.peak_lr != config.learning_rate:
+        message = (
+            f"learning_rate={config.learning_rate} is ignored: "
+            f"the scheduler comes back with {new.peak_lr}."
+        )
+        fix = Fix({"learning_rate": new.peak_lr}, "or load the weights into a new run")
+        yield build_finding("resume-ignored", message, fix)
+    if new.batch_size != config.batch_size:
+        behavior = VersionBehavior.BATCH_FROM_CHECKPOINT
+        message = (
+            f"{config.args.spelling(BATCH)}={config.batch_size} is ignored: "
+            f"in {config.release} {behavior.description}."
+        )
+        fix = build_fix(new, {BATCH: new.batch_size}, f"or transformers {behavior.until} or later")
+        yield build_finding("resume-ignored", message, fix)
+
+
+def _check_total(new: TrainCall) -> Iterator[Finding]:
+    step = new.start_step
+    total = new.totals.steps
+    if step >= total and new.updates_made:
+        message = (
+            f"Step {step:,} has reached the total of {total:,}, "
+            "yet the Trainer makes one more update."
+        )
+        fix = Fix({"max_steps": step + 1}, "or more; or do not resume")
+        yield build_finding("resume-progress", message, fix)
+    elif new.end > new.start and new.last_step < total:
+        message = (
+            "The resumed epoch loses an update, "
+            f"so the run ends at step {new.last_step:,} of {total:,}."
+        )
+        since = VersionBehavior.RESUMES_IN_PLACE.since
+        fix = Fix(note=f"use transformers {since} or later, or resume from the end of an epoch")
+        yield build_finding("resume-progress", message, fix)
+
+
+def _check_lost_events(resume: Resume) -> Iterator[Finding]:
+    """A save at an epoch's last update comes before that epoch's own log and evaluation."""
     for name in ("log", "validation"):
-        due, made = (
-            each.events[name].count_up_to(each.start) for each in (resume.before, resume.plan)
-        )
-        if due > made:
-            message = f"The checkpoint was written before the {name} that ends its epoch, which never happens now."
-            yield Finding(
-                "resume-progress",
-                "warning",
-                message,
-                "in the first run, use save_strategy='epoch'.",
+        pending = resume.before.events[name].count_up_to(resume.before.start)
+        made_up = resume.plan.events[name].count_up_to(resume.plan.start)
+        if pending > made_up:
+            message = (
+                f"The checkpoint was written before the {name} that ends its epoch, "
+                "which never happens now."
             )
-    if (
-        new.empty_epochs
-        and new.skipped
-        and "epoch" in (new.job.strategy("eval"), new.job.strategy("save"))
-    ):
-        skip = f"{new.skipped:,} batches where a pass has {new.loader.batches:,}"
-        message = f"The Trainer skips {skip}, so an epoch ends at once and repeats its events of step {step:,}."
-        yield Finding("resume-progress", "warning", message, use(new, ignore_data_skip=True))
+            fix = Fix({"save_strategy": "epoch"}, first_run=True)
+            yield build_finding("resume-progress", message, fix)
+
+
+def _check_repeated_events(new: TrainCall) -> Iterator[Finding]:
+    skipped = new.layout.skipped_batches
+    has_epoch_events = "epoch" in (new.config.evaluation.strategy, new.config.saving.strategy)
+    if new.empty_epochs and skipped and has_epoch_events:
+        message = (
+            f"The Trainer skips {skipped:,} batches where a pass has {new.loader.batches:,}, "
+            f"so an epoch ends at once and repeats its events of step {new.start_step:,}."
+        )
+        yield build_finding("resume-progress", message, Fix({"ignore_data_skip": True}))

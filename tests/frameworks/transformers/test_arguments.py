@@ -45,7 +45,7 @@ def test_explain_marks_what_was_given_and_each_rounding():
     text = plan({"gradient_accumulation_steps": 8, "logging_steps": 0.1}).explain()
     assert re.search(r"gradient_accumulation_steps +8 \(given\)", text)
     assert re.search(r"per_device_train_batch_size +8 \(default\)", text)
-    assert re.search(r"world_size +1 \(default\)", text)
+    assert re.search(r"processes +1 \(default\)", text)
     assert "100 / 8 = 12.5, rounded up to 13 an epoch" in text
     assert "every 4 steps (logging_steps: 0.1 x 39" in text
 
@@ -53,10 +53,10 @@ def test_explain_marks_what_was_given_and_each_rounding():
 @pytest.mark.parametrize(
     ("version", "heading"),
     [
-        (None, "5.27.1 (the newest tested; pass version= for another)"),
+        (None, "5.27.1"),
         ("4.45.0.dev0", "4.45.0.dev0"),
         ("5.27", "5.27"),
-        ("6.0.0", "6.0.0 (newer than any tested, so by the rules of 5.27.1)"),
+        ("6.0.0", "6.0.0"),
     ],
 )
 def test_the_heading_names_the_release(version, heading):
