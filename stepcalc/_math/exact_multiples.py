@@ -19,14 +19,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import attrs
 import numpy as np
 
 from stepcalc._math.periodic import between
 from stepcalc.errors import NotModelled
-from stepcalc.points import LIMIT, NOTHING, Array, Cycles, Ints, Points, Tile, ceil_div, clamp
+from stepcalc.points import LIMIT, NOTHING, Array, Cycles, IntOrArray, Points, Tile, ceil_div, clamp
 
 _MAX_RESIDUE_CLASSES = 4096
 
@@ -134,7 +133,7 @@ class _ExactMultiples(Points):
         largest_product = 4 * n * max(n, periods.inner)
         self._overflows_int64 = largest_product > LIMIT
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         if self._overflows_int64 and type(tick) is not int:
             return _map_as_ints(self.count, tick)
         periods = self._periods
@@ -143,7 +142,7 @@ class _ExactMultiples(Points):
         ticks_tested = clamp(ticks_into, 0, periods.tested)
         return self._count_before(outer) + self._count_inside(outer, ticks_tested)
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         if self._overflows_int64 and type(rank) is not int:
             return _map_as_ints(self.nth, rank)
         outer = _last_below(self._count_before, rank, self._outer_bits)
@@ -173,7 +172,7 @@ class _ExactMultiples(Points):
         spacings = (self._inner_spacing, self._outer_spacing)
         return self._periods, spacings, self._drift, self._outer_bits, self.residue_classes
 
-    def _count_before(self, outer: Array) -> Array:
+    def _count_before(self, outer: IntOrArray) -> IntOrArray:
         """The multiples in all the outer periods before this one."""
         periods = self._periods
         spacing = self._inner_spacing
@@ -187,7 +186,7 @@ class _ExactMultiples(Points):
             count -= _floor_sum(residue.phase - 1, self._drift, outers, divisor=spacing)
         return count
 
-    def _count_inside(self, outer: Array, ticks: Array) -> Array:
+    def _count_inside(self, outer: IntOrArray, ticks: IntOrArray) -> IntOrArray:
         """The multiples in the first `ticks` of an outer period."""
         count = 0
         for residue in self.residue_classes:
@@ -204,14 +203,16 @@ def _map_as_ints(function: Callable[[int], int], values: Array) -> Array:
     return np.array([function(value) for value in values.tolist()], dtype=np.int64)
 
 
-def _zero_unless(condition: Array, value: Array) -> Array:
+def _zero_unless(condition: IntOrArray, value: IntOrArray) -> IntOrArray:
     """`value if condition else 0`, for ints and for arrays."""
     if isinstance(condition, np.ndarray):
         return np.where(condition, value, 0)
     return value if condition else 0
 
 
-def _last_below(increasing: Callable[[Array], Array], target: Array, bits: int) -> Array:
+def _last_below(
+    increasing: Callable[[IntOrArray], IntOrArray], target: IntOrArray, bits: int
+) -> IntOrArray:
     """The greatest x below `2**bits` with `increasing(x) < target`, found one bit at a time."""
     x = target * 0  # zero, as an int or an array like the target
     for bit in reversed(range(bits)):
@@ -221,7 +222,7 @@ def _last_below(increasing: Callable[[Array], Array], target: Array, bits: int) 
     return x
 
 
-def _floor_sum(first: Array, step: int, terms: Array, *, divisor: int) -> Array:
+def _floor_sum(first: IntOrArray, step: int, terms: IntOrArray, *, divisor: int) -> IntOrArray:
     """The sum of `(first + k * step) // divisor` for k in `range(terms)`, in logarithmic time.
 
     The sum counts the grid points under a line. Take off the whole rows and triangles, swap the

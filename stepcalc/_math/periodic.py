@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from stepcalc.points import (
     NEVER,
     NOTHING,
     Array,
-    Ints,
+    IntOrArray,
     Listed,
     Points,
     Stride,
@@ -122,7 +121,7 @@ class _Selection:
         return splice([*pieces, (stop, NOTHING)])
 
     def _cost_to_list(self, start: int, stop: int) -> int:
-        points: int = self._source.count(stop) - self._source.count(start)
+        points = self._source.count(stop) - self._source.count(start)
         return min(points, stop - start)
 
     def _is_worth_searching(self, start: int, stop: int) -> bool:
@@ -267,10 +266,10 @@ class Uncounted(Points):
         self.parts = tuple(parts)
         self.high = high
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         return self.within(-1, _largest(tick)).count(tick)
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         last_rank = _largest(rank)
         stop = last_rank
         listed = self.within(-1, stop)
@@ -289,7 +288,7 @@ class Uncounted(Points):
                 raise _too_irregular()
         return Listed(self._list(start, stop))
 
-    def latest(self, tick: Ints) -> Any:
+    def latest(self, tick: IntOrArray) -> IntOrArray:
         candidates = [part.latest(tick) for part in self.parts]
         if type(tick) is int:
             return max(candidates)
@@ -329,7 +328,7 @@ class Uncounted(Points):
         return np.unique(np.concatenate(ticks))
 
 
-def _largest(values: Array) -> int:
+def _largest(values: IntOrArray) -> int:
     if type(values) is int:
         return values
     return int(values.max(initial=0))

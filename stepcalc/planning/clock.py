@@ -131,8 +131,7 @@ class Clock:
         """Return a counter's exact value at a tick."""
         if unit == "epochs" and self.epochs:
             return self.epochs.value_at(tick)
-        value: int = self.counter(unit).count(tick)
-        return value
+        return self.counter(unit).count(tick)
 
     def values_at(self, unit: str, ticks: Array) -> Array:
         """Return a counter's value at each of an array of ticks. Epochs come as floats."""

@@ -98,10 +98,18 @@ class Rule:
     done: int = 0
 
     def step(self, tick: Ints, rank: Ints) -> Ints:
-        """Return the `step` of this rule's event, given its tick and its rank from 1."""
-        step: Ints = self.label.count(tick)
+        """Work out the step number of one of this rule's events, or of an array of them.
+
+        Args:
+            tick: The batches completed when it happens.
+            rank: Which of this rule's events it is, from 1.
+
+        Returns:
+            The event's `step`.
+        """
+        step = self.label.count(tick)
         if self.counts_itself:
-            step = step + rank
+            return step + rank
         return step
 
 

@@ -7,12 +7,22 @@ import itertools
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepcalc.points._cycles import Cycles, cut_cycles
-from stepcalc.points._integers import NEVER, Array, Ints, Number, clamp, lcm, numbers_after, scale
+from stepcalc.points._integers import (
+    NEVER,
+    IntOrArray,
+    Ints,
+    Number,
+    clamp,
+    lcm,
+    numbers_after,
+    scale,
+)
 
 # Chunks start small, so that the first event comes at once, and grow, so that the rest come fast.
 _FIRST_CHUNK = 64
@@ -32,11 +42,11 @@ class Points:
         (2, 12)
     """
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: Ints) -> Ints:
         """Return how many points lie at or before the tick."""
         raise NotImplementedError
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: Ints) -> Ints:
         """Return the tick of a point, given its rank from 1 to `size`."""
         raise NotImplementedError
 
@@ -65,22 +75,26 @@ class Points:
             return 0
         if count > self.size:
             return NEVER
-        tick: int = self.nth(count)
-        return tick
+        return self.nth(count)
 
-    def has(self, tick: Ints) -> Any:
+    @overload
+    def has(self, tick: int) -> bool: ...
+    @overload
+    def has(self, tick: NDArray[np.int64]) -> NDArray[np.bool_]: ...
+    def has(self, tick: Ints) -> bool | NDArray[np.bool_]:
         """Return whether there is a point at the tick."""
         return self.count(tick) > self.count(tick - 1)
 
-    def latest(self, tick: Ints) -> Any:
+    def latest(self, tick: Ints) -> Ints:
         """Return the last point at or before the tick, or 0 if there is none."""
-        return nth_or_zero(self, self.count(tick))
+        latest: Ints = nth_or_zero(self, self.count(tick))
+        return latest
 
     def within(self, start: int, stop: int = NEVER) -> Points:
         """Return the points after `start`, up to and including `stop`."""
         return splice([(start, self), (stop, NOTHING)])
 
-    def chunks(self, done: int, stop: int) -> Iterator[Array]:
+    def chunks(self, done: int, stop: int) -> Iterator[NDArray[np.int64]]:
         """Yield the points up to `stop` as arrays, leaving out the first `done`."""
         last_rank = self.count(stop)
         length = _FIRST_CHUNK
@@ -91,7 +105,7 @@ class Points:
             length *= _CHUNK_GROWTH
 
 
-def nth_or_zero(points: Points, rank: Array) -> Any:
+def nth_or_zero(points: Points, rank: IntOrArray) -> IntOrArray:
     """Like `points.nth(rank)`, but rank 0 is allowed and gives tick 0."""
     if type(rank) is int:
         return points.nth(rank) if rank > 0 else 0
@@ -126,7 +140,7 @@ class Stride(Points):
         self._step = step.numerator * (denominator // step.denominator)
         self._offset = first.numerator * (denominator // first.denominator) - self._step
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         if type(tick) is int:
             # Every question ends here several times, so `scale` and `clamp` are written out.
             count = (tick * self._denominator - self._offset) // self._step
@@ -138,7 +152,7 @@ class Stride(Points):
         counts = scale(ticks, self._denominator, -self._offset, self._step)
         return clamp(counts, 0, self._size)
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         round_up = self._denominator - 1
         return scale(rank, self._step, self._offset + round_up, self._denominator)
 
@@ -204,7 +218,7 @@ class Pieces(Points):
             self._shifts.append(count_before - part.count(start))
             previous = part
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         if type(tick) is int:  # `by_piece` written out, because this is the commonest question
             piece = bisect_left(self.starts, tick) - 1
             if piece < 0:
@@ -212,13 +226,13 @@ class Pieces(Points):
             return self.parts[piece].count(tick) + self._shifts[piece]
         return by_piece(self.starts, tick, self._count_in_piece)
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         return by_piece(self._counts_before, rank, self._nth_in_piece)
 
-    def _count_in_piece(self, piece: int, tick: Array) -> Array:
+    def _count_in_piece(self, piece: int, tick: IntOrArray) -> IntOrArray:
         return self.parts[piece].count(tick) + self._shifts[piece]
 
-    def _nth_in_piece(self, piece: int, rank: Array) -> Array:
+    def _nth_in_piece(self, piece: int, rank: IntOrArray) -> IntOrArray:
         return self.parts[piece].nth(rank - self._shifts[piece])
 
     def cycles(self, tick: int) -> Cycles:
@@ -246,7 +260,9 @@ def _piece_after(starts: Sequence[int], tick: int) -> int:
     return bisect_left(starts, tick + 1) - 1
 
 
-def by_piece(starts: list[int], values: Array, answer: Callable[[int, Array], Array]) -> Any:
+def by_piece(
+    starts: list[int], values: IntOrArray, answer: Callable[[int, IntOrArray], IntOrArray]
+) -> IntOrArray:
     """Evaluate a piecewise function on an int or an array.
 
     `answer(i, values)` gets the values after `starts[i]`, up to and including `starts[i + 1]`.

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import Any, TypeVar, Union
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 import numpy as np
 
 from stepcalc.errors import ConfigError
 
-Array = Any  # an int64 ndarray; NumPy's own generics would need a cast in every expression
-Ints = TypeVar("Ints", bound=Array)  # an int or an Array, and the same kind comes back
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# An int or an int64 array, where the same kind comes back.
+Ints = TypeVar("Ints", int, "NDArray[np.int64]")
+# Inside formulas these are untyped, since exact types would need a cast in every expression.
+Array = Any
+IntOrArray = Any
 Number = Union[int, Fraction]
 
 LIMIT = 2**63 - 1  # the largest int64, which no counter may pass
@@ -33,25 +39,24 @@ def numbers_after(start: int, length: int) -> Array:
     return start + 1 + np.arange(length, dtype=np.int64)
 
 
-def scale(value: Ints, factor: int, offset: int, divisor: int) -> Any:
+def scale(value: IntOrArray, factor: int, offset: int, divisor: int) -> IntOrArray:
     """Return `(value * factor + offset) // divisor`, even if the product would overflow int64."""
     if type(value) is int:
         return (value * factor + offset) // divisor
 
-    array: Array = value
-    largest_value = int(np.abs(array).max(initial=1))
+    largest_value = int(np.abs(value).max(initial=1))
     largest_sum = largest_value * factor + abs(offset)
     if largest_sum <= LIMIT and divisor <= LIMIT:
-        return (array * factor + offset) // divisor
+        return (value * factor + offset) // divisor
 
-    python_ints = array.astype(object)
+    python_ints = value.astype(object)
     exact = (python_ints * factor + offset) // divisor
     if exact.max(initial=0) > LIMIT:
         raise ConfigError("a count passes 2**63 - 1; use a shorter run or a larger interval.")
     return np.maximum(exact, -LIMIT).astype(np.int64)
 
 
-def clamp(value: Ints, minimum: int, maximum: int = NEVER) -> Any:
+def clamp(value: IntOrArray, minimum: int, maximum: int = NEVER) -> IntOrArray:
     """Like `np.clip`, but an int stays an int, and the bounds may lie beyond int64."""
     if type(value) is int:
         if value < minimum:

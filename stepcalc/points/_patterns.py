@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from stepcalc.points._core import Points
 from stepcalc.points._cycles import Cycles, cut_cycles
-from stepcalc.points._integers import LIMIT, NEVER, Array, Ints, clamp
+from stepcalc.points._integers import LIMIT, NEVER, Array, IntOrArray, clamp
 
 
 class Listed(Points):
@@ -18,13 +17,13 @@ class Listed(Points):
     def __init__(self, ticks: Sequence[int] | Array) -> None:
         self.ticks = np.asarray(ticks, dtype=np.int64)
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         count = self.ticks.searchsorted(clamp(tick, -1, LIMIT), "right")
         if type(tick) is int:
             return int(count)
         return count.astype(np.int64, copy=False)
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         tick = self.ticks[rank - 1]
         if type(rank) is int:
             return int(tick)
@@ -50,13 +49,13 @@ class Tile(Points):
         self._skipped = pattern.count(start)
         self._per_period = pattern.count(start + period) - self._skipped
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         elapsed = clamp(tick - self.start, 0)
         periods, offset = divmod(elapsed, self.period)
         in_this_period = self.pattern.count(self.start + offset) - self._skipped
         return periods * self._per_period + in_this_period
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         periods, index = divmod(rank - 1, self._per_period)
         in_first_period = self.pattern.nth(self._skipped + index + 1)
         return periods * self.period + in_first_period

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from stepcalc.points._core import ALL, Points, each_tick, nth_or_zero
 from stepcalc.points._cycles import Cycles, shortest_cycles
-from stepcalc.points._integers import NEVER, Ints, clamp
+from stepcalc.points._integers import NEVER, IntOrArray, clamp
 
 
 class Pick(Points):
@@ -19,14 +18,14 @@ class Pick(Points):
         self.base = base
         self.ranks = ranks
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         count = self.ranks.count(self.base.count(tick))
         # Before tick 0 the base also counts 0, but rank 0 has not come yet.
         if type(tick) is np.ndarray:
             return np.where(tick >= 0, count, 0)
         return count if tick >= 0 else 0
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         return nth_or_zero(self.base, self.ranks.nth(rank))
 
     def cycles(self, tick: int) -> Cycles:
@@ -57,8 +56,7 @@ class Pick(Points):
     def _rank_bound(self, tick: int) -> int:
         if not 0 <= tick < NEVER:  # "before everything" and "never" are the same in ranks
             return tick
-        rank: int = self.base.count(tick)
-        return rank
+        return self.base.count(tick)
 
 
 def pick(base: Points, ranks: Points) -> Points:
@@ -102,10 +100,10 @@ class Ranks(Points):
     def __init__(self, grid: Points) -> None:
         self.grid = grid
 
-    def count(self, grid_rank: Ints) -> Any:
+    def count(self, grid_rank: IntOrArray) -> IntOrArray:
         return nth_or_zero(self.grid, clamp(grid_rank, 0, self.grid.size))
 
-    def nth(self, grid_tick: Ints) -> Any:
+    def nth(self, grid_tick: IntOrArray) -> IntOrArray:
         return self.grid.count(grid_tick - 1) + 1
 
     def cycles(self, grid_rank: int) -> Cycles:

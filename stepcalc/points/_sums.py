@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from stepcalc.points._core import NOTHING, Points, Stride, by_piece, each_tick
 from stepcalc.points._cycles import Cycles, joint_cycles
-from stepcalc.points._integers import NEVER, Array, Ints
+from stepcalc.points._integers import NEVER, Array, IntOrArray
 
 _GUESS_REFINEMENTS = 2
 _BRACKET_GROWTH = 4
@@ -27,7 +26,7 @@ class Sum(Points):
         self.plus = tuple(plus)
         self.minus = tuple(minus)
 
-    def count(self, tick: Ints) -> Any:
+    def count(self, tick: IntOrArray) -> IntOrArray:
         count = 0
         for part in self.minus:  # first, so that no partial sum overflows
             count = count - part.count(tick)
@@ -35,7 +34,7 @@ class Sum(Points):
             count = count + part.count(tick)
         return count
 
-    def nth(self, rank: Ints) -> Any:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         if self._in_sequence is not None:
             return self._in_sequence.nth(rank)
         if type(rank) is int:
@@ -109,8 +108,7 @@ class Sum(Points):
 
 
 def _last_point(points: Points) -> int:
-    tick: int = points.nth(points.size)
-    return tick
+    return points.nth(points.size)
 
 
 class _Sequential:
@@ -121,10 +119,10 @@ class _Sequential:
         sizes = [part.size for part in parts[:-1]]
         self._counts_before = [0, *itertools.accumulate(sizes)]
 
-    def nth(self, rank: Array) -> Array:
+    def nth(self, rank: IntOrArray) -> IntOrArray:
         return by_piece(self._counts_before, rank, self._nth_in_part)
 
-    def _nth_in_part(self, index: int, rank: Array) -> Array:
+    def _nth_in_part(self, index: int, rank: IntOrArray) -> IntOrArray:
         return self._parts[index].nth(rank - self._counts_before[index])
 
 
