@@ -1,26 +1,50 @@
-"""Short ways to build plans, for the tests."""
+"""Short ways for tests to build plans and to read them."""
+
+import collections
 
 import attrs
 from hypothesis import reject
 
 import stepcalc as sc
 
+# stepcalc refuses well under 1% of drawn runs. Hypothesis tries variations of each example that
+# it draws, so the few that are refused come in clusters.
+_MAX_REFUSED_SHARE = 0.01
+_MAX_REFUSED_CLUSTER = 10
 
-def run_of(samples=20, batch=None, length="1 epoch", *, lr=None, **more):
+_drawn_runs = collections.Counter()
+
+
+def run_of(samples=20, batch=None, length="1 epoch", *, lr=None, **fields):
+    """A Run with one optimizer, "model". `samples` is a Data, a size, or None for a stream."""
     data = samples if isinstance(samples, sc.Data) else sc.Data(samples)
-    more.setdefault("optimizers", [sc.Optimizer("model", lr=lr)])
-    return sc.Run(data=data, batch=batch or sc.Batch(2), length=length, **more)
+    fields.setdefault("optimizers", [sc.Optimizer("model", lr=lr)])
+    return sc.Run(data=data, batch=batch or sc.Batch(2), length=length, **fields)
 
 
-def plan_of(*arguments, **more):
-    return sc.plan(run_of(*arguments, **more))
+def plan_of(*args, **kwargs):
+    """The plan of `run_of` with these arguments."""
+    return sc.plan(run_of(*args, **kwargs))
 
 
-def drawn_plan(run):
-    """The plan of a drawn run, unless stepcalc declines it."""
+def stream_plan(updates=100, **fields):
+    """The plan of a stream that is read one sample at a time, so that all counters are equal."""
+    return plan_of(None, sc.Batch(1), sc.updates(updates), **fields)
+
+
+def drawn_plan(run, *errors):
+    """The plan of a drawn run. On NotModelled or one of `errors`, Hypothesis draws another.
+
+    Refusals are capped over all tests together, so this needs no decorator, and a strategy can
+    call it too.
+    """
+    _drawn_runs["total"] += 1
     try:
         return sc.plan(run)
-    except sc.NotModelled:
+    except (sc.NotModelled, *errors):
+        _drawn_runs["refused"] += 1
+        allowed = _MAX_REFUSED_CLUSTER + _MAX_REFUSED_SHARE * _drawn_runs["total"]
+        assert _drawn_runs["refused"] <= allowed, f"too many runs were refused: {_drawn_runs}"
         reject()
 
 
@@ -33,4 +57,5 @@ def ticks(events):
 
 
 def row(value):
+    """The fields of a Position or an Event, to compare with an oracle's tuple."""
     return attrs.astuple(value, recurse=False)

@@ -1,249 +1,209 @@
-"""A naive run that can be resumed with changes: the past is a list of rows, and the rest is read again.
+"""A naive run that can be resumed with changes: the oracle for `sc.resume`.
 
-It follows docs/resuming.md, and takes from the simulator all that a fresh run would also do.
+The past is a list of rows that never changes, and the rest is read again under the new settings.
+Whatever a fresh run would also do comes from the simulator. Like the simulator, this imports
+nothing from stepcalc.
 """
 
-import contextlib
-import math
 from fractions import Fraction
 
 import attrs
-import pytest
-from hypothesis import reject, settings
-from hypothesis import strategies as st
 
-import stepcalc as sc
-from stepcalc import testing
-from tests.helpers.builders import drawn_plan
-from tests.helpers.simulator import ROWS, Counters, Simulation, TooFar, deal, deal_nominal
+from tests.helpers.simulator.counters import Counters
+from tests.helpers.simulator.curves import ENDLESS_KINDS, one_cycle_peak, resolve_curve
+from tests.helpers.simulator.learning_rates import is_scheduler, scheduler_ticks
+from tests.helpers.simulator.reading import read_rows
+from tests.helpers.simulator.rows import FIRST_ROW, ROWS, TooFar, position_fields
 
-COUNTERS = ("batches", "updates", "samples", "tokens")
-# `read` is the epoch's samples so far, padding left out, and `place` adds all of each earlier epoch's.
-# `reached` is the place before an epoch's end skipped what it drops. `epochs` counts parts of one.
-START = dict.fromkeys(
-    [*COUNTERS, "epoch", "epochs", "batch_in_epoch", "read", "place", "reached"], 0
-)
-START["update"] = True
+_LONGEST_RUN = ROWS // 2  # so that there are rows for what lies after its end
 
 
-class EmptyEpoch(Exception):
-    """An epoch has no batch."""
+@attrs.frozen
+class Goal:
+    """The run ends when the counter `unit` reaches `value`."""
+
+    unit: str
+    value: Fraction
 
 
-def rest_of_epoch(data, rows, batch):
-    row, shape = rows[-1], (batch.micro, batch.replicas, batch.accumulation)
-    if data.samples:
-        return deal(data, range(row["read"], data.samples), *shape)
-    if data.epoch:
-        opened = rows[row["batches"] - row["batch_in_epoch"]]
-        return deal_nominal(
-            data, row[data.epoch.unit] - opened[data.epoch.unit], *shape, batch.sequence_length
-        )
-    return [[None] * batch.micro * batch.replicas] * (ROWS + 1)
+class RunModel:
+    """A whole run, as it stands at its start or after a resume.
 
-
-def close_epoch(data, row):
-    if not row["batch_in_epoch"]:
-        raise EmptyEpoch
-    row.update(epoch=row["epoch"] + 1, epochs=row["epoch"] + 1, batch_in_epoch=0, read=0)
-    row["place"] = row["epoch"] * data.samples if data.samples else row["samples"]
-
-
-def read_on(run, past):
-    """The rows of `past`, then one for each tick as if the run never ended. Phases are listed in order."""
-    data, phases = (
-        run.data,
-        {sc.batches(0): run.batch} if isinstance(run.batch, sc.Batch) else run.batch,
-    )
-    phases = [(start.unit, start.value, each) for start, each in phases.items()]
-    rows, batch, queue, window = [*past[:-1], dict(past[-1])], None, [], 0
-    while len(rows) <= ROWS:
-        row = dict(rows[-1])
-        due = (
-            [each for unit, start, each in phases if row[unit] >= start][-1]
-            if row["update"]
-            else batch
-        )
-        if due is not batch or not queue:
-            batch, queue = due, rest_of_epoch(data, rows, due)
-        if not queue:
-            close_epoch(data, rows[-1])
-            continue
-        samples, window = queue.pop(0), window + 1
-        row["update"] = window == batch.accumulation or (not queue and data.leftover == "flush")
-        window *= not row["update"]
-        real = len(samples) - (samples.count(None) if data.samples else 0)
-        row["batches"] += 1
-        row["batch_in_epoch"] += 1
-        row["updates"] += row["update"]
-        row["samples"] += len(samples)
-        row["tokens"] += len(samples) * batch.sequence_length
-        row["read"] += real
-        row["place"] = row["reached"] = row["place"] + real
-        rows.append(row)
-        if not queue:
-            close_epoch(data, row)
-    ends = [t for t in range(len(past), len(rows)) if not rows[t]["batch_in_epoch"]]
-    for low, high in zip(
-        [len(past) - 1, *ends], ends
-    ):  # what is unfinished is spread over the batches that remain
-        part = Fraction(rows[low]["epoch"] + 1 - rows[low]["epochs"], high - low)
-        for t in range(low + 1, high):
-            rows[t]["epochs"] = rows[t - 1]["epochs"] + part
-    return rows
-
-
-class Model(Simulation):
-    """The whole run as it stands after a resume at tick `now`. `goal` is the counter and the reading that end it.
-
-    `near` has the counters of the run, `far` those without its closing flush, and `cut` says that the
-    change left the interrupted epoch no batch.
+    Attributes:
+        now: The tick of the resume, or 0.
+        end: The run's last tick.
+        goal: What ends the run. After a new batch, that is no longer its `length`.
+        counters: The counters of the run.
+        extended: The counters as if it never ended.
+        rows: The rows from tick 0 to the end.
+        is_past_goal: Whether the resume came after the goal.
+        ends_epoch_now: Whether the change left no batch in the epoch that it interrupted.
     """
 
-    def __init__(self, run, past=(START,), goal=None):
-        self.run, self.now, self.goal = (
-            run,
-            len(past) - 1,
-            goal or (run.length.unit, run.length.value),
-        )
-        rows = read_on(run, past)
-        self.far = Counters(run, rows, ROWS, flush=False)
-        last = self.last_tick(*self.goal)
-        if last > ROWS // 2:
+    def __init__(self, run, past=(FIRST_ROW,), goal=None):
+        self.run = run
+        self.now = len(past) - 1
+        self.goal = goal or Goal(run.length.unit, run.length.value)
+        rows = read_rows(run, past)
+        self.extended = Counters(run, rows, ROWS, flush=False)
+
+        goal_tick = self._goal_tick()
+        if goal_tick > _LONGEST_RUN:
             raise TooFar
-        self.end, self.too_late = max(self.now, last), last < self.now
-        self.near = Counters(run, rows, self.end, flush=True)
-        self.rows, self.fired = self.near.rows[: self.end + 1], {}
-        self.cut = rows[self.now]["epoch"] > past[-1]["epoch"]
+        self.end = max(self.now, goal_tick)
+        self.counters = Counters(run, rows, self.end, flush=True)
+        self.rows = self.counters.rows[: self.end + 1]
+        self.is_past_goal = goal_tick < self.now
+        self.ends_epoch_now = rows[self.now]["epoch"] > past[-1]["epoch"]
 
-    def last_tick(self, unit, value):
-        rows, up, tick = (
-            self.far.rows,
-            self.run.rounding == "up",
-            min(ROWS, self.far.reach(unit, value)),
-        )
-        if unit == "batches":
-            return math.ceil(value) if up else math.floor(value)
-        if unit == "epochs" and value == int(value):
-            return tick
-        closes = unit == "place" and self.run.data.samples and not rows[tick]["batch_in_epoch"]
-        if (
-            closes and rows[tick]["reached"] <= value
-        ):  # it ends with that epoch, as a length in whole epochs does
-            return tick
-        tick = self.far.later_update(tick)
-        if tick > ROWS or up or rows[tick][unit] == value:
-            return tick
-        return max(t for t in range(tick) if rows[t]["update"])
+    def _goal_tick(self):
+        if self.goal.unit == "data_position" and self.run.data.samples:
+            tick = min(ROWS, self.extended.first_tick_at(self.goal.unit, self.goal.value))
+            row = self.extended.rows[tick]
+            if row["batch_in_epoch"] == 0 and row["data_reached"] <= self.goal.value:
+                return tick  # it ends with that epoch, as a length in whole epochs does
+        return self.extended.tick_that_ends(self.goal.unit, self.goal.value)
 
-    def resumed(self, now, batch=None, length=None, keep="samples", **_):
-        run, goal, end = (
-            attrs.evolve(self.run, batch=batch or self.run.batch),
-            self.goal,
-            self.rows[-1],
-        )
-        if length:
-            goal = length.unit, length.value
-        elif run.batch != self.run.batch and keep == "updates":
-            goal = "updates", end["updates"]
-        elif (
-            run.batch != self.run.batch and goal[0] != "place"
-        ):  # an earlier place stands, or roundings would add up
-            goal = "place", end["place"]
-        return Model(run, [{key: row[key] for key in START} for row in self.rows[: now + 1]], goal)
+    def resume(self, now, *, batch=None, length=None, keep="samples"):
+        """The model after a resume at tick `now` with these arguments of `sc.resume`."""
+        run = self.run
+        if batch is not None:
+            run = attrs.evolve(run, batch=batch)
+        goal = self.goal
+        if length is not None:
+            goal = Goal(length.unit, length.value)
+        elif run.batch != self.run.batch:
+            goal = self._goal_under_new_batch(keep)
+        return RunModel(run, self.rows[: now + 1], goal)
 
-    def updates(self, low=0, high=None):
-        """The ticks of the updates after `low`, up to `high` or the end."""
-        return [
-            t
-            for t in range(low + 1, (self.end if high is None else high) + 1)
-            if self.near.rows[t]["update"]
-        ]
+    def _goal_under_new_batch(self, keep):
+        if keep == "updates":
+            return Goal("updates", self.rows[-1]["updates"])
+        if self.goal.unit == "data_position":
+            return self.goal  # an earlier one stands, or roundings would add up
+        return Goal("data_position", self.rows[-1]["data_position"])
+
+    @property
+    def remaining_ticks(self):
+        """The ticks from the resume to the end, both included."""
+        return range(self.now, self.end + 1)
+
+    def updates(self, after=0, until=None):
+        """The ticks of the updates after one tick, up to another or to the end."""
+        if until is None:
+            until = self.end
+        rows = self.counters.rows
+        return [tick for tick in range(after + 1, until + 1) if rows[tick]["is_update"]]
 
     def position(self, tick):
-        row, fields = (
-            self.rows[tick],
-            ("batches", "updates", "steps", "samples", "tokens", "epoch", "batch_in_epoch"),
-        )
-        return (
-            *(row[key] for key in fields),
-            {each.name: row[f"{each.name} steps"] for each in self.run.optimizers},
-        )
+        return position_fields(self.run, self.rows[tick])
 
-    def moved(self, tick, amount):
-        """Where an amount falls that used to fall at `tick`: if it has passed it stays, and otherwise it moves.
+    def epoch_end(self, epoch):
+        """The tick at which this epoch ends, even if the run ends before it."""
+        return self.extended.first_tick_at("epoch", epoch + 1)
 
-        If it is overdue it falls at the next update, or at the resume if the run or an epoch has come to end there.
-        """
-        if tick <= self.now:
+    def moved(self, old_tick, amount):
+        """Where an amount falls that fell at `old_tick` before the resume."""
+        if old_tick <= self.now:
+            return old_tick  # it has happened
+        tick = self.counters.when(amount)
+        if tick > self.now:
             return tick
-        due = self.near.when(amount)
-        if due > self.now:
-            return due
-        return self.now if self.cut else min([*self.updates(self.now), self.end])
+        # It is overdue, so it happens at the first chance.
+        if self.ends_epoch_now:
+            return self.now
+        return min(self.updates(after=self.now), default=self.end)
 
 
-# Each example is up to four simulations, so these laws draw fewer than the others.
-fewer = settings(max_examples=2 * settings().max_examples // 5)
-batches = testing.batches(sequence_length=3)
+class LRModel:
+    """A number or a Scheduler of the optimizer "model", which takes over at tick `start`.
 
-
-def within_reach():
-    """Ends an example whose amounts lie beyond the simulated batches; what it has checked so far stands."""
-    return contextlib.suppress(TooFar)
-
-
-def units_of(data):
-    return (*COUNTERS, *["epochs"] * bool(data.samples or data.epoch))
-
-
-@st.composite
-def plain_runs(draw, with_epochs=False):
-    data = draw(testing.datasets())
-    if with_epochs and not (data.samples or data.epoch):
-        data = attrs.evolve(data, samples=draw(st.integers(12, 60)))
-    length = draw(testing.amounts(units_of(data)))
-    more = {"batches": 20, "updates": 10, "samples": 75, "tokens": 225, "epochs": 1}[length.unit]
-    length, rounding = (
-        sc.Amount(length.value + more, length.unit),
-        draw(st.sampled_from(["down", "up"])),
-    )
-    return sc.Run(data=data, batch=draw(batches), length=length, rounding=rounding)
-
-
-def draw_change(data, here, units, more):
-    options = {"batch": batches, "length": testing.amounts([*units, "steps"]), **more}
-    names = data.draw(st.lists(st.sampled_from(list(options)), min_size=1, unique=True))
-    change = {name: data.draw(options[name]) for name in names}
-    if "length" in change:  # drawn as what is left, so that it is seldom behind the resume
-        left = change["length"]
-        change["length"] = sc.Amount(here[left.unit] + left.value, left.unit)
-    return {**change, "keep": data.draw(st.sampled_from(["samples", "updates"]))}
-
-
-def resumes(data, run, **more):
-    """Draws one to three changed resumes, and yields for each: the models before and after, the change, the answer.
-
-    `more` has strategies for further arguments of sc.resume.
+    Attributes:
+        step_ticks: The ticks at which the scheduler steps.
     """
-    try:
-        before = Model(run)
-    except (EmptyEpoch, TooFar):
-        reject()
-    plan = drawn_plan(run)
-    for _ in range(data.draw(st.integers(1, 3))):
-        now = data.draw(st.sampled_from([*before.updates(before.now), before.now]))
-        change = draw_change(data, before.rows[now], units_of(run.data), more)
-        if run.data.epoch and not before.far.rows[now]["update"] and "length" not in change:
-            return  # this model would read on from the closing flush, and end a nominal epoch that the run does not
-        try:
-            after = before.resumed(now, **change)
-            if after.too_late and "length" in change:
-                with pytest.raises(sc.ConfigError, match="already past"):
-                    sc.resume(plan, sc.batches(now), **change)
-                return
-            again = sc.resume(plan, sc.batches(now), **change)
-        except (EmptyEpoch, TooFar, sc.NotModelled):
+
+    def __init__(self, model, lr, start):
+        self.lr = lr
+        self.start = start
+        self.step_ticks = set()
+        if not is_scheduler(lr):
             return
-        yield before, after, change, again
-        before, plan = after, again.plan
+        curve = self._resolve(model)
+        self._unit = curve.axis.unit
+        self._lr_at_value = curve.lr
+        self._end = curve.axis.final_value
+        self._warmup_end = curve.parts[0].warmup_end
+        if lr.curve.kind == "one_cycle":  # its rise is its warm-up
+            start_value = curve.parts[0].start
+            self._warmup_end = one_cycle_peak(lr.curve, self._unit, start_value, self._end)
+        self._ends_with_run = self._would_end_with(model)
+        self._update_step_ticks(model)
+
+    def lr_at(self, model, tick):
+        if not is_scheduler(self.lr):
+            return self.lr
+        steps_so_far = [step for step in self.step_ticks if step <= tick]
+        last_step = max(steps_so_far, default=self.start)
+        return self._lr_at_value(model.rows[last_step][self._unit])
+
+    def resume(self, model):
+        """Go on in the run that a resume has made."""
+        if not is_scheduler(self.lr):
+            return
+        self._update_step_ticks(model)
+        if not self._would_end_with(model):
+            self._ends_with_run = False  # and a later resume does not bring that back
+        if self._ends_with_run:
+            self._move_end(model)
+
+    def _resolve(self, model):
+        return resolve_curve(
+            self.lr.curve,
+            optimizer="model",
+            start_tick=self.start,
+            counters=model.counters,
+            extended=model.extended,
+        )
+
+    def _would_end_with(self, model):
+        """Whether the curve, laid out afresh in this run, ends exactly where the run does."""
+        if "until" not in self.lr.curve.settings:
+            return self.lr.curve.kind not in ENDLESS_KINDS
+        curve = self._resolve(model)
+        return curve.parts[-1].end == curve.axis.final_value
+
+    def _update_step_ticks(self, model):
+        past = {tick for tick in self.step_ticks if tick <= model.now}
+        due = scheduler_ticks(model.counters, self.lr, "model")
+        future = {tick for tick in due if tick > self.start and tick in model.remaining_ticks}
+        self.step_ticks = past | future
+
+    def _move_end(self, model):
+        """Stretch what is left of the curve after its warm-up, so that it ends with the run."""
+        now = model.rows[model.now][self._unit]
+        new_end = model.rows[-1][self._unit]
+        pivot = max(now, self._warmup_end)
+        if new_end <= pivot:
+            return
+        if self._end > pivot:
+            self._splice(pivot, new_end, source=self._lr_at_value, span=(pivot, self._end))
+        elif now < self._warmup_end:
+            # Nothing came after the warm-up, so take it from a run that was always this long.
+            fresh = LRModel(model, self.lr, self.start)
+            if fresh._warmup_end < new_end:
+                decay = (fresh._warmup_end, new_end)
+                self._splice(pivot, new_end, source=fresh._lr_at_value, span=decay)
+
+    def _splice(self, pivot, new_end, *, source, span):
+        """From `pivot` to `new_end`, follow this span of the function `source`."""
+        earlier = self._lr_at_value
+        span_start, span_end = span
+        speed = Fraction(span_end - span_start, new_end - pivot)
+
+        def lr_at_value(value):
+            if value < pivot:
+                return earlier(value)
+            return source(span_start + (value - pivot) * speed)
+
+        self._lr_at_value = lr_at_value
+        self._end = new_end

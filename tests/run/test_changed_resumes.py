@@ -1,4 +1,4 @@
-"""Resumes with changes against a naive model: the end, the counters, the data and the optimizers."""
+"""Changed resumes against the naive model: the end, the counters, the data and the optimizers."""
 
 import attrs
 from hypothesis import given
@@ -7,80 +7,106 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc import testing
 from tests.helpers.builders import row
-from tests.helpers.resume_model import batches, fewer, plain_runs, resumes, units_of
+from tests.helpers.refusals import max_refusals
+from tests.helpers.resume_cases import (
+    COUNTER_UNITS,
+    batches_that_fit,
+    changed_resumes,
+    data_units,
+    fewer_examples,
+    plain_runs,
+)
+from tests.helpers.simulator.simulation import list_events
 
 
-def assert_same_counters(model, plan):
-    assert row(plan.end) == model.position(model.end)
-    span = range(model.now, model.end + 1)
-    assert [row(plan.at(sc.batches(t))) for t in span] == [model.position(t) for t in span]
+def assert_same_counters(case):
+    model = case.after
+    assert row(case.plan.end) == model.position(model.end)
+    for tick in model.remaining_ticks:
+        assert row(case.plan.at(sc.batches(tick))) == model.position(tick)
 
 
-@fewer
+@max_refusals(0)
+@fewer_examples
 @given(plain_runs(), st.data())
 def test_the_end_and_every_counter_follow_a_new_batch_or_length(run, data):
-    for _, after, _, again in resumes(data, run):
-        assert_same_counters(after, again.plan)
+    for case in changed_resumes(data.draw, run):
+        assert_same_counters(case)
 
 
-@fewer
+@st.composite
+def phases(draw, batches):
+    """Two to four phases whose starts are in one unit, in order."""
+    unit = draw(st.sampled_from(COUNTER_UNITS))
+    starts = draw(st.sets(testing.amounts([unit], zero=False), min_size=1, max_size=3))
+    in_order = sorted(starts, key=lambda start: start.value)
+    return {start: draw(batches) for start in [sc.batches(0), *in_order]}
+
+
+@max_refusals(0)
+@fewer_examples
 @given(plain_runs(), st.data())
 def test_phases_to_come_stay_until_a_new_batch_replaces_them(run, data):
-    def phases(unit):
-        later = st.dictionaries(
-            testing.amounts([unit], zero=False), batches, min_size=1, max_size=3
-        )
-        in_order = later.map(
-            lambda each: dict(sorted(each.items(), key=lambda item: item[0].value))
-        )
-        return st.builds(lambda first, rest: {sc.batches(0): first, **rest}, batches, in_order)
-
-    phased = st.sampled_from(["updates", "batches", "samples", "tokens"]).flatmap(phases)
-    for _, after, _, again in resumes(
-        data, attrs.evolve(run, batch=data.draw(phased)), batch=batches | phased
-    ):
-        assert_same_counters(after, again.plan)
+    batches = batches_that_fit(run.data)
+    run = attrs.evolve(run, batch=data.draw(phases(batches)))
+    for case in changed_resumes(data.draw, run, batch=batches | phases(batches)):
+        assert_same_counters(case)
 
 
-@fewer
+def data_reached(model, epoch):
+    """How far into the data this epoch gets."""
+    return model.extended.rows[model.epoch_end(epoch)]["data_reached"]
+
+
+def unseen_samples(case):
+    """The samples of the interrupted epoch that only the old batch would have reached."""
+    checkpoint = case.before.rows[case.after.now]
+    if not case.after.run.data.samples or checkpoint["next_sample"] == 0:
+        return 0
+    epoch = checkpoint["epoch"]
+    return max(0, data_reached(case.before, epoch) - data_reached(case.after, epoch))
+
+
+@max_refusals(0)
+@fewer_examples
 @given(plain_runs(), st.data())
 def test_where_the_loader_picks_up_and_what_it_never_reads(run, data):
-    def reached(model, epoch):
-        """How far into the data this epoch gets."""
-        return model.far.rows[model.far.reach("epoch", epoch + 1)]["reached"]
+    for case in changed_resumes(data.draw, run):
+        start = case.after.rows[case.after.now]
+        first_sample = start["next_sample"] if run.data.samples else start["samples"]
+        batch = case.after.run.batch
+        whole_batches, remainder = divmod(first_sample, batch.micro * batch.replicas)
 
-    for before, after, _, again in resumes(data, run):
-        here, batch = after.rows[after.now], after.run.batch
-        first = here["read"] if run.data.samples else here["samples"]
-        skip, odd = divmod(first, batch.micro * batch.replicas)
-        assert (again.epoch, again.first_sample, again.skip_batches) == (
-            here["epoch"],
-            first,
-            None if odd else skip,
-        )
-        was, unseen = before.rows[after.now], 0
-        if run.data.samples and was["read"]:
-            unseen = max(0, reached(before, was["epoch"]) - reached(after, was["epoch"]))
-        assert (again.repeated_samples, again.unseen_samples) == (0, unseen)
+        assert case.answer.epoch == start["epoch"]
+        assert case.answer.first_sample == first_sample
+        assert case.answer.skip_batches == (None if remainder else whole_batches)
+        assert case.answer.repeated_samples == 0
+        assert case.answer.unseen_samples == unseen_samples(case)
 
 
-@fewer
-@given(plain_runs(), st.data())
-def test_optimizers_keep_their_rhythms_and_global_step_counts_them(run, data):
-    rhythms = testing.cadences(units_of(run.data)) | testing.cadences(["a steps"])
-    repeats = st.integers(1, 3)
+@st.composite
+def runs_with_two_optimizers(draw):
+    run = draw(plain_runs())
+    one_to_three = st.integers(1, 3)
+    cadences = testing.cadences(data_units(run.data)) | testing.cadences(["a steps"])
     optimizers = [
-        sc.Optimizer("a", every=sc.updates(data.draw(repeats)), repeats=data.draw(repeats)),
-        sc.Optimizer("b", every=data.draw(rhythms), repeats=data.draw(repeats)),
+        sc.Optimizer("a", every=sc.updates(draw(one_to_three)), repeats=draw(one_to_three)),
+        sc.Optimizer("b", every=draw(cadences), repeats=draw(one_to_three)),
     ]
-    run = attrs.evolve(
-        run,
-        optimizers=optimizers,
-        global_step=data.draw(st.sampled_from(["all", "updates", ["a"]])),
-    )
-    for before, after, _, again in resumes(data, run):
-        if after.now in after.near.stepping["b"] - before.near.stepping["b"]:
-            return  # it steps at the next update instead, which this model cannot say
-        assert_same_counters(after, again.plan)
-        steps = [event for event in after.events() if event[1] > after.now]
-        assert [row(event) for event in again.plan.timeline() if event.name != "epoch_end"] == steps
+    global_step = draw(st.sampled_from(["all", "updates", ["a"]]))
+    return attrs.evolve(run, optimizers=optimizers, global_step=global_step)
+
+
+@max_refusals(0.1)  # joined cadences can be too irregular to drive an optimizer
+@fewer_examples
+@given(runs_with_two_optimizers(), st.data())
+def test_optimizers_keep_their_cadences_and_global_step_counts_them(run, data):
+    for case in changed_resumes(data.draw, run):
+        model = case.after
+        newly_due = model.counters.step_ticks["b"] - case.before.counters.step_ticks["b"]
+        if model.now in newly_due:
+            return  # it steps at the next update instead, which the model cannot say
+        assert_same_counters(case)
+        all_steps = list_events(model.counters, scheduler_events={}, other_events={})
+        steps = [row(event) for event in case.plan.timeline() if event.name != "epoch_end"]
+        assert steps == [step for step in all_steps if step.at > model.now]

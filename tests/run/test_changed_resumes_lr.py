@@ -1,6 +1,5 @@
-"""Resumes with changes against a naive model: the rates, the schedulers' steps and SWA."""
+"""Changed resumes against the naive model: learning rates, scheduler steps and SWA."""
 
-import math
 from fractions import Fraction
 
 import attrs
@@ -11,187 +10,146 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc import testing
 from tests.helpers.builders import ticks
-from tests.helpers.resume_model import fewer, plain_runs, resumes, units_of, within_reach
+from tests.helpers.refusals import max_refusals
+from tests.helpers.resume_cases import (
+    changed_resumes,
+    data_units,
+    fewer_examples,
+    plain_runs,
+    within_simulated_rows,
+)
+from tests.helpers.resume_model import LRModel
+from tests.helpers.simulator.learning_rates import swa_average_ticks
+
+
+def intervals(units):
+    return testing.amounts(units, part=3, zero=False)
 
 
 def schedulers(units):
-    curves = testing.curves([*units, "model steps", "%"]).map(
-        lambda curve: curve.parts[-1]
-    )  # no chains
-    return st.builds(
-        sc.Scheduler, curves, every=st.none() | testing.amounts(units, part=3, zero=False)
-    )
+    """Schedulers of single curves. The model does not know what a resume does to a chain."""
+    curves = testing.curves([*units, "model steps", "%"])
+    single_curves = curves.map(lambda curve: curve.parts[-1])
+    return st.builds(sc.Scheduler, single_curves, every=st.none() | intervals(units))
 
 
-class Schedule:
-    """A number or a Scheduler that runs from tick `origin`: its steps, and its rate as a function of its axis."""
+def assert_lrs(case, lr_model):
+    """Compare the learning rate in force at each tick, and the one that each step uses."""
+    model = case.after
+    expected = {tick: lr_model.lr_at(model, tick) for tick in model.remaining_ticks}
+    actual = {tick: case.plan.lr(sc.batches(tick)) for tick in model.remaining_ticks}
+    assert actual == pytest.approx(expected, abs=1e-7)
 
-    def __init__(self, model, lr, origin):
-        self.lr, self.origin, self.steps = lr, origin, set()
-        self.axis, self.value, self.ends_with_run = "updates", lambda _: lr, False
-        if isinstance(lr, sc.Scheduler):
-            self.axis, self.value = model.curve(lr.curve, "model steps", origin)
-            self.warm, self.end = (
-                self.reading(model, "warmup", sc.updates(0)),
-                model.rows[-1][self.axis],
-            )
-            if (
-                lr.curve.kind == "one_cycle"
-            ):  # its rise is its warm-up, and ends a step early, as torch's does
-                early, rise = (
-                    self.axis not in ("epochs", "samples", "tokens"),
-                    lr.curve.settings["rise"],
-                )
-                self.warm += max(0, rise * (self.end - self.warm) - early)
-            self.ends_with_run = self.would_end_with(model)
-        self.follow(model)
+    lrs_used = []
+    for tick in model.updates(after=model.now):
+        if tick in model.counters.step_ticks["model"]:
+            for _ in range(model.run.optimizers[0].repeats):
+                lrs_used.append(expected[tick - 1])
+    assert case.plan.lrs().tolist() == pytest.approx(lrs_used, abs=1e-7)
 
-    def reading(self, model, key, default):
-        amount = self.lr.curve.settings.get(key, default)
-        return model.after(amount, self.axis, self.origin, model.rows[self.origin][self.axis])
 
-    def would_end_with(self, model):
-        curve = self.lr.curve
-        if (
-            curve.kind in ("constant", "inverse_sqrt", "step_decay", "cyclic")
-            and "until" not in curve.settings
-        ):
-            return False
-        return self.reading(model, "until", sc.share(1)) == model.rows[-1][self.axis]
+def assert_fires_later(case, name, firings):
+    """After the resume, the event fires at those of these ticks that are in the run."""
+    model = case.after
+    actual = [tick for tick in ticks(case.plan.events.get(name, [])) if tick > model.now]
+    assert actual == sorted(tick for tick in firings if model.now < tick <= model.end)
 
-    def follow(self, model):
-        if isinstance(self.lr, sc.Scheduler):
-            due = model.near.fires(self.lr.every) if self.lr.every else model.near.stepping["model"]
-            past = {t for t in self.steps if t <= model.now}
-            self.steps = past | {t for t in due if t > self.origin and model.now <= t <= model.end}
+
+@max_refusals(0)
+@fewer_examples
+@given(plain_runs(), st.integers(1, 2), st.integers(1, 2), st.data())
+def test_curves_are_stretched_left_alone_finished_or_replaced(run, interval, repeats, data):
+    any_scheduler = schedulers(data_units(run.data))
+    scheduler = data.draw(any_scheduler)
+    optimizer = sc.Optimizer("model", lr=scheduler, every=sc.updates(interval), repeats=repeats)
+    run = attrs.evolve(run, optimizers=[optimizer])
+    lr_model = None
+    with within_simulated_rows():
+        for case in changed_resumes(data.draw, run, lr=any_scheduler | st.just(0.5)):
+            if lr_model is None:
+                lr_model = LRModel(case.before, scheduler, start=0)
+            if "lr" in case.changes:
+                lr_model = LRModel(case.after, case.changes["lr"], start=case.after.now)
+            else:
+                lr_model.resume(case.after)
+            assert_fires_later(case, "scheduler/model", lr_model.step_ticks)
+            assert_lrs(case, lr_model)
+
+
+class SWAModel:
+    """An optimizer's learning rate up to SWA's start, and then SWA's. Annealing is linear."""
+
+    def __init__(self, model, optimizer):
+        self.swa = optimizer.swa
+        self.before_swa = LRModel(model, optimizer.lr, start=0)
+        self._start_at(model, model.counters.when(self.swa.start))
+
+    def _start_at(self, model, tick):
+        self.start = tick
+        self.during_swa = None
+        if tick <= model.end:
+            self.during_swa = LRModel(model, self.swa.lr, start=tick)
 
     def resume(self, model):
-        self.follow(model)
-        self.ends_with_run = self.ends_with_run and self.would_end_with(model)
-        if self.ends_with_run:
-            value, old, new = self.value, self.end, model.rows[-1][self.axis]
-            pivot = max(model.rows[model.now][self.axis], self.warm)
-            if old <= self.warm < new and model.rows[model.now][self.axis] < self.warm:
-                # The part after the warm-up had no length, so it is that of a run which was this long from the start.
-                fresh = Schedule(model, self.lr, self.origin)
-                if fresh.warm < new:
-                    pace, self.end = Fraction(new - fresh.warm, new - pivot), new
-                    self.value = lambda x: (
-                        value(x) if x < pivot else fresh.value(fresh.warm + (x - pivot) * pace)
-                    )
-            elif min(old, new) > pivot:
-                pace = Fraction(old - pivot, new - pivot)
-                self.value, self.end = (
-                    lambda x: value(x if x <= pivot else pivot + (x - pivot) * pace),
-                    new,
-                )
-
-    def rate(self, model, tick):
-        held = max([self.origin, *(t for t in self.steps if t <= tick)])
-        return self.value(model.rows[held][self.axis])
-
-
-def assert_rates(plan, model, rates):
-    """`rates` has the rate in force at each tick from the resume on."""
-    span = range(model.now, model.end + 1)
-    assert [plan.lr(sc.batches(t)) for t in span] == pytest.approx(rates, abs=1e-7)
-    used = [rate for t, rate in zip(span[1:], rates) if t in model.near.stepping["model"]]
-    repeats = model.run.optimizers[0].repeats
-    assert plan.lrs().tolist() == pytest.approx(
-        [rate for rate in used for _ in range(repeats)], abs=1e-7
-    )
-
-
-def assert_later(plan, model, name, due):
-    later = [t for t in ticks(plan.events.get(name, [])) if t > model.now]
-    assert later == sorted(t for t in due if model.now < t <= model.end)
-
-
-@fewer
-@given(plain_runs(), st.integers(1, 2), st.integers(1, 2), st.data())
-def test_curves_are_stretched_left_alone_finished_or_replaced(run, rhythm, repeats, data):
-    rates = schedulers(units_of(run.data))
-    optimizer = sc.Optimizer(
-        "model", lr=data.draw(rates), every=sc.updates(rhythm), repeats=repeats
-    )
-    run, schedule = attrs.evolve(run, optimizers=[optimizer]), None
-    with within_reach():
-        for before, after, change, again in resumes(data, run, lr=rates | st.just(0.5)):
-            schedule = schedule or Schedule(before, optimizer.lr, 0)
-            if "lr" in change:
-                schedule = Schedule(after, change["lr"], after.now)
-            else:
-                schedule.resume(after)
-            assert_later(again.plan, after, "scheduler/model", schedule.steps)
-            assert_rates(
-                again.plan,
-                after,
-                [schedule.rate(after, t) for t in range(after.now, after.end + 1)],
-            )
-
-
-def averages_of(model, every, start):
-    """An amount counts from `start`, except that whole epochs fall on epoch ends."""
-    if start > model.end:
-        return []
-    mark, found = model.rows[start][every.unit], set()
-    mark = math.floor(mark) if every.unit == "epochs" and every.value == int(every.value) else mark
-    while (tick := model.near.tick(every.unit, mark := mark + every.value)) <= model.end:
-        found.add(tick)
-    return sorted(found)
-
-
-def rates_with_swa(model, swa, start, first, second, averages):
-    """`first` is the Schedule up to tick `start`, and `second` is SWA's own."""
-    for tick in range(model.now, model.end + 1):
-        if tick < start:
-            yield first.rate(model, tick)
-        elif isinstance(swa.lr, sc.Scheduler):
-            yield second.rate(model, tick)
+        if self.start <= model.now:
+            self.during_swa.resume(model)
         else:
-            done = min(
-                1, sum(t <= tick for t in averages) * Fraction(swa.every.value, swa.anneal.value)
-            )
-            yield first.rate(model, start) * (1 - done) + swa.lr * done
+            self.before_swa.resume(model)
+            self._start_at(model, model.moved(self.start, self.swa.start))
+
+    def averages(self, model):
+        return swa_average_ticks(model.counters, self.swa.every, self.start)
+
+    def scheduler_steps(self):
+        return [tick for tick in self.before_swa.step_ticks if tick <= self.start]
+
+    def swa_scheduler_steps(self, model):
+        if self.during_swa and isinstance(self.swa.lr, sc.Scheduler):
+            return self.during_swa.step_ticks
+        return self.averages(model)
+
+    def lr_at(self, model, tick):
+        if tick < self.start:
+            return self.before_swa.lr_at(model, tick)
+        if isinstance(self.swa.lr, sc.Scheduler):
+            return self.during_swa.lr_at(model, tick)
+        averages = [average for average in self.averages(model) if average <= tick]
+        progress = min(1, Fraction(len(averages) * self.swa.every.value, self.swa.anneal.value))
+        initial_lr = self.before_swa.lr_at(model, self.start)
+        return initial_lr * (1 - progress) + self.swa.lr * progress
 
 
-@fewer
-@given(plain_runs(), st.data())
-def test_swa_begins_averages_and_anneals_across_resumes(run, data):
-    units = units_of(run.data)
-    every, count = (
-        data.draw(testing.amounts(units, part=3, zero=False)),
-        data.draw(st.integers(1, 4)),
-    )
+@st.composite
+def runs_with_swa(draw):
+    run = draw(plain_runs())
+    units = data_units(run.data)
+    every = draw(intervals(units))
+    averages_to_anneal = draw(st.integers(1, 4))
     swa = sc.SWA(
-        data.draw(testing.amounts([*units, "%"])),
-        data.draw(schedulers(units) | st.just(0.05)),
+        draw(testing.amounts([*units, "%"])),
+        draw(schedulers(units) | st.just(0.05)),
         every=every,
-        anneal=sc.Amount(count * every.value, every.unit),
+        anneal=sc.Amount(averages_to_anneal * every.value, every.unit),
         shape="linear",
         batch_norm=True,
     )
-    optimizer = sc.Optimizer("model", lr=sc.lr.linear(1.0), swa=swa)
-    first = None
-    with within_reach():
-        for before, after, _, again in resumes(data, attrs.evolve(run, optimizers=[optimizer])):
-            if first is None:
-                first, start = Schedule(before, optimizer.lr, 0), before.near.when(swa.start)
-                second = Schedule(before, swa.lr, start) if start <= before.end else None
-            if start <= after.now:
-                second.resume(after)
-            else:
-                first.resume(after)
-                start = after.moved(start, swa.start)
-                second = Schedule(after, swa.lr, start) if start <= after.end else None
-            averages = averages_of(after, every, start)
-            own = second.steps if second and isinstance(swa.lr, sc.Scheduler) else averages
-            assert_later(
-                again.plan, after, "scheduler/model", [t for t in first.steps if t <= start]
-            )
-            assert_later(again.plan, after, "swa_scheduler", own)
-            assert_later(again.plan, after, "swa_average", averages)
-            assert_later(again.plan, after, "swa_batch_norm", [after.end] * bool(averages))
-            assert_rates(
-                again.plan, after, list(rates_with_swa(after, swa, start, first, second, averages))
-            )
+    return attrs.evolve(run, optimizers=[sc.Optimizer("model", lr=sc.lr.linear(1.0), swa=swa)])
+
+
+@max_refusals(0)
+@fewer_examples
+@given(runs_with_swa(), st.data())
+def test_swa_begins_averages_and_anneals_across_resumes(run, data):
+    swa_model = None
+    with within_simulated_rows():
+        for case in changed_resumes(data.draw, run):
+            model = case.after
+            if swa_model is None:
+                swa_model = SWAModel(case.before, run.optimizers[0])
+            swa_model.resume(model)
+            averages = swa_model.averages(model)
+            assert_fires_later(case, "scheduler/model", swa_model.scheduler_steps())
+            assert_fires_later(case, "swa_scheduler", swa_model.swa_scheduler_steps(model))
+            assert_fires_later(case, "swa_average", averages)
+            assert_fires_later(case, "swa_batch_norm", [model.end] if averages else [])
+            assert_lrs(case, swa_model)

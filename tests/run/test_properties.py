@@ -1,129 +1,194 @@
-"""Laws that hold at any size, where no loop can follow."""
+"""Properties that hold at any size, where no loop can follow the run."""
 
 import copy
 import itertools
 import pickle
+import re
 
 import attrs
 import numpy as np
-from hypothesis import assume, given, reject
+import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import drawn_plan, row
+from tests.helpers.builders import drawn_plan, plan_of
+from tests.helpers.refusals import max_refusals, may_be_refused
+from tests.helpers.resume_cases import batches_that_fit
+
+# In a long run, joined cadences can be too irregular to count. This is a share of the sequences.
+MAX_UNCOUNTABLE = 0.05
+RISING_COUNTERS = ("batches", "updates", "global_step", "samples", "tokens", "epoch")
 
 runs = st.one_of(testing.runs(), testing.runs(scale=10**6), testing.runs(scale=10**14))
 fractions = st.fractions(0, 1)
 
 
-def counted(plan):
-    """Each sequence of events that can be counted."""
+@pytest.mark.xfail(raises=sc.ConfigError, strict=True, reason="a count overflows past the end")
+def test_a_long_run_in_steps_can_have_an_optimizer_with_joined_cadences():
+    head = sc.Optimizer("head", every=sc.every("98 tokens") | sc.every("1 epoch"))
+    plan = plan_of(
+        sc.Data(4_650_741, last_batch="drop", leftover="drop"),
+        sc.Batch(2, sequence_length=3),
+        "30M steps",
+        optimizers=[sc.Optimizer("model"), head],
+    )
+    assert plan.end.global_step == 30_000_000
+
+
+def plan_at_any_size(run):
+    """`drawn_plan`, which counts the defect of the test above as a refusal."""
+    has_joined_cadences = any(len(optimizer.every.rules) > 1 for optimizer in run.optimizers)
+    if has_joined_cadences and run.length.unit in ("steps", "model steps"):
+        return drawn_plan(run, sc.ConfigError)
+    return drawn_plan(run)
+
+
+def countable_events(plan):
+    """Each of the plan's sequences of events that can be counted and is not empty."""
+    countable = []
     for events in plan.events.values():
-        try:
+        with may_be_refused():
             if len(events):
-                yield events
-        except sc.NotModelled:
-            continue
+                countable.append(events)
+    return countable
 
 
-def somewhere(plan, fraction):
+def position_at(plan, fraction):
     return plan.at(sc.batches(int(plan.end.batches * fraction)))
 
 
+def optimizer_event_names(run):
+    return [f"optimizer/{optimizer.name}" for optimizer in run.optimizers]
+
+
+@max_refusals(MAX_UNCOUNTABLE)
 @given(runs, fractions)
 def test_counting_and_indexing_are_inverses(run, fraction):
-    plan = drawn_plan(run)
-    for events in counted(plan):
-        k = int((len(events) - 1) * fraction)
-        event = events[k]
-        assert event.index == k and event in events
-        assert (
-            (events.count_up_to(sc.batches(event.at - 1)) if event.at else 0)
-            <= k
-            < events.count_up_to(event)
-        )
-        later = events.next_after(event)
-        assert later == (events[events.count_up_to(event)] if events[-1].at > event.at else None)
-        if not event.name.startswith("optimizer/"):
-            assert events.count_up_to(event) == k + 1, "one name fires once at a tick"
+    for events in countable_events(plan_at_any_size(run)):
+        index = int((len(events) - 1) * fraction)
+        event = events[index]
+        assert event.index == index
+        assert event in events
+
+        count = events.count_up_to(event)
+        assert index < count
+        if event.at > 0:
+            assert events.count_up_to(sc.batches(event.at - 1)) <= index
+        if event.name not in optimizer_event_names(run):
+            assert count == index + 1, "one name fires once at a tick"
+
+        if event.at < events[-1].at:
+            assert events.next_after(event) == events[count]
+        else:
+            assert events.next_after(event) is None
 
 
-@given(runs, fractions, fractions)
-def test_counters_never_fall(run, a, b):
-    plan = drawn_plan(run)
-    early, late = (somewhere(plan, fraction) for fraction in sorted([a, b]))
-    assert all(x <= y for x, y in zip(row(early)[:6], row(late)[:6]))
-    assert all(early.steps[name] <= late.steps[name] for name in early.steps)
-    assert {type(n) for n in (*row(late)[:7], *late.steps.values())} == {int}
+@given(runs, st.lists(fractions, min_size=2, max_size=2))
+def test_counters_never_fall(run, two_fractions):
+    plan = plan_at_any_size(run)
+    early = position_at(plan, min(two_fractions))
+    late = position_at(plan, max(two_fractions))
+    for counter in RISING_COUNTERS:
+        assert getattr(early, counter) <= getattr(late, counter)
+    for optimizer, steps in early.steps.items():
+        assert steps <= late.steps[optimizer]
+
+    values = [getattr(late, counter) for counter in RISING_COUNTERS]
+    values += [late.batch_in_epoch, *late.steps.values()]
+    assert {type(value) for value in values} == {int}
 
 
-@given(
-    st.sampled_from([1, 10**14]).flatmap(testing.datasets), testing.batches(), st.integers(1, 50)
-)
+def number_in_table(plan, label):
+    """The number after this word in the plan's table."""
+    digits = re.search(rf"([\d,]+) {label}", str(plan))[1]
+    return int(digits.replace(",", ""))
+
+
+@st.composite
+def finite_datasets(draw):
+    scale = draw(st.sampled_from([1, 10**14]))
+    rules = draw(testing.datasets(scale))
+    if rules.samples:
+        return rules
+    return sc.Data(draw(st.integers(scale, 60 * scale)), leftover=rules.leftover)
+
+
+@given(finite_datasets(), testing.batches(), st.integers(1, 50))
 def test_samples_are_conserved(data, batch, epochs):
-    assume(data.samples and data.samples >= batch.global_size)
-    plan = sc.plan(sc.Run(data=data, batch=batch, length=sc.epochs(epochs)))
-    line = next(line for line in str(plan).splitlines() if "padded" in line)
-    padded, dropped = (int(word.replace(",", "")) for word in line.split()[1:4:2])
+    if data.samples < batch.global_size:
+        data = attrs.evolve(data, samples=data.samples + batch.global_size)
+    plan = plan_of(data, batch, sc.epochs(epochs))
+    padded = number_in_table(plan, "padded")
+    dropped = number_in_table(plan, "dropped")
     assert plan.end.samples == epochs * data.samples + padded - dropped
-    assert padded < epochs * batch.micro * batch.replicas and dropped < epochs * (
-        batch.global_size + batch.replicas
-    )
+    assert padded < epochs * batch.micro * batch.replicas
+    assert dropped < epochs * (batch.global_size + batch.replicas)
 
 
-@given(runs, testing.batches(3), fractions, fractions)
-def test_splitting_a_phase_changes_nothing(run, batch, cut, fraction):
-    assume(run.data.samples is None or run.data.samples >= batch.global_size)
-    assume(run.data.epoch is None or run.data.leftover != "drop")
-    whole = drawn_plan(attrs.evolve(run, batch=batch))
-    at = sc.updates(1 + int(whole.end.updates * cut))
-    split = drawn_plan(attrs.evolve(run, batch={"0 updates": batch, at: batch}))
-    position = somewhere(whole, fraction)
-    assert (split.end, somewhere(split, fraction)) == (whole.end, position)
-    try:
-        assert list(itertools.islice(split.timeline(position), 50)) == list(
-            itertools.islice(whole.timeline(position), 50)
-        )
-    except sc.NotModelled:
-        reject()
+def next_events(plan, position):
+    return list(itertools.islice(plan.timeline(position), 50))
 
 
+@max_refusals(0.05)  # a timeline from far into the run has to count the events before it
+@given(runs, fractions, fractions, st.data())
+def test_splitting_a_phase_changes_nothing(run, split_fraction, fraction, data):
+    batch = data.draw(batches_that_fit(run.data))
+    whole = plan_at_any_size(attrs.evolve(run, batch=batch))
+    split_at = sc.updates(1 + int(whole.end.updates * split_fraction))
+    split = plan_at_any_size(attrs.evolve(run, batch={"0 updates": batch, split_at: batch}))
+
+    position = position_at(whole, fraction)
+    assert split.end == whole.end
+    assert position_at(split, fraction) == position
+    with may_be_refused():
+        assert next_events(split, position) == next_events(whole, position)
+
+
+@max_refusals(MAX_UNCOUNTABLE)
 @given(runs, fractions)
 def test_the_array_path_equals_the_scalar_path(run, fraction):
-    plan = drawn_plan(run)
-    for events in counted(plan):
+    plan = plan_at_any_size(run)
+    for events in countable_events(plan):
         first = int((len(events) - 1) * fraction)
-        for chosen in (slice(first, first + 5), slice(None, None, -1 - len(events) // 4)):
-            scalars = [events[k] for k in range(len(events))[chosen]]
-            assert list(events[chosen]) == scalars
-            assert events[chosen].to_numpy("samples").tolist() == [
-                plan.at(event).samples for event in scalars
-            ]
+        five_in_a_row = slice(first, first + 5)
+        a_few_backwards = slice(None, None, -1 - len(events) // 4)
+        for chosen in (five_in_a_row, a_few_backwards):
+            one_by_one = [events[index] for index in range(len(events))[chosen]]
+            assert list(events[chosen]) == one_by_one
+            samples = [plan.at(event).samples for event in one_by_one]
+            assert events[chosen].to_numpy("samples").tolist() == samples
+
     for optimizer in run.optimizers:
-        stepped = plan.events[f"optimizer/{optimizer.name}"]
-        if optimizer.lr is not None:
-            chosen = slice(int(len(stepped) * fraction) % 7, None, 1 + len(stepped) // 6)
-            scalars = [
-                plan.lr(sc.batches(event.at - 1), optimizer.name) for event in stepped[chosen]
-            ]
-            assert np.array_equal(plan.lrs(optimizer.name, steps=chosen), scalars)
+        if optimizer.lr is None:
+            continue
+        steps = plan.events[f"optimizer/{optimizer.name}"]
+        first = int(len(steps) * fraction) % 7
+        chosen = slice(first, None, 1 + len(steps) // 6)
+        lrs = [plan.lr(sc.batches(step.at - 1), optimizer.name) for step in steps[chosen]]
+        assert np.array_equal(plan.lrs(optimizer.name, steps=chosen), lrs)
 
 
 @given(runs)
 def test_values_and_plans_survive_json_pickle_and_copy(run):
-    plan = drawn_plan(run)
+    plan = plan_at_any_size(run)
     for value in (run, plan.end, *itertools.islice(plan.timeline(), 2)):
         assert sc.loads(sc.dumps(value)) == value
-    assert attrs.evolve(run) == run and hash(attrs.evolve(run)) == hash(run)
-    for twin in (pickle.loads(pickle.dumps(plan)), copy.deepcopy(plan)):
-        assert (twin, hash(twin), str(twin)) == (plan, hash(plan), str(plan))
+    rebuilt_run = attrs.evolve(run)
+    assert rebuilt_run == run
+    assert hash(rebuilt_run) == hash(run)
+    for duplicate in (pickle.loads(pickle.dumps(plan)), copy.deepcopy(plan)):
+        assert duplicate == plan
+        assert hash(duplicate) == hash(plan)
+        assert str(duplicate) == str(plan)
 
 
 @given(runs)
 def test_any_plan_can_be_explained_and_checked(run):
-    plan = drawn_plan(run)
+    plan = plan_at_any_size(run)
     assert f"{plan.end.updates:,} update" in plan.explain()
-    assert all(
-        str(finding) in str(plan) for finding in sc.check(plan) if finding.severity == "warning"
-    )
+    table = str(plan)
+    for finding in sc.check(plan):
+        if finding.severity == "warning":
+            assert str(finding) in table

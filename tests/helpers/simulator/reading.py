@@ -1,0 +1,115 @@
+"""The loop that reads batch after batch, and writes down a row for each."""
+
+from fractions import Fraction
+
+from tests.helpers.simulator.loader import PADDING, has_epochs, rest_of_epoch
+from tests.helpers.simulator.phases import list_phases, tick_reached
+from tests.helpers.simulator.rows import FIRST_ROW, ROWS, epoch_ends
+
+
+def read_rows(run, past=(FIRST_ROW,), last_tick=ROWS):
+    """The rows of `past`, then one for each tick up to `last_tick`, as if the run never ended.
+
+    `past` ends at an update. For a resume, it is what happened before the checkpoint.
+    """
+    reader = _Reader(run, past, last_tick)
+    while len(reader.rows) <= last_tick:
+        phase = reader.take_due_phase()
+        if phase:
+            reader.start_phase(phase)
+        else:
+            reader.read_batch()
+    if has_epochs(run.data):
+        _add_epoch_fractions(reader.rows, len(past) - 1, reader.planned_epoch_end)
+    return reader.rows
+
+
+class _Reader:
+    def __init__(self, run, past, last_tick):
+        self.data = run.data
+        self.last_tick = last_tick
+        self.rows = [dict(row) for row in past]
+        self.waiting_phases = list_phases(run)
+        self.batch = None
+        self.unread_batches = []  # of the current epoch
+        self.batches_in_window = 0
+
+    @property
+    def planned_epoch_end(self):
+        if self.batch is None:
+            return None
+        return self.rows[-1]["batches"] + len(self.unread_batches)
+
+    def take_due_phase(self):
+        """The phase that starts now, or None. Of several that are due, the latest wins."""
+        if not self.rows[-1]["is_update"]:
+            return None
+        due = []
+        still_waiting = []
+        for phase in self.waiting_phases:
+            tick = tick_reached(phase, self.rows, self.planned_epoch_end)
+            if tick is None:
+                still_waiting.append(phase)
+            else:
+                due.append((tick, phase.start, len(due), phase))
+        self.waiting_phases = still_waiting
+        if not due:
+            return None
+        *_, latest = max(due)
+        return latest
+
+    def start_phase(self, phase):
+        self.batch = phase.batch
+        self._load_rest_of_epoch()
+        if not self.unread_batches:  # the new batch is too large for what is left
+            self._end_epoch()
+
+    def read_batch(self):
+        samples = self.unread_batches.pop(0)
+        ends_epoch = not self.unread_batches
+        self.batches_in_window += 1
+        window_is_full = self.batches_in_window == self.batch.accumulation
+        window_is_flushed = ends_epoch and self.data.leftover == "flush"
+
+        row = dict(self.rows[-1])
+        row["batches"] += 1
+        row["batch_in_epoch"] += 1
+        row["samples"] += len(samples)
+        row["tokens"] += len(samples) * (self.batch.sequence_length or 0)
+        row["is_update"] = window_is_full or window_is_flushed
+        if row["is_update"]:
+            row["updates"] += 1
+            self.batches_in_window = 0
+
+        real_samples = len(samples) - samples.count(PADDING)
+        row["next_sample"] += real_samples
+        row["data_position"] += real_samples
+        row["data_reached"] = row["data_position"]
+        self.rows.append(row)
+        if ends_epoch:
+            self._end_epoch()
+
+    def _end_epoch(self):
+        row = self.rows[-1]
+        assert row["batch_in_epoch"], "an epoch has no batch"
+        row["epoch"] += 1
+        row["epochs"] = row["epoch"]
+        row["batch_in_epoch"] = 0
+        row["next_sample"] = 0
+        if self.data.samples:
+            row["data_position"] = row["epoch"] * self.data.samples
+        self._load_rest_of_epoch()
+
+    def _load_rest_of_epoch(self):
+        self.unread_batches = rest_of_epoch(self.data, self.batch, self.rows, self.last_tick)
+
+
+def _add_epoch_fractions(rows, first_tick, last_epoch_end):
+    """Spread what is unfinished of each epoch evenly over the batches that remain of it."""
+    later_ends = [tick for tick in epoch_ends(rows) if tick > first_tick]
+    boundaries = [first_tick, *later_ends, last_epoch_end]
+    for start, stop in zip(boundaries, boundaries[1:]):
+        done = rows[start]["epochs"]
+        unfinished = rows[start]["epoch"] + 1 - done
+        for tick in range(start + 1, min(stop, len(rows))):
+            rows[tick]["epochs"] = done + Fraction(unfinished * (tick - start), stop - start)
