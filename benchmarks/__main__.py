@@ -1,15 +1,33 @@
-"""Print the table of docs/performance.md. Name modules to run only those: `python -m benchmarks scale`."""
+"""Print every ratio as a Markdown table, and fail if one misses its target.
+
+Name modules to run only those: `python -m benchmarks scale`.
+"""
 
 import sys
 from importlib import import_module
 
-print("| Work | Baseline | Measured | At most |\n|---|---|---|---|")
-missed = 0
-for name in sys.argv[1:] or ["scale", "peers", "torch_adapter"]:
-    for work, baseline, ratio, limit in import_module(f"benchmarks.{name}").rows():
-        missed += ratio > limit
-        print(
-            f"| {work} | {baseline} | {ratio:.3g} x{' (missed)' * (ratio > limit)} | {limit} x |",
-            flush=True,
-        )
-sys.exit(bool(missed))
+MODULES = ("scale", "peers", "torch_adapter")
+
+
+def main(modules):
+    print("| Work | Baseline | Measured | At most |")
+    print("|---|---|---|---|")
+    status = 0
+    for name in modules:
+        for result in import_module(f"benchmarks.{name}").results():
+            print(table_row(result), flush=True)
+            if result.missed:
+                status = 1
+    return status
+
+
+def table_row(result):
+    measured = f"{result.ratio:.3g} x"
+    if result.missed:
+        measured += " (missed)"
+    target = "" if result.target is None else f"{result.target} x"
+    return f"| {result.work} | {result.baseline} | {measured} | {target} |"
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or MODULES))

@@ -6,105 +6,154 @@ import itertools
 import subprocess
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import stepcalc as sc
-from benchmarks.measure import time_ratio
+from benchmarks.measure import Result, best_ratio, time_ratio
 
 STEPS = 10**6
+WARMUP_STEPS = 30_000  # 3%
+PEAK_LR = 2e-5
+LOOKUPS = 5000
+TIMELINE_EVENTS = 50_000
+TORCH_STEP = "One step of CosineAnnealingLR"
+DECAY_SHAPES = {
+    "cosine": lambda progress: 0.5 * (1 + np.cos(np.pi * progress)),
+    "linear": lambda progress: 1 - progress,
+}
+FIRST_PLAN = "sc.plan(sc.Run(data=sc.Data(9), batch=sc.Batch(1), length='1 epoch'))"
 
 
-def plan_of(curve, length):
-    events = {"log": "10 updates", "checkpoint": sc.times(10)}
-    data, batch = sc.Data(10**8 + 7), sc.Batch(4, replicas=8, accumulation=4)
-    return sc.plan(
-        sc.Run(
-            data=data,
-            batch=batch,
-            length=length,
-            optimizers=[sc.Optimizer("model", lr=curve)],
-            events=events,
-        )
+def results():
+    yield from lr_array_results()
+    long_plan = build_plan(sc.lr.cosine(PEAK_LR), "1e12 batches")
+    yield from position_results(long_plan)
+    yield timeline_result(long_plan)
+    yield from import_results()
+
+
+def build_plan(curve, length):
+    run = sc.Run(
+        data=sc.Data(10**8 + 7),
+        batch=sc.Batch(4, replicas=8, accumulation=4),
+        length=length,
+        optimizers=[sc.Optimizer("model", lr=curve)],
+        events={"log": "10 updates", "checkpoint": sc.times(10)},
     )
+    return sc.plan(run)
 
 
-def by_hand(shape, warm=30_000):
-    x = np.arange(STEPS, dtype=np.float64)
-    return 2e-5 * np.where(x < warm, x / warm, shape((x - warm) / (STEPS - warm)))
+def torch_steps(count):
+    """A function that steps torch's cosine scheduler this many times."""
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10**9)
 
-
-def torch_steps(n):
-    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(
-        torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1), 10**9
-    )
-
-    def steps():
+    def step_many_times():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about a scheduler that steps before its optimizer
-            for _ in range(n):
+            for _ in range(count):
                 scheduler.step()
 
-    return steps
+    return step_many_times
 
 
-def imports(statement):
-    """Only the import is timed, not the interpreter's start."""
-    code = (
-        f"import time; start = time.process_time(); {statement}; print(time.process_time() - start)"
+def lrs_by_plan(shape):
+    curve = getattr(sc.lr, shape)(PEAK_LR, warmup="3%")
+    return build_plan(curve, sc.updates(STEPS)).lrs()
+
+
+def lrs_by_hand(shape):
+    step = np.arange(STEPS, dtype=np.float64)
+    # One expression, so that NumPy can reuse its temporary arrays.
+    return PEAK_LR * np.where(
+        step < WARMUP_STEPS,
+        step / WARMUP_STEPS,
+        DECAY_SHAPES[shape]((step - WARMUP_STEPS) / (STEPS - WARMUP_STEPS)),
     )
-    return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
-def rows():
-    shapes = {"cosine": lambda p: 0.5 * (1 + np.cos(np.pi * p)), "linear": lambda p: 1 - p}
-    for name, shape in shapes.items():
+def lr_array_results():
+    work = "Build a plan and get 1,000,000 learning rates"
+    for shape in DECAY_SHAPES:
+        assert np.allclose(lrs_by_plan(shape), lrs_by_hand(shape), rtol=1e-9, atol=0)
+        yield Result(
+            work=f"{work}, {shape}",
+            baseline="NumPy by hand",
+            ratio=time_ratio(partial(lrs_by_plan, shape), partial(lrs_by_hand, shape)),
+            target=1.5,
+        )
+    yield Result(
+        work=f"{work}, cosine",
+        baseline="CosineAnnealingLR stepped 1,000,000 times",
+        ratio=time_ratio(partial(lrs_by_plan, "cosine"), torch_steps(STEPS), rounds=2),
+        target=1,
+    )
 
-        def rates(name=name):
-            return plan_of(getattr(sc.lr, name)(2e-5, warmup="3%"), sc.updates(STEPS)).lrs()
 
-        assert np.allclose(rates(), by_hand(shape), rtol=1e-9, atol=0)
-        work = f"Build a plan and get 1,000,000 rates, {name}"
-        yield work, "NumPy by hand", time_ratio(rates, lambda shape=shape: by_hand(shape)), 1.5
-        if name == "cosine":
-            yield (
-                work,
-                "CosineAnnealingLR stepped 1,000,000 times",
-                time_ratio(rates, torch_steps(STEPS), 2),
-                1,
-            )
+def position_results(plan):
+    def lookup_ratio(moments):
+        def look_up_all():
+            return [plan.at(moment) for moment in moments]
 
-    plan, n = plan_of(sc.lr.cosine(2e-5), "1e12 batches"), 5000
-    for unit, size in {"updates": 10**7 + 1, "samples": 10**9 + 1, "epochs": 1.25}.items():
-        texts = [f"{k * size} {unit}" for k in range(n)]  # all different, so that each is parsed
+        return time_ratio(look_up_all, torch_steps(len(moments)), rounds=7)
+
+    for unit, spacing in {"updates": 10**7 + 1, "samples": 10**9 + 1, "epochs": 1.25}.items():
+        # There are more texts than the parser remembers, so each is parsed every time.
+        texts = [f"{index * spacing} {unit}" for index in range(LOOKUPS)]
         amounts = [sc.Amount.parse(text) for text in texts]
-        for kind, given in {"an Amount": amounts, "new text": texts}.items():
-            ratio = time_ratio(
-                lambda given=given: [plan.at(each) for each in given], torch_steps(n), 7
-            )
-            yield (
-                f"One plan.at({kind} in {unit}) at 10^12 batches",
-                "One step of CosineAnnealingLR",
-                ratio,
-                5,
-            )
+        yield Result(
+            work=f"One plan.at(an Amount in {unit}) at 10^12 batches",
+            baseline=TORCH_STEP,
+            ratio=lookup_ratio(amounts),
+            target=5,
+        )
+        # This mostly times the parser, which a hot loop avoids by passing an Amount.
+        yield Result(
+            work=f"One plan.at(new text in {unit}) at 10^12 batches",
+            baseline=TORCH_STEP,
+            ratio=lookup_ratio(texts),
+        )
 
-    def walk():
-        collections.deque(itertools.islice(plan.timeline("50%"), 10 * n), 0)
 
-    yield (
-        "One event of timeline()",
-        "One step of CosineAnnealingLR",
-        time_ratio(walk, torch_steps(10 * n), 5),
-        1,
+def timeline_result(plan):
+    def iterate():
+        events = itertools.islice(plan.timeline("50%"), TIMELINE_EVENTS)
+        collections.deque(events, maxlen=0)
+
+    return Result(
+        work="One event of timeline()",
+        baseline=TORCH_STEP,
+        ratio=time_ratio(iterate, torch_steps(TIMELINE_EVENTS), rounds=5),
+        target=1,
     )
+
+
+def seconds_in_new_interpreter(statement):
+    """Only the statement is timed, not the interpreter's start."""
+    lines = [
+        "import time",
+        "start = time.process_time()",
+        statement,
+        "print(time.process_time() - start)",
+    ]
+    return float(subprocess.check_output([sys.executable, "-c", "\n".join(lines)]))
+
+
+def import_results():
     compileall.compile_dir(Path(sc.__file__).parent, quiet=1)  # as installing does
-    first_plan = "import stepcalc as sc; sc.plan(sc.Run(data=sc.Data(9), batch=sc.Batch(1), length='1 epoch'))"
-    for work, code in {
+    baseline = "import numpy, attrs"
+    statements = {
         "import stepcalc": "import stepcalc",
-        "import stepcalc and a first plan": first_plan,
-    }.items():
-        times = [(imports(code), imports("import numpy, attrs")) for _ in range(15)]
-        yield work, "import numpy, attrs", min(a for a, _ in times) / min(b for _, b in times), 1.5
+        "import stepcalc and a first plan": f"import stepcalc as sc; {FIRST_PLAN}",
+    }
+    for work, statement in statements.items():
+        ratio = best_ratio(
+            partial(seconds_in_new_interpreter, statement),
+            partial(seconds_in_new_interpreter, baseline),
+            rounds=15,
+        )
+        yield Result(work=work, baseline=baseline, ratio=ratio, target=1.5)

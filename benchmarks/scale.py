@@ -5,139 +5,179 @@ from functools import partial
 from matplotlib import pyplot
 
 import stepcalc as sc
-from benchmarks.measure import memory_ratio, time_ratio
+from benchmarks.measure import Result, memory_ratio, time_ratio
 from stepcalc.frameworks import lightning, transformers
 
+CONSTANT_COST = 3  # the most that a far longer run may cost
+LINEAR_COST = 12  # the most that ten times the parts may cost
 
-def count_and_index(plan):
-    for events in plan.events.values():
-        for k in (0, len(events) // 2, len(events) - 1) if len(events) else ():
-            events[k]
+SHORT_RUN = {"epoch_batches": 1000, "epochs": 10}
+LONG_RUNS = {
+    "long epochs": {"epoch_batches": 10**11, "epochs": 10},
+    "many epochs": {"epoch_batches": 1000, "epochs": 10**9},
+    "both": {"epoch_batches": 10**9, "epochs": 1000},
+}
+NEW_BATCH = sc.Batch(3, replicas=2, accumulation=5)
 
 
-def core(batches, epochs):
-    optimizers = [
-        sc.Optimizer("critic", lr=sc.lr.cosine(1e-4, warmup="3%")),
-        sc.Optimizer("generator", every="5 updates"),
-    ]
-    events = {
-        "log": sc.every("100 steps"),
-        "validation": sc.times(4, per="epoch"),
-        "checkpoint": sc.doubling(until="64 updates") | sc.every("2500 samples") | sc.at("100%"),
-    }
-    data, batch = sc.Data(8 * batches + 3), sc.Batch(4, replicas=2, accumulation=4)
-    return sc.plan(
-        sc.Run(
-            data=data,
-            batch=batch,
-            length=sc.epochs(epochs),
-            optimizers=optimizers,
-            events=events,
-            global_step="all",
-        )
+def results():
+    yield from length_results()
+    yield from question_results()
+    yield from part_count_results()
+
+
+def count_and_index(build_plan, **size):
+    """Build a plan, count each of its events, and fetch the first, the middle and the last."""
+    found = []
+    for events in build_plan(**size).events.values():
+        count = len(events)
+        if count:
+            found += [events[0], events[count // 2], events[count - 1]]
+    return found
+
+
+def core_plan(epoch_batches, epochs):
+    run = sc.Run(
+        data=sc.Data(8 * epoch_batches + 3),
+        batch=sc.Batch(4, replicas=2, accumulation=4),
+        length=sc.epochs(epochs),
+        optimizers=[
+            sc.Optimizer("critic", lr=sc.lr.cosine(1e-4, warmup="3%")),
+            sc.Optimizer("generator", every="5 updates"),
+        ],
+        events={
+            "log": sc.every("100 steps"),
+            "validation": sc.times(4, per="epoch"),
+            "checkpoint": sc.doubling(until="64 updates")
+            | sc.every("2500 samples")
+            | sc.at("100%"),
+        },
+        global_step="all",
     )
+    return sc.plan(run)
 
 
-def resumed_core(batches, epochs):
-    return sc.resume(
-        core(batches, epochs), "50%", batch=sc.Batch(3, replicas=2, accumulation=5)
-    ).plan
+def resumed_core_plan(epoch_batches, epochs):
+    return sc.resume(core_plan(epoch_batches, epochs), "50%", batch=NEW_BATCH).plan
 
 
-def resumed_gan(batches, epochs):
+def middle_checkpoint(plan):
+    checkpoints = plan.events["checkpoint"]
+    return checkpoints[len(checkpoints) // 2]
+
+
+def resumed_lightning_gan(epoch_batches, epochs):
     plan = lightning.plan(
         trainer={"max_epochs": epochs},
-        dataloader={"dataset_size": 2 * batches + 1, "batch_size": 2},
+        dataloader={"dataset_size": 2 * epoch_batches + 1, "batch_size": 2},
         val_dataloader={},
         checkpoint={"every_n_train_steps": 500},
         module={"automatic_optimization": False},
         optimizers=[{"repeats": 5}, {"every": 2}],
     )
-    saves = plan.events["checkpoint"]
-    return lightning.resume(plan, saves[len(saves) // 2]).plan
+    return lightning.resume(plan, middle_checkpoint(plan)).plan
 
 
-def resumed_trainer(batches, epochs):
+def resumed_trainer_plan(epoch_batches, epochs):
     args = {
         "num_train_epochs": epochs,
         "gradient_accumulation_steps": 4,
         "logging_steps": 10,
         "eval_strategy": "epoch",
     }
-    plan = transformers.plan(args=args, dataset_size=8 * batches + 3)
-    saves = plan.events["checkpoint"]
-    return transformers.resume(plan, saves[len(saves) // 2]).plan
+    plan = transformers.plan(args=args, dataset_size=8 * epoch_batches + 3)
+    return transformers.resume(plan, middle_checkpoint(plan)).plan
 
 
-def phases(n):
-    ramp = sc.ramp(sc.Batch(1, accumulation=n), start=1, step=1, over="50%")
-    return sc.plan(
-        sc.Run(
-            data=sc.Data(10**9 + 7),
-            batch=ramp,
-            length="1e12 samples",
-            events={"log": "1e6 samples"},
-        )
-    )
-
-
-def optimizers(n):
-    each = [sc.Optimizer(f"o{i}", lr=sc.lr.cosine(0.1), repeats=1 + i % 3) for i in range(n)]
-    return sc.plan(
-        sc.Run(
-            data=sc.Data(),
-            batch=sc.Batch(1),
-            length="1e9 updates",
-            optimizers=each,
-            global_step="all",
-        )
-    )
-
-
-def events(n):
-    cadences = {f"e{i}": sc.updates(i + 2) for i in range(n)}
-    return sc.plan(
-        sc.Run(data=sc.Data(10**9 + 7), batch=sc.Batch(2), length="9 epochs", events=cadences)
-    )
-
-
-def rows():
-    def job(build, *size):
-        count_and_index(build(*size))
-
-    plans = {
-        "the core": core,
-        "the core, resumed": resumed_core,
-        "a resumed Lightning GAN": resumed_gan,
-        "a resumed Trainer run": resumed_trainer,
+def length_results():
+    builders = {
+        "the core": core_plan,
+        "the core, resumed": resumed_core_plan,
+        "a resumed Lightning GAN": resumed_lightning_gan,
+        "a resumed Trainer run": resumed_trainer_plan,
     }
-    for name, build in plans.items():
-        small = partial(job, build, 1000, 10)
-        for shape, size in {
-            "long epochs": (10**11, 10),
-            "many epochs": (1000, 10**9),
-            "both": (10**9, 1000),
-        }.items():
-            large, work = (
-                partial(job, build, *size),
-                f"Build, count and index {name}, 10^12 batches ({shape})",
-            )
-            yield f"{work}: time", "10^4 batches", time_ratio(large, small), 3
-            yield f"{work}: peak memory", "10^4 batches", memory_ratio(large, small), 3
-    long, short = core(10**11, 20), core(50, 20)
-    changed = {"batch": sc.Batch(3, replicas=2, accumulation=5)}
-    late, early = (partial(sc.resume, long, sc.batches(n), **changed) for n in (10**12, 100))
-    yield "Resume with another batch at batch 10^12", "At batch 100", time_ratio(late, early), 3
-    for name, ask in {
-        "check": sc.check,
-        "plot": lambda plan: pyplot.close(sc.plot(plan)[0].figure),
-    }.items():
-        yield (
-            f"sc.{name} at 2 x 10^12 batches",
-            "1,000 batches",
-            time_ratio(partial(ask, long), partial(ask, short), 7),
-            3,
+    for name, build_plan in builders.items():
+        short_job = partial(count_and_index, build_plan, **SHORT_RUN)
+        for shape, size in LONG_RUNS.items():
+            long_job = partial(count_and_index, build_plan, **size)
+            for cost, ratio in {"time": time_ratio, "peak memory": memory_ratio}.items():
+                yield Result(
+                    work=f"Build, count and index {name}, 10^12 batches ({shape}): {cost}",
+                    baseline="10^4 batches",
+                    ratio=ratio(long_job, short_job),
+                    target=CONSTANT_COST,
+                )
+
+
+def plot(plan):
+    axes = sc.plot(plan)
+    pyplot.close(axes[0].figure)
+
+
+def question_results():
+    long_plan = core_plan(epoch_batches=10**11, epochs=20)
+    short_plan = core_plan(epoch_batches=50, epochs=20)
+
+    resume_late = partial(sc.resume, long_plan, sc.batches(10**12), batch=NEW_BATCH)
+    resume_early = partial(sc.resume, long_plan, sc.batches(100), batch=NEW_BATCH)
+    yield Result(
+        work="Resume with another batch at batch 10^12",
+        baseline="At batch 100",
+        ratio=time_ratio(resume_late, resume_early),
+        target=CONSTANT_COST,
+    )
+    for name, ask in {"sc.check": sc.check, "sc.plot": plot}.items():
+        yield Result(
+            work=f"{name} at 2 x 10^12 batches",
+            baseline="1,000 batches",
+            ratio=time_ratio(partial(ask, long_plan), partial(ask, short_plan), rounds=7),
+            target=CONSTANT_COST,
         )
-    for build in (phases, optimizers, events):
-        ratio = time_ratio(partial(job, build, 500), partial(job, build, 50), 5)
-        yield f"Build, count and index with 500 {build.__name__}", f"50 {build.__name__}", ratio, 12
+
+
+def plan_with_phases(count):
+    run = sc.Run(
+        data=sc.Data(10**9 + 7),
+        batch=sc.ramp(sc.Batch(1, accumulation=count), start=1, step=1, over="50%"),
+        length="1e12 samples",
+        events={"log": "1e6 samples"},
+    )
+    return sc.plan(run)
+
+
+def plan_with_optimizers(count):
+    optimizers = [
+        sc.Optimizer(f"o{index}", lr=sc.lr.cosine(0.1), repeats=1 + index % 3)
+        for index in range(count)
+    ]
+    run = sc.Run(
+        data=sc.Data(),
+        batch=sc.Batch(1),
+        length="1e9 updates",
+        optimizers=optimizers,
+        global_step="all",
+    )
+    return sc.plan(run)
+
+
+def plan_with_events(count):
+    events = {f"e{index}": sc.updates(index + 2) for index in range(count)}
+    run = sc.Run(data=sc.Data(10**9 + 7), batch=sc.Batch(2), length="9 epochs", events=events)
+    return sc.plan(run)
+
+
+def part_count_results():
+    builders = {
+        "phases": plan_with_phases,
+        "optimizers": plan_with_optimizers,
+        "events": plan_with_events,
+    }
+    for parts, build_plan in builders.items():
+        many = partial(count_and_index, build_plan, count=500)
+        few = partial(count_and_index, build_plan, count=50)
+        yield Result(
+            work=f"Build, count and index with 500 {parts}",
+            baseline=f"50 {parts}",
+            ratio=time_ratio(many, few, rounds=5),
+            target=LINEAR_COST,
+        )
