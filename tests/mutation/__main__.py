@@ -1,126 +1,90 @@
-"""Mutation testing of the core: `python -m tests.mutation [pattern of path:line]`. See docs/invariants.md."""
+"""Mutation testing of the core: `python -m tests.mutation [PATTERN]`.
+
+PATTERN is a regular expression that chooses mutants by their `path:line` and text. This needs
+Python 3.11 or later, and an operating system that can fork.
+"""
 
 import collections
-import gc
-import importlib
-import itertools
 import os
 import re
-import resource
-import signal
 import sys
-import time
-import traceback
-import warnings
-from pathlib import Path
 
 import pytest
 
-from tests.mutation.cases import Recorder
-from tests.mutation.operators import live_functions, mutants_of
+from tests.helpers.paths import ROOT
+from tests.mutation.operators import list_mutants
+from tests.mutation.trial import HUNG, SURVIVED, Trial
 
-ROOT = Path(__file__).resolve().parents[2]
-TARGETS = [
-    path
-    for part in ("amounts", "points", "planning/*", "_run/*", "analysis/*")
-    for path in sorted(ROOT.glob(f"stepcalc/{part}.py"))
-]
-TESTS = [
-    *(
-        path
-        for path in sorted(ROOT.glob("tests/**/test_*.py"))
-        if path.parent.name not in ("live", "released")
-    ),
-    *(ROOT / f"tests/live/test_{name}.py" for name in ("curves", "plot", "poptorch", "torch_loop")),
-]
-PATIENCE = 6  # seconds of tests, after which a mutant has survived
-VERDICTS = {0: "SURVIVED", 1: "failed", -signal.SIGPROF: "hung"}
+# Each is a module or a package under stepcalc/, whose modules are all mutated.
+TARGETS = ("amounts", "points", "planning", "_run", "analysis")
+# Tests that need a framework are slow, so only those that reach the core in a way of their own run.
+SKIPPED_TEST_FOLDERS = ("live", "released")
+LIVE_TEST_PATTERNS = ("test_curves*", "test_plot*", "test_poptorch*", "test_torch_loop*")
+PYTEST_OPTIONS = ("-q", "-x", "--tb=line", "--disable-warnings", "-p", "no:cacheprovider")
+MIN_SCORE = 0.9
 
 
-class Trial(Recorder):
-    """Runs the tests once to see which lines each reaches. Then each mutant meets its own in a forked process."""
-
-    def __init__(self, mutants):
-        names = {
-            ".".join(mutant.path.relative_to(ROOT).with_suffix("").parts) for mutant in mutants
-        }
-        super().__init__([*map(importlib.import_module, names)])
-        self.mutants, self.verdicts = mutants, {}
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtestloop(self, session):
-        yield
-        assert not session.testsfailed, "the tests must pass before they can judge"
-        self.recording, self.functions = False, live_functions()
-        gc.freeze()  # so that forks share this memory
-        for mutant, verdict in self.in_forks([None, *self.mutants]):
-            assert mutant or verdict == "SURVIVED", "the cases must pass again with no mutant"
-            if mutant:
-                self.verdicts[mutant] = verdict
-                print(f"\n{verdict:8} {mutant.text}", end="", flush=True)
-
-    def in_forks(self, mutants):
-        waiting, running = iter(mutants), {}
-        while True:
-            for mutant in itertools.islice(waiting, os.cpu_count() - len(running)):
-                running[os.fork() or os._exit(self.judge(mutant))] = mutant
-            if not running:
-                return
-            child, status = os.wait()
-            if child in running:
-                yield running.pop(child), VERDICTS[os.waitstatus_to_exitcode(status)]
-
-    def judge(self, mutant):
-        """The exit status of a fork: 1 if a case fails. With no mutant, every case runs."""
-        warnings.simplefilter("ignore")
-        resource.setrlimit(resource.RLIMIT_AS, (2**33, 2**33))
-        cases, stop = self.all, float("inf")
-        if mutant:
-            mutant.apply(self.functions)
-            cases = {case for line in mutant.lines for case in self.cases[str(mutant.path), line]}
-            stop = time.process_time() + PATIENCE
-        try:
-            for case in sorted(cases, key=lambda case: case.turn):
-                if time.process_time() > stop:
-                    break
-                self.forget()
-                signal.setitimer(
-                    signal.ITIMER_PROF, 3 + 3 * case.seconds
-                )  # it took `seconds` even when traced
-                case.run()
-        except (Exception, pytest.fail.Exception):
-            if not mutant:
-                traceback.print_exc()
-            return 1
-        return 0
+def target_files():
+    for name in TARGETS:
+        package = ROOT / "stepcalc" / name
+        files = [*package.parent.glob(f"{name}.py"), *package.rglob("*.py")]
+        assert files, f"stepcalc has no module or package {name!r}; update TARGETS"
+        yield from sorted(files)
 
 
-def report(verdicts):
-    """Print the score by file, by kind and in all. It fails below 90%."""
-    groups = collections.defaultdict(collections.Counter)
-    for label in (lambda mutant: mutant.path.name, lambda mutant: mutant.kind, lambda _: "all"):
-        for mutant, verdict in sorted(verdicts.items(), key=lambda item: label(item[0])):
-            groups[label(mutant)][verdict] += 1
-    for name, counts in groups.items():
-        dead, total = counts.total() - counts["SURVIVED"], counts.total()
-        print(
-            f"{name:36} {dead:5} of {total:5} died ({dead / total:.1%}), {counts['hung']} by hanging"
-        )
-    return dead < 0.9 * total
+def judging_tests():
+    tests = ROOT / "tests"
+    for path in sorted(tests.rglob("test_*.py")):
+        folder = path.relative_to(tests).parts[0]
+        if folder not in SKIPPED_TEST_FOLDERS:
+            yield str(path)
+    for pattern in LIVE_TEST_PATTERNS:
+        for path in sorted((tests / "live").rglob(f"{pattern}.py")):
+            yield str(path)
+
+
+def score(verdicts):
+    """The share of these mutants that the tests caught."""
+    return 1 - verdicts.count(SURVIVED) / len(verdicts)
+
+
+def print_score(label, verdicts):
+    dead = len(verdicts) - verdicts.count(SURVIVED)
+    print(
+        f"{label:48} {dead:5} of {len(verdicts):5} died ({score(verdicts):.1%}), "
+        f"{verdicts.count(HUNG)} by hanging"
+    )
+
+
+def print_scores(verdicts):
+    """Print the score by file, by kind of mutant, and in all."""
+    by_file = collections.defaultdict(list)
+    by_kind = collections.defaultdict(list)
+    for mutant, verdict in verdicts.items():
+        by_file[str(mutant.path.relative_to(ROOT))].append(verdict)
+        by_kind[mutant.kind].append(verdict)
+    for groups in (by_file, by_kind):
+        for label in sorted(groups):
+            print_score(label, groups[label])
+    print_score("all", list(verdicts.values()))
 
 
 def main(pattern=""):
     os.environ["HYPOTHESIS_PROFILE"] = "unshrunk"
-    trial = Trial(
-        [
-            each
-            for path in TARGETS
-            for each in mutants_of(path, ROOT)
-            if re.search(pattern, each.text)
-        ]
-    )
-    options = ["-q", "-x", "--tb=line", "--disable-warnings", "-p", "no:cacheprovider"]
-    return pytest.main([*options, *map(str, TESTS)], plugins=[trial]) or report(trial.verdicts)
+    mutants = []
+    for path in target_files():
+        mutants += [mutant for mutant in list_mutants(path) if re.search(pattern, mutant.text)]
+    if not mutants:
+        return f"no mutant matches {pattern!r}"
+
+    trial = Trial(mutants)
+    status = pytest.main([*PYTEST_OPTIONS, *judging_tests()], plugins=[trial])
+    if status != pytest.ExitCode.OK:
+        return status
+    print_scores(trial.verdicts)
+    if score(list(trial.verdicts.values())) < MIN_SCORE:
+        return f"fewer than {MIN_SCORE:.0%} of the mutants died"
+    return 0
 
 
 if __name__ == "__main__":

@@ -32,9 +32,9 @@ def test_the_first_release_is_there():
 def test_stored_runs_give_the_same_answers(release):
     lines = gzip.decompress((release / "runs.jsonl.gz").read_bytes()).splitlines()
     for number, line in enumerate(lines):
-        row = json.loads(line)
-        then = row["answers"]
-        now = snapshot.answers(sc.loads(row["run"]), sc.loads(row["checkpoint"]))
+        case = json.loads(line)
+        then = case["answers"]
+        now = snapshot.answers(sc.loads(case["run"]), sc.loads(case["checkpoint"]))
         lrs_then = then.pop("rates")
         lrs_now = now.pop("rates")
         assert now == then, f"run {number}"
@@ -103,9 +103,8 @@ def assert_takes_old_arguments(function, text):
     assert set(defaults) <= set(new)
     for name, parameter in new.items():
         if name not in defaults:
-            assert (
-                parameter.default is not parameter.empty or parameter.kind is parameter.VAR_KEYWORD
-            )
+            has_default = parameter.default is not parameter.empty
+            assert has_default or parameter.kind is parameter.VAR_KEYWORD
         elif defaults[name] and "<>" not in defaults[name]:
             assert repr(parameter.default) == defaults[name]
 
