@@ -1,1 +1,1 @@
-"""What is worked out from a finished plan: device calls, what is on disk, and what adapters and plots need."""
+"""Questions that are asked of a finished plan: about its checkpoints, and its device calls."""

@@ -1,43 +1,26 @@
-"""Where device calls end, and events moved there. All of it is on the scale of updates."""
+"""The updates at which device calls end, and how events are moved onto them."""
 
 from __future__ import annotations
-
-import functools
-import math
-from collections.abc import Iterator, Sequence
-from fractions import Fraction
 
 import attrs
 import numpy as np
 
-from stepcalc._math.periodic import gaps, select
-from stepcalc.amounts import Amount
-from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.planning.clock import Clock
+from stepcalc.analysis.event_updates import representative_ticks, rule_updates
+from stepcalc.errors import NotModelled
 from stepcalc.planning.events import Rule
-from stepcalc.planning.plan import Plan, internals, rules_named
-from stepcalc.points import (
-    NOTHING,
-    Array,
-    Number,
-    Pick,
-    Points,
-    Stride,
-    ceil_div,
-    only,
-    pick,
-    ranked,
-    splice,
-    total,
-)
+from stepcalc.planning.plan import Plan, event_roles, internals
+from stepcalc.points import NOTHING, Points, Stride, ceil_div, only, pick, ranked, splice
+from stepcalc.tables import pluralize
 
 
 @attrs.frozen
 class Boundaries:
-    """The updates at which the host has control: `first`, each `size` after it, and `last`.
+    """The updates at which the host has control: `first`, every `size` after it, and `last`.
 
-    >>> Boundaries(0, 10, 4).ends.nth(np.arange(1, 4)).tolist()
-    [4, 8, 10]
+    Examples:
+        >>> import numpy as np
+        >>> Boundaries(first=0, last=10, size=4).ends.nth(np.arange(1, 4)).tolist()
+        [4, 8, 10]
     """
 
     first: int
@@ -46,145 +29,101 @@ class Boundaries:
 
     @property
     def count(self) -> int:
+        """The number of calls."""
         return ceil_div(self.last - self.first, self.size)
 
     @property
     def ends(self) -> Points:
         """The last update of each call."""
-        full = Stride(self.size, self.first + self.size)
-        return (
-            splice([(self.first, full), (self.last - 1, only(self.last))])
-            if self.count
-            else NOTHING
-        )
-
-    def nearest(self, updates: Points) -> Points:
-        """Each of `updates` on its nearest boundary, the later of two. Points `size` apart stay apart.
-
-        >>> Boundaries(0, 10, 4).nearest(Stride(4, 1, 3)).nth(np.arange(1, 4)).tolist()
-        [0, 4, 10]
-        """
-        first, last, size = self.first, self.last, self.size
-        # Up to these two updates, the start is nearer than any other boundary and some other is nearer than the end.
-        early, late = first + (size - 1) // 2, (first + (self.count - 1) * size + last - 1) // 2
-        calls = ranked(updates.within(early, late), Stride(size, early + size))
+        if not self.count:
+            return NOTHING
         return splice(
             [
-                (first - 1, only(first, updates.count(early))),
-                (first, pick(Stride(size, first + size), calls)),
-                (last - 1, only(last, updates.count(last) - updates.count(late))),
+                (self.first, self._full_call_ends),
+                (self.last - 1, only(self.last)),
+            ]
+        )
+
+    @property
+    def _full_call_ends(self) -> Points:
+        return Stride(self.size, self.first + self.size)
+
+    def nearest(self, updates: Points) -> Points:
+        """Move each update to its nearest boundary, or to the later one in a tie.
+
+        Updates that are `size` or more apart stay apart.
+
+        Examples:
+            >>> import numpy as np
+            >>> from stepcalc.points import Listed
+            >>> moved = Boundaries(first=0, last=10, size=4).nearest(Listed([1, 5, 9]))
+            >>> moved.nth(np.arange(1, 4)).tolist()
+            [0, 4, 10]
+        """
+        # Updates up to the middle of the first call go back to the start, and those past the
+        # middle of the last call go on to the end. The last call may be short.
+        last_call_start = self.first + (self.count - 1) * self.size
+        first_middle = self.first + (self.size - 1) // 2
+        last_middle = (last_call_start + self.last - 1) // 2
+        at_start = only(self.first, updates.count(first_middle))
+        near_end = updates.count(self.last) - updates.count(last_middle)
+        at_end = only(self.last, near_end)
+
+        # Any other update goes to the end of call n if it is before the middle of call n + 1.
+        later_middles = Stride(self.size, first_middle + self.size)
+        inner_updates = updates.within(first_middle, last_middle)
+        calls = ranked(inner_updates, later_middles)
+        between = pick(self._full_call_ends, calls)
+        return splice(
+            [
+                (self.first - 1, at_start),
+                (self.first, between),
+                (self.last - 1, at_end),
             ]
         )
 
     def furthest_move(self, updates: Points) -> int:
-        """How far `nearest` moves any of them; half a call, if the two patterns take too long to repeat."""
+        """The furthest that `nearest` moves any of these updates."""
         try:
-            seen = specimens(updates, [self.ends], self.last)
-        except NotModelled:
+            sampled = representative_ticks(updates, [self.ends], self.last)
+        except NotModelled:  # the two patterns take too long to repeat, so give the bound
             return self.size // 2
-        past = (seen - self.first) % self.size
-        return int(np.minimum(past, np.minimum(self.size - past, self.last - seen)).max(initial=0))
+        backward = (sampled - self.first) % self.size
+        forward = np.minimum(self.size - backward, self.last - sampled)
+        moves = np.minimum(backward, forward)
+        return int(moves.max(initial=0))
+
+    def describe(self) -> str:
+        """The calls in words, such as "9 of 11 updates, then 1 of 2"."""
+        full_calls, remainder = divmod(self.last - self.first, self.size)
+        text = f"{full_calls:,} of {pluralize(self.size, 'update')}"
+        if remainder:
+            text += f", then 1 of {remainder:,}"
+        return text
 
 
-def specimens(points: Points, reads: Sequence[Points], high: int) -> Array:
-    """Enough of the points to stand for all: one period of each pattern that they make with `reads`."""
-    found = [np.zeros(0, dtype=np.int64)]
-
-    def note(ticks: Array) -> Array:
-        found.append(ticks)
-        return ticks < 0
-
-    select(points, note, reads, high)
-    return np.concatenate(found)
+def host_events(plan: Plan) -> list[str]:
+    """The events that must fall between calls. Optimizers and schedulers step inside a call."""
+    roles = event_roles(plan)
+    return [name for name, role in roles.items() if role.kind in ("user", "swa_average")]
 
 
-def updates_due(plan: Plan, name: str) -> Points:
-    """The update at which each of a name's events in the plan happens."""
-    return total(_updates_due(plan, rule) for rule in rules_named(plan, name))
+def move_rule(plan: Plan, rule: Rule, boundaries: Boundaries) -> Rule:
+    """The rule with its remaining events on their nearest boundaries."""
+    start = plan.start.batches
+    moved = boundaries.nearest(rule_updates(plan, rule))
 
-
-def _updates_due(plan: Plan, rule: Rule) -> Points:
-    start, end, updates = plan.start.batches, plan.end.batches, internals(plan).clock.updates
-    # A resume that went back to a window's start has done some events after the plan's own start.
-    later = rule.ticks.within(max(start, rule.ticks.first_tick_at(rule.done)), end)
-    if not (isinstance(later, Pick) and later.base is updates):
-        inside = select(later, lambda ticks: ~updates.has(ticks), [updates], end)
-        if inside.size:
-            fix = (
-                "use Data(leftover='flush')"
-                if rule.name == "epoch_end"
-                else "give its cadence in updates"
-            )
-            raise ConfigError(
-                f"device_calls: {rule.name!r} happens inside an accumulation window, after batch {inside.nth(1):,}, "
-                f"where no call can end; {fix}."
-            )
-    first, waiting = plan.start.updates, max(0, rule.ticks.count(start) - rule.done)
-    ranks = ranked(later, updates)
-    return splice([(first - 1, only(first, waiting)), (first, ranks)]) if waiting else ranks
-
-
-def moved_rule(plan: Plan, rule: Rule, boundaries: Boundaries) -> Rule:
-    """The rule with its events on their nearest boundaries. Those done before the plan stay before it."""
-    start, first = plan.start.batches, boundaries.first
-    moved = boundaries.nearest(_updates_due(plan, rule))
-    past = min(rule.done, rule.ticks.count(start - 1))
-    at_start = only(start, rule.done - past + moved.count(first))
-    later = pick(internals(plan).clock.updates, moved.within(first))
-    return attrs.evolve(
-        rule, ticks=splice([(-1, rule.ticks), (start - 1, at_start), (start, later)])
+    # Events that are done keep their ticks, if those are before the plan's start.
+    done_before_start = min(rule.done, rule.ticks.count(start - 1))
+    done_at_start = rule.done - done_before_start
+    at_start = only(start, done_at_start + moved.count(boundaries.first))
+    updates = internals(plan).clock.updates
+    later = pick(updates, moved.within(boundaries.first))
+    ticks = splice(
+        [
+            (-1, rule.ticks),
+            (start - 1, at_start),
+            (start, later),
+        ]
     )
-
-
-def spacing(updates: Points, first: int, last: int) -> tuple[int, int]:
-    """The gcd of the distances from `first` to the points before `last`, and the least gap between two points.
-
-    The gcd is 0 if there is no such distance, and the gap is the whole length if there are no two points.
-
-    >>> spacing(splice([(0, Stride(4)), (9, only(10))]), 0, 10)
-    (4, 2)
-    """
-    before = updates.count(last - 1)
-    if not before:
-        return 0, last - first
-    inner = gaps(updates, first - 1, last - 1) - {0}
-    closing = [last - updates.nth(before)] * updates.has(last)
-    return functools.reduce(math.gcd, inner, updates.nth(1) - first), min(
-        [*inner, *closing, last - first]
-    )
-
-
-def updates_within(tolerance: Amount, plan: Plan) -> int:
-    """How many updates fit in an amount wherever they fall: each counts as much as the plan's largest."""
-    clock, start, end = internals(plan).clock, plan.start, plan.end
-    unit, value = clock.absolute(tolerance)
-    if unit == "updates" or not value:
-        return math.floor(value)
-    if unit == "epochs":
-        largest = max(_parts_of_epochs(clock, start.batches, end.batches), default=0)
-    else:
-        counter, updates = clock.counter(unit), clock.updates
-        seen = updates.count(
-            specimens(updates.within(start.batches, end.batches), [counter], end.batches)
-        )
-        ranks = np.concatenate(
-            [seen, seen[seen < end.updates] + 1]
-        )  # the window on each side of a specimen
-        closed = updates.nth(ranks) if len(ranks) else ranks
-        largest = int(
-            (counter.count(closed) - counter.count(updates.latest(closed - 1))).max(initial=0)
-        )
-    return value // largest if largest else end.updates - start.updates
-
-
-def _parts_of_epochs(clock: Clock, start: int, end: int) -> Iterator[Number]:
-    """Parts of an epoch that one update covers, the largest among them."""
-    assert clock.epochs
-    lines = [(max(start, tick), pace) for tick, _, pace in clock.epochs.lines(start, end)]
-    for (low, pace), high in zip(lines, [*(tick for tick, _ in lines[1:]), end]):
-        yield from (Fraction(gap) / pace for gap in gaps(clock.updates, low - 1, high))
-        for tick in (
-            (low + 1, high) if low < high else ()
-        ):  # these windows may span a change of pace
-            opened, closed = clock.updates.latest(tick - 1), clock.next_update(tick)
-            yield clock.value_at("epochs", closed) - clock.value_at("epochs", opened)
+    return attrs.evolve(rule, ticks=ticks)
