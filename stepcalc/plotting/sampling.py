@@ -1,188 +1,259 @@
-"""What a plot shows of a plan. It is sampled, so a longer run costs no more, and the samples take in each corner."""
+"""Choose the points to draw, so that a longer run costs no more and no corner is missed."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from stepcalc._math.periodic import Uncounted, between
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.planning.events import When, resolve_tick
-from stepcalc.planning.origin import resolved_run
+from stepcalc.planning.clock import Clock
+from stepcalc.planning.events import Rule, When, resolve_tick
 from stepcalc.planning.plan import Plan, internals, rules_named
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.planning.results import Resume
-from stepcalc.points import Array
+from stepcalc.points import Array, ceil_div
 
 _SAMPLES = 2000  # a few for each pixel across
-_MOST_EPOCH_LINES = 20
+_SAMPLES_BETWEEN_CORNERS = _SAMPLES // 4  # shared equally, so that a short warm-up gets some
+_MAX_EPOCH_LINES = 20
 
 
-@attrs.frozen
+class Series(NamedTuple):
+    """Points to draw."""
+
+    x: Array
+    y: Array
+
+
+@attrs.frozen(kw_only=True)
 class View:
-    """The stretch of a plan from tick `low` to tick `high`, with `unit` along x.
+    """The part of a plan that is drawn.
 
-    An `original` is the run that a resume interrupts, shown with all that it had done by then.
+    Attributes:
+        plan: The plan.
+        unit: The unit of the x axis.
+        start: The first tick that is drawn.
+        stop: The last tick that is drawn.
+        is_original: Whether it is the run that a resume interrupts. That one is drawn faintly,
+            and with the events that it had done before the resume.
     """
 
     plan: Plan
     unit: str
-    low: int
-    high: int
-    original: bool = False
+    start: int
+    stop: int
+    is_original: bool = False
+
+    @property
+    def clock(self) -> Clock:
+        return internals(self.plan).clock
 
     def x(self, ticks: Array | Sequence[int]) -> Array:
-        return (
-            internals(self.plan)
-            .clock.values_at(self.unit, np.asarray(ticks, dtype=np.int64))
-            .astype(float)
-        )
+        """Where these ticks are on the x axis."""
+        values = self.clock.values_at(self.unit, np.asarray(ticks, dtype=np.int64))
+        return values.astype(float)
 
-    def ticks(self, corners: Sequence[int] = ()) -> Array:
-        """Ticks spread along x, with both sides of each corner, and some in each stretch between corners."""
-        clock, low, high = internals(self.plan).clock, self.low, self.high
-        edges = sorted({low, high, *(tick for tick in corners if low < tick < high)})
-        found = [_spread(low, high, _SAMPLES), *(np.array(edges) + side for side in (-1, 0))]
-        found += [_spread(a, b, _SAMPLES // 4 // len(edges)) for a, b in zip(edges, edges[1:])]
-        if high - low >= _SAMPLES:  # where the batch changes, ticks are not spread evenly along x
-            counter = clock.counter("samples" if self.unit == "epochs" else self.unit)
-            found.append(
-                counter.nth(_spread(counter.count(low) + 1, counter.count(high), _SAMPLES))
-            )
-        return np.unique(np.clip(np.concatenate(found), low, high))
+    def sample_ticks(self, corners: Sequence[int] = ()) -> Array:
+        """Ticks spread along x, with both sides of each corner and some between any two."""
+        corners_in_view = [tick for tick in corners if self.start < tick < self.stop]
+        edges = sorted({self.start, self.stop, *corners_in_view})
+        samples = [
+            sample_range(self.start, self.stop, _SAMPLES),
+            np.array(edges) - 1,
+            np.array(edges),
+        ]
+        per_interval = _SAMPLES_BETWEEN_CORNERS // len(edges)
+        for left, right in zip(edges, edges[1:]):
+            samples.append(sample_range(left, right, per_interval))
+        if self.stop - self.start >= _SAMPLES:
+            samples.append(self._ticks_spread_along_x())
+        ticks = np.concatenate(samples)
+        return np.unique(ticks.clip(self.start, self.stop))
 
-    def rate(self, rate: LRSchedule) -> tuple[Array, Array]:
-        bends = rate.breakpoints()
-        ticks = self.ticks(
-            [
-                *bends,
-                *(
-                    internals(self.plan).clock.next_update(tick)
-                    for tick in bends
-                    if tick < self.high
-                ),
-            ]
-        )
-        return self.x(ticks), rate.at(ticks)
+    def _ticks_spread_along_x(self) -> Array:
+        """If the batch size changes, evenly spread ticks are not evenly spread along x."""
+        unit = "samples" if self.unit == "epochs" else self.unit
+        counter = self.clock.counter(unit)
+        first = counter.count(self.start) + 1
+        last = counter.count(self.stop)
+        ticks: Array = counter.nth(sample_range(first, last, _SAMPLES))
+        return ticks
 
-    def batch(self) -> tuple[Array, Array]:
-        """The size of a full update, at each tick where it changes."""
-        origin, last = internals(self.plan).origin, max(self.low, self.high - 1)
-        resolved = resolved_run(origin)
-        phases = [phase.at for phase in resolved.layout.phases] if resolved else []
-        ticks = self.ticks([*phases, *self.epoch_ends(self.epoch_step()).tolist()])
-        sizes = np.array(
-            [origin.global_size(min(tick, last)) for tick in ticks.tolist()], dtype=float
-        )
-        kept = np.concatenate([[True], sizes[1:] != sizes[:-1]]) | (ticks == self.high)
-        return self.x(ticks[kept]), sizes[kept]
+    def learning_rate(self, schedule: LRSchedule) -> Series:
+        breakpoints = schedule.breakpoints()
+        # A breakpoint inside a window takes effect at the next update.
+        updates = [self.clock.next_update(tick) for tick in breakpoints if tick < self.stop]
+        ticks = self.sample_ticks([*breakpoints, *updates])
+        return Series(self.x(ticks), schedule.at(ticks))
 
-    def short_updates(self) -> tuple[Array, Array]:
-        """The updates that have less than a full batch, at the end and at the epoch ends that are drawn."""
-        clock, found = internals(self.plan).clock, {}
-        for tick in [*self.epoch_ends(self.epoch_step()).tolist(), clock.end]:
-            if self.low < tick <= self.high and clock.updates.has(tick):
-                opened = max(clock.first, clock.updates.latest(tick - 1))
-                size = clock.value_at("samples", tick) - clock.value_at("samples", opened)
-                if size < internals(self.plan).origin.global_size(opened):
-                    found[tick] = size
-        return self.x(list(found)), np.array(list(found.values()), dtype=float)
+    def global_batch(self) -> Series:
+        """The size of a full update: at both ends of the view, and wherever it changes."""
+        origin = internals(self.plan).origin
+        corners = [*origin.batch_change_ticks(), *self._marked_epoch_ends()]
+        ticks = self.sample_ticks(corners)
 
-    def events(self, event: str) -> Array:
-        """Where a name's events are; if they are too many, the first, and the last before each sampled tick."""
-        found = [np.zeros(0, dtype=np.int64)]
-        for rule in rules_named(self.plan, event):
-            opening = rule.ticks.chunks(0 if self.original else rule.done, self.high)
-            first = next((int(ticks[0]) for ticks in opening if len(ticks)), None)
-            if first is None:
+        # A size that begins at the right edge belongs to no batch in view.
+        last_batch_start = max(self.start, self.stop - 1)
+        batch_starts = np.minimum(ticks, last_batch_start).tolist()
+        sizes = np.array([origin.global_size(tick) for tick in batch_starts], dtype=float)
+
+        is_change = np.concatenate([[True], sizes[1:] != sizes[:-1]])
+        is_drawn = is_change | (ticks == self.stop)
+        return Series(self.x(ticks[is_drawn]), sizes[is_drawn])
+
+    def short_updates(self) -> Series:
+        """The updates with less than a full batch, at the marked epoch ends and the run's end."""
+        clock = self.clock
+        origin = internals(self.plan).origin
+        ticks = []
+        sizes = []
+        for tick in sorted({*self._marked_epoch_ends(), clock.end}):
+            is_in_view = self.start < tick <= self.stop
+            if not is_in_view or not clock.updates.has(tick):
                 continue
-            low = max(self.low, first)
-            for part in rule.ticks.parts if isinstance(rule.ticks, Uncounted) else [rule.ticks]:
-                before = part.count(low - 1)
-                if part.count(self.high) - before <= _SAMPLES:
-                    found.append(between(part, low - 1, self.high))
-                else:
-                    found.append(np.maximum(part.latest(self.ticks()), part.nth(before + 1)))
-        return self.x(np.unique(np.concatenate(found)))
+            window_start = max(clock.first, clock.updates.latest(tick - 1))
+            size = clock.value_at("samples", tick) - clock.value_at("samples", window_start)
+            if size < origin.global_size(window_start):
+                ticks.append(tick)
+                sizes.append(size)
+        return Series(self.x(ticks), np.array(sizes, dtype=float))
 
-    def epoch_step(self) -> int:
-        """The smallest round number of epochs between lines that leaves room between them."""
-        done = self._epochs(1)
-        steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-        return int(next(step for step in steps if len(done) <= _MOST_EPOCH_LINES * step))
+    def event_positions(self, name: str) -> Array:
+        """The x of a name's events, or of a sample of them if they are too many."""
+        ticks = [np.zeros(0, dtype=np.int64)]
+        for rule in rules_named(self.plan, name):
+            ticks.extend(self._sample_rule(rule))
+        return self.x(np.unique(np.concatenate(ticks)))
 
-    def epoch_ends(self, step: int) -> Array:
-        epochs = internals(self.plan).clock.epochs
-        return np.array(
-            [epochs.ends.nth(n) for n in self._epochs(step)] if epochs else [], dtype=np.int64
-        )
+    def _sample_rule(self, rule: Rule) -> Iterator[Array]:
+        skipped = 0 if self.is_original else rule.done
+        chunks = rule.ticks.chunks(skipped, self.stop)
+        first_tick = next((int(chunk[0]) for chunk in chunks if len(chunk)), None)
+        if first_tick is None:
+            return
+        start = max(self.start, first_tick)
 
-    def _epochs(self, step: int) -> range:
-        epochs = internals(self.plan).clock.epochs
-        first, last = (epochs.ends.count(tick) if epochs else 0 for tick in (self.low, self.high))
-        return range((first // step + 1) * step, last + 1, step)
+        # A union that is too irregular to count is sampled part by part.
+        parts = rule.ticks.parts if isinstance(rule.ticks, Uncounted) else [rule.ticks]
+        for part in parts:
+            earlier = part.count(start - 1)
+            in_view = part.count(self.stop) - earlier
+            if in_view <= _SAMPLES:
+                yield between(part, start - 1, self.stop)
+            else:  # the last event before each sampled tick, or else the first in view
+                latest = part.latest(self.sample_ticks())
+                first_in_view = part.nth(earlier + 1)
+                yield np.maximum(latest, first_in_view)
+
+    def epochs_per_line(self) -> int:
+        """The smallest round number of epochs between two lines that keeps the lines few."""
+        epochs_in_view = len(self._epochs_ending(every=1))
+        min_step = ceil_div(epochs_in_view, _MAX_EPOCH_LINES)
+        return next(step for step in _round_numbers() if step >= min_step)
+
+    def epoch_ends(self, every: int) -> Array:
+        """The ticks in view at which a multiple of `every` epochs is complete."""
+        epochs = self.clock.epochs
+        ticks = []
+        if epochs:
+            ticks = [epochs.ends.nth(epoch) for epoch in self._epochs_ending(every)]
+        return np.array(ticks, dtype=np.int64)
+
+    def _marked_epoch_ends(self) -> list[int]:
+        ticks: list[int] = self.epoch_ends(self.epochs_per_line()).tolist()
+        return ticks
+
+    def _epochs_ending(self, every: int) -> range:
+        epochs = self.clock.epochs
+        if not epochs:
+            return range(0)
+        done_at_start = epochs.ends.count(self.start)
+        done_at_stop = epochs.ends.count(self.stop)
+        first = (done_at_start // every + 1) * every
+        return range(first, done_at_stop + 1, every)
 
 
-def _spread(low: int, high: int, most: int) -> Array:
-    """The numbers from low to high, or `most` of them, placed unevenly so that no cycle can hide between them."""
-    if high - low < most:
-        return low + np.arange(high - low + 1, dtype=np.int64)
-    shares = (np.arange(most) + np.random.default_rng(0).random(most)) / max(1, most)
-    return low + (shares * (high - low)).astype(np.int64)
+def _round_numbers() -> Iterator[int]:
+    """1, 2, 5, 10, 20, 50 and so on."""
+    for power in itertools.count():
+        for digit in (1, 2, 5):
+            yield digit * 10**power
 
 
-def views_of(
-    subject: Plan | Resume, unit: str, start: When | None, until: When | None
+def sample_range(first: int, last: int, max_samples: int) -> Array:
+    """The numbers from `first` to `last`, or `max_samples` of them, sorted."""
+    width = last - first
+    if width < max_samples:
+        return first + np.arange(width + 1, dtype=np.int64)
+    # Evenly spaced samples could all hit the same phase of a cyclic learning rate.
+    jitter = np.random.default_rng(0).random(max_samples)
+    shares = (np.arange(max_samples) + jitter) / max(1, max_samples)
+    return first + (shares * width).astype(np.int64)
+
+
+def build_views(
+    subject: Plan | Resume, unit: str, *, start: When | None, until: When | None
 ) -> list[View]:
-    """What to draw, the original first."""
-    if isinstance(subject, Plan):
-        whole = [
-            View(
-                subject,
-                internals(subject).clock.unit(unit),
-                subject.start.batches,
-                subject.end.batches,
-            )
-        ]
-    else:
-        before, after, unit = subject.before, subject.plan, internals(subject.plan).clock.unit(unit)
-        whole = [
-            View(before, unit, internals(before).clock.first, before.end.batches, original=True)
-        ]
-        whole.append(View(after, unit, after.start.batches, after.end.batches))
-    views = whole
+    """What to draw between two moments: one view of a plan, or of a resume and its original."""
+    full_views = _full_views(subject, unit)
+    views = full_views
     if start is not None:
         views = [
-            attrs.evolve(view, low=max(view.low, tick))
-            for view, tick in zip(views, _place(whole, start))
+            attrs.evolve(view, start=max(view.start, tick))
+            for view, tick in zip(views, _locate(start, full_views))
         ]
     if until is not None:
         views = [
-            attrs.evolve(view, high=min(view.high, tick))
-            for view, tick in zip(views, _place(whole, until))
+            attrs.evolve(view, stop=min(view.stop, tick))
+            for view, tick in zip(views, _locate(until, full_views))
         ]
-    if all(view.low > view.high for view in views):
+    visible = [view for view in views if view.start <= view.stop]
+    if not visible:
         raise ConfigError(
-            f"plot(start={short_repr(start)}, until={short_repr(until)}): none of the plan lies between; widen it."
+            f"plot(start={short_repr(start)}, until={short_repr(until)}): "
+            "none of the plan lies between; widen it."
         )
-    return [view for view in views if view.low <= view.high]
+    return visible
 
 
-def _place(views: Sequence[View], when: When) -> list[int]:
-    """The tick of a moment in each view: in the last that has it, and at the same x in the other."""
-    *others, own = views
+def _full_views(subject: Plan | Resume, unit: str) -> list[View]:
+    """The views with no zoom. A resume's original comes first, so that it is drawn underneath."""
+    plan = subject if isinstance(subject, Plan) else subject.plan
+    unit = internals(plan).clock.unit(unit)
+    view = View(plan=plan, unit=unit, start=plan.start.batches, stop=plan.end.batches)
+    if isinstance(subject, Plan):
+        return [view]
+    original = View(
+        plan=subject.before,
+        unit=unit,
+        start=internals(subject.before).clock.first,
+        stop=subject.before.end.batches,
+        is_original=True,
+    )
+    return [original, view]
+
+
+def _locate(when: When, views: Sequence[View]) -> list[int]:
+    """The tick of a moment in each view, all at the same x."""
+    reference = views[-1]
     try:
-        tick = resolve_tick(when, internals(own.plan).clock)
+        reference_tick = resolve_tick(when, reference.clock)
     except ConfigError:
-        if not others:
+        if len(views) == 1:
             raise
-        own = others[0]
-        tick = resolve_tick(when, internals(own.plan).clock)
-    reading = internals(own.plan).clock.value_at(own.unit, tick)
-    return [
-        tick if view is own else internals(view.plan).clock.first_tick_at(view.unit, reading)
-        for view in views
-    ]
+        reference = views[0]  # only the original run gets that far
+        reference_tick = resolve_tick(when, reference.clock)
+    x = reference.clock.value_at(reference.unit, reference_tick)
+
+    ticks = []
+    for view in views:
+        if view is reference:
+            ticks.append(reference_tick)
+        else:
+            ticks.append(view.clock.first_tick_at(view.unit, x))
+    return ticks

@@ -188,13 +188,13 @@ def test_each_optimizer_has_a_line_and_only_a_sparse_one_a_row():
         "critic": 0.4,
         "generator": 0.1,
     }
-    assert texts(rate.get_legend().get_texts())[:2] == ["rate of critic", "rate of generator"]
+    assert texts(rate.get_legend().get_texts())[:2] == ["lr of critic", "lr of generator"]
     assert texts(events.get_yticklabels()) == ["optimizer/generator"]
 
 
 def test_an_empty_run_with_nothing_to_show_says_so():
     panels = sc.plot(plan_of(sc.Data(), length="1 sample"))
-    assert [texts(axes.texts) for axes in panels] == [["no rate is known"], [], ["no events"]]
+    assert [texts(axes.texts) for axes in panels] == [["no learning rate is known"], [], ["no events"]]
     render(panels)
 
 
@@ -255,7 +255,7 @@ def test_the_users_style_is_followed_and_left_alone():
     ("more", "says"),
     [
         ({"x": "update count"}, "not a unit"),
-        ({"x": "tokens"}, "sequence_length"),
+        ({"x": "tokens"}, "does not count tokens"),
         ({"events": ["logs"]}, "did you mean 'log'"),
         ({"events": "log"}, "must be a list"),
         ({"until": "2 epochs"}, "outside the plan"),

@@ -1,0 +1,173 @@
+"""`plot`: check its arguments, make the figure, and have each panel drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stepcalc._math.periodic import Uncounted
+from stepcalc.amounts import parse_unit
+from stepcalc.errors import ConfigError, choices, short_repr
+from stepcalc.model.fields import Where, name, sequence_of
+from stepcalc.planning.events import When
+from stepcalc.planning.plan import Plan, event_roles, event_ticks, internals
+from stepcalc.planning.results import Resume
+from stepcalc.plotting.labels import add_legend_and_title, label_x_axis
+from stepcalc.plotting.panels import (
+    draw_events,
+    draw_global_batch,
+    draw_guides,
+    draw_learning_rates,
+)
+from stepcalc.plotting.sampling import build_views
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Heights are multiples of the font size, so that rows keep clear of each other in any style.
+_LR_HEIGHT = 15
+_EMPTY_LR_HEIGHT = 2
+_BATCH_HEIGHT = 8
+_EVENT_ROW_HEIGHT = 1.8
+_MARGINS_HEIGHT = 9
+_POINTS_PER_INCH = 72
+_WIDTH = 1.25  # of the style's default
+
+
+def plot(
+    subject: Plan | Resume,
+    *,
+    x: str = "updates",
+    start: When | None = None,
+    until: When | None = None,
+    events: Sequence[str] | None = None,
+    axes: Sequence[Axes] | None = None,
+) -> tuple[Axes, Axes, Axes]:
+    """Draw the learning rate, the global batch size and the events of a plan.
+
+    A long run is sampled, so it takes no longer to draw than a short one. It needs matplotlib.
+
+    Args:
+        subject: A Plan, or a Resume, which is drawn over the run that it interrupts.
+        x: The unit of the x axis: any that the plan counts, such as "samples" or "epochs".
+        start: Zoom in, from this amount, Event or Position.
+        until: Zoom in, up to this amount, Event or Position.
+        events: The names of the events that get a row. By default all do, apart from epoch ends
+            and the built-in events that happen at every update.
+        axes: Three matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes of the learning rate, of the batch size and of the events.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> events = {"log": "5 updates"}
+        >>> run = sc.Run(data=sc.Data(100), batch=sc.Batch(10), length="2 epochs", events=events)
+        >>> lr_axes, batch_axes, event_axes = sc.plot(sc.plan(run), x="samples")
+        >>> event_axes.get_xlabel()
+        'samples'
+        >>> [label.get_text() for label in event_axes.get_yticklabels()]
+        ['log']
+    """
+    if not isinstance(subject, (Plan, Resume)):
+        raise ConfigError(
+            f"plot({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run)."
+        )
+    # All arguments are checked first, so that an error leaves no empty figure behind.
+    views = build_views(subject, parse_unit(x, "plot(x=...)"), start=start, until=until)
+    plans = [view.plan for view in views]
+    optimizers = _optimizers_with_lr(plans)
+    rows = _event_rows(plans, events)
+
+    _require_matplotlib()
+    if axes is None:
+        axes = _new_axes(has_lr=bool(optimizers), event_rows=len(rows))
+    panels = _validate_axes(axes)
+    lr_axes, batch_axes, event_axes = panels
+
+    legend = draw_learning_rates(lr_axes, views, optimizers)
+    legend.update(draw_global_batch(batch_axes, views))
+    draw_events(event_axes, views, rows)
+    legend.update(draw_guides(panels, views, subject))
+    label_x_axis(panels, views)
+
+    title = internals(plans[-1]).origin.title
+    if isinstance(subject, Resume):
+        title += ", resumed"
+    add_legend_and_title(lr_axes, legend, title)
+    return panels
+
+
+def _optimizers_with_lr(plans: Sequence[Plan]) -> list[str]:
+    names = [optimizer for plan in plans for optimizer in internals(plan).lr_schedules]
+    return list(dict.fromkeys(names))
+
+
+def _event_rows(plans: Sequence[Plan], chosen: Sequence[str] | None) -> Sequence[str]:
+    """The names of the events to draw, from the top row down."""
+    known = list(dict.fromkeys(event for plan in plans for event in plan.events))
+    if chosen is None:
+        return [event for event in known if any(_needs_row(plan, event) for plan in plans)]
+    rows = sequence_of(name)(chosen, Where("plot", "events", chosen))
+    for event in rows:
+        if event not in known:
+            raise ConfigError(
+                f"plot(events=...): the plan has no event {short_repr(event)}; "
+                f"{choices(event, known)}"
+            )
+    return rows
+
+
+def _needs_row(plan: Plan, event: str) -> bool:
+    role = event_roles(plan).get(event)
+    if role is None or role.kind == "epoch_end":  # epoch ends are lines through all panels
+        return False
+    if role.kind == "user":
+        return True
+    # A step that happens at every update would only fill its row.
+    ticks = event_ticks(plan, event)
+    return isinstance(ticks, Uncounted) or ticks.count(plan.end.batches) < plan.end.updates
+
+
+def _require_matplotlib() -> None:
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError as error:
+        raise ImportError(
+            "sc.plot needs matplotlib, the 'plot' extra; run: pip install matplotlib"
+        ) from error
+
+
+def _new_axes(*, has_lr: bool, event_rows: int) -> list[Axes]:
+    from matplotlib import pyplot, rcParams
+
+    font_inches = rcParams["font.size"] / _POINTS_PER_INCH
+    heights = [
+        font_inches * (_LR_HEIGHT if has_lr else _EMPTY_LR_HEIGHT),
+        font_inches * _BATCH_HEIGHT,
+        font_inches * _EVENT_ROW_HEIGHT * max(1, event_rows),
+    ]
+    width = rcParams["figure.figsize"][0] * _WIDTH
+    height = sum(heights) + font_inches * _MARGINS_HEIGHT
+    _, axes = pyplot.subplots(
+        nrows=3,
+        sharex=True,
+        figsize=(width, height),
+        gridspec_kw={"height_ratios": heights},
+        constrained_layout=True,
+    )
+    return list(axes)
+
+
+def _validate_axes(axes: object) -> tuple[Axes, Axes, Axes]:
+    from matplotlib.axes import Axes
+
+    panels = tuple(axes) if isinstance(axes, (list, tuple, np.ndarray)) else ()
+    if len(panels) != 3 or not all(isinstance(panel, Axes) for panel in panels):
+        raise ConfigError(
+            f"plot(axes={short_repr(axes)}): give three axes, "
+            "as from plt.subplots(3, sharex=True)[1]."
+        )
+    return panels
