@@ -1,1 +1,1 @@
-"""Code that executes a plan. Import the adapter that you need: each loads its framework."""
+"""Code that executes a plan. Import the adapter that you need: each imports its framework."""

@@ -1,4 +1,4 @@
-"""Device calls as a program that is compiled once runs them: all of one shape, with the host's events between."""
+"""Device calls for a program that is compiled once, so that every call must have one shape."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import attrs
 
 from stepcalc._run.resume import resume
-from stepcalc.adapters._feed import layout_of
+from stepcalc.adapters._rank_batches import batch_layout, batch_phases
 from stepcalc.analysis.device_calls import DeviceCalls
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.data import Batch
@@ -18,124 +18,165 @@ from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 from stepcalc.tables import pluralize
 
+_HOW_TO_CHANGE = (
+    "plan it as it was; to change it, make new calls from sc.resume "
+    "and load only the model and optimizer."
+)
 
-@attrs.frozen
+
+@attrs.frozen(kw_only=True)
 class Program:
-    """One process's part in calls of `updates` updates: it drives the replicas with these `ranks`.
+    """One process's part in the device calls of a run.
 
-    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(2, replicas=8, accumulation=3), length="50 updates")
-    >>> program = Program.of(sc.device_calls(sc.plan(run), most=10), process=1, processes=2)
-    >>> program.ranks, program.samples
-    (range(4, 8), 240)
+    Attributes:
+        plan: The plan, with its events between calls.
+        run: The plan's Run.
+        updates_per_call: The updates in every call.
+        batch: The batch of every call, on all processes together.
+        ranks: The replicas that this process drives.
     """
 
     plan: Plan
     run: Run
-    updates: int
+    updates_per_call: int
     batch: Batch
     ranks: range
 
-    @staticmethod
-    def of(calls: DeviceCalls, process: int, processes: int) -> Program:
-        if not isinstance(calls, DeviceCalls):
-            raise ConfigError(
-                f"calls={short_repr(calls)}: that is not a DeviceCalls; pass sc.device_calls(plan)."
-            )
-        if not 0 <= process < processes:
-            raise ConfigError(
-                f"process id {process}: there are {processes} processes; give an id below that, from 0."
-            )
-        run = calls.plan.run
-        if run is None:
-            raise ConfigError(
-                "calls=...: their plan is a framework's, which runs its own loop; use the plan of a Run."
-            )
-        batch = _one_batch(calls, run)
-        each, rest = divmod(batch.replicas, processes)
-        if rest:
-            raise ConfigError(
-                f"Batch(replicas={batch.replicas}): they do not divide among {processes} processes; "
-                "count the replicas of all processes together."
-            )
-        return Program(
-            calls.plan,
-            run,
-            calls.updates_per_call,
-            batch,
-            range(process * each, (process + 1) * each),
-        )
+    @property
+    def batches_per_call(self) -> int:
+        return self.updates_per_call * self.batch.accumulation
 
     @property
-    def samples(self) -> int:
-        """What this process feeds to one call."""
-        return self.updates * self.batch.accumulation * len(self.ranks) * self.batch.micro
+    def samples_per_call(self) -> int:
+        """The samples that this process feeds to one call."""
+        return self.batches_per_call * len(self.ranks) * self.batch.micro
 
     def samples_after(self, start: Position) -> int:
-        return (self.plan.end.updates - start.updates) // self.updates * self.samples
+        """The samples that this process feeds to all the calls from `start` on."""
+        calls = (self.plan.end.updates - start.updates) // self.updates_per_call
+        return calls * self.samples_per_call
 
-    def stops(self, rest: Plan, names: Collection[str]) -> Iterator[tuple[Position, list[Event]]]:
-        """The start of the rest of the plan and then the end of each call, with the events of these names there."""
-        timeline = in_order(
-            [rule for rule in internals(rest).rules if rule.name in names], rest.end.batches
-        )
+    def boundaries(
+        self, remaining: Plan, names: Collection[str]
+    ) -> Iterator[tuple[Position, list[Event]]]:
+        """The start of the remaining plan and then each call's end, with the named events there."""
+        start = remaining.start.batches
+        end = remaining.end.batches
+        clock = internals(remaining).clock
+        # Leaving out the steps inside calls makes the cost that of the calls, not of the updates.
+        rules = [rule for rule in internals(remaining).rules if rule.name in names]
+        timeline = in_order(rules, end)
         event = next(timeline, None)
-        for tick in range(
-            rest.start.batches, rest.end.batches + 1, self.updates * self.batch.accumulation
-        ):
+        for tick in range(start, end + 1, self.batches_per_call):
             due = []
-            while event and event.at <= tick:
+            while event is not None and event.at <= tick:
                 due.append(event)
                 event = next(timeline, None)
-            yield internals(rest).clock.position(tick), due
+            yield clock.position(tick), due
 
-    def resume(self, run: object, updates: int, mark: Event | Position) -> Resume:
-        """The rest of the plan, from a checkpoint that was made of `run` in calls of `updates`."""
-        fix = "plan it as it was; to change it, make new calls from sc.resume and load only the model and optimizer."
+    def resume(self, checkpoint: Event | Position, *, run: object, updates_per_call: int) -> Resume:
+        """The rest of the plan from a checkpoint, which was saved by `run` in calls of a size."""
         if run != self.run:
-            raise ConfigError(f"load_state_dict: the state is from another run; {fix}")
-        if (
-            updates != self.updates
-            or (self.plan.at(mark).updates - self.plan.start.updates) % updates
-        ):
+            raise ConfigError(f"load_state_dict: the state is from another run; {_HOW_TO_CHANGE}")
+        if updates_per_call != self.updates_per_call or not self._is_boundary(checkpoint):
             raise ConfigError(
-                f"load_state_dict: the state is from other calls, of {pluralize(updates, 'update')}; {fix}"
+                "load_state_dict: the state is from other calls, "
+                f"of {pluralize(updates_per_call, 'update')}; {_HOW_TO_CHANGE}"
             )
-        return resume(self.plan, mark)
+        return resume(self.plan, checkpoint)
+
+    def _is_boundary(self, checkpoint: Event | Position) -> bool:
+        updates = self.plan.at(checkpoint).updates - self.plan.start.updates
+        return updates % self.updates_per_call == 0
 
 
-def _one_batch(calls: DeviceCalls, run: Run) -> Batch:
-    """The batch of every call, or an error that says which call differs and which setting avoids that."""
-    start, end, layout = calls.plan.start, calls.plan.end, layout_of(calls.plan)
-    batch, made = layout.phase_at(start.batches).batch, end.updates - start.updates
-    optimizer, *others = run.optimizers
-    if (
-        others
-        or optimizer.repeats > 1
-        or end.steps[optimizer.name] - start.steps[optimizer.name] != made
-    ):
+def build_program(calls: DeviceCalls, *, process: int, processes: int) -> Program:
+    """One process's program, or an error that names the setting that makes two calls differ.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> batch = sc.Batch(2, replicas=8, accumulation=3)
+        >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=batch, length="50 updates"))
+        >>> program = build_program(sc.device_calls(plan, most=10), process=1, processes=2)
+        >>> program.ranks, program.samples_per_call
+        (range(4, 8), 240)
+    """
+    if not isinstance(calls, DeviceCalls):
+        raise ConfigError(
+            f"calls={short_repr(calls)}: that is not a DeviceCalls; pass sc.device_calls(plan)."
+        )
+    if not 0 <= process < processes:
+        raise ConfigError(
+            f"process id {process}: there are {processes} processes; give an id below that, from 0."
+        )
+    plan = calls.plan
+    if plan.run is None:
+        raise ConfigError(
+            "calls=...: their plan is a framework's, which runs its own loop; "
+            "use the plan of a Run."
+        )
+    batch = batch_layout(plan).phase_at(plan.start.batches).batch
+    _validate_one_step_per_update(plan, plan.run)
+    _validate_full_updates(plan, batch)
+    _validate_full_calls(calls)
+
+    if batch.replicas % processes:
+        raise ConfigError(
+            f"Batch(replicas={batch.replicas}): they do not divide among {processes} processes; "
+            "count the replicas of all processes together."
+        )
+    replicas_per_process = batch.replicas // processes
+    first_rank = process * replicas_per_process
+    return Program(
+        plan=plan,
+        run=plan.run,
+        updates_per_call=calls.updates_per_call,
+        batch=batch,
+        ranks=range(first_rank, first_rank + replicas_per_process),
+    )
+
+
+def _validate_one_step_per_update(plan: Plan, run: Run) -> None:
+    optimizer = run.optimizers[0]
+    updates = plan.end.updates - plan.start.updates
+    steps = plan.end.steps[optimizer.name] - plan.start.steps[optimizer.name]
+    if len(run.optimizers) > 1 or optimizer.repeats > 1 or steps != updates:
         raise ConfigError(
             "Run(optimizers=...): a compiled program steps one optimizer once in each update; "
             "plan one Optimizer, with no every= or repeats=."
         )
-    for phase, low, high in layout.stretches(start.batches, end.batches):
-        if low < high and phase.batch != batch:
+
+
+def _validate_full_updates(plan: Plan, batch: Batch) -> None:
+    """Every update must be a full window of full batches of this one size."""
+    for phase_batch, start, _ in batch_phases(plan):
+        if phase_batch != batch:
             raise ConfigError(
-                f"Run(batch=...): the batch changes after batch {low:,}, but a compiled program has one shape; "
-                f"plan one Batch with length='{low} batches', then sc.resume with the next and compile again."
+                f"Run(batch=...): the batch changes after batch {start:,}, but a compiled program "
+                f"has one shape; plan one Batch with length='{start} batches', "
+                "then sc.resume with the next and compile again."
             )
-    if end.samples - start.samples != (end.batches - start.batches) * batch.micro * batch.replicas:
+    samples = plan.end.samples - plan.start.samples
+    batches = plan.end.batches - plan.start.batches
+    updates = plan.end.updates - plan.start.updates
+    if samples != batches * batch.micro * batch.replicas:
         raise ConfigError(
-            "Data(last_batch='keep'): an epoch's last batch is short, and a compiled program has one shape; "
-            "use last_batch='drop' or 'fill'."
+            "Data(last_batch='keep'): an epoch's last batch is short, and a compiled program "
+            "has one shape; use last_batch='drop' or 'fill'."
         )
-    if end.batches - start.batches != made * batch.accumulation:
+    if batches != updates * batch.accumulation:
         raise ConfigError(
-            f"Batch(accumulation={batch.accumulation}): an update has fewer batches than that, and a compiled program "
-            "has one shape; use Data(leftover='drop') or leftover='carry', and give the length in updates."
+            f"Batch(accumulation={batch.accumulation}): an update has fewer batches than that, "
+            "and a compiled program has one shape; "
+            "use Data(leftover='drop') or leftover='carry', and give the length in updates."
         )
-    if made % calls.updates_per_call:
+
+
+def _validate_full_calls(calls: DeviceCalls) -> None:
+    updates = calls.plan.end.updates - calls.plan.start.updates
+    remainder = updates % calls.updates_per_call
+    if remainder:
         raise ConfigError(
-            f"the last call has {pluralize(made % calls.updates_per_call, 'update')} of {calls.updates_per_call:,}, "
+            f"the last call has {pluralize(remainder, 'update')} of {calls.updates_per_call:,}, "
             "and a compiled program has one length; use sc.device_calls(plan, short_last=False)."
         )
-    return batch

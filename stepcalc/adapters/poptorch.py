@@ -1,325 +1,406 @@
-"""Follow a plan's device calls in PopTorch. This is tested against a stand-in on the CPU, and has not run on an IPU."""
+"""Run a plan's device calls in PopTorch.
+
+This is tested against a stand-in for PopTorch on the CPU. It has not run on an IPU.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
+import attrs
 import torch
 from torch.optim.swa_utils import AveragedModel
 
-from stepcalc._run.resume import resume
-from stepcalc.adapters._feed import opens_cleanly
-from stepcalc.adapters._program import Program
-from stepcalc.adapters.torch import PlanLR, PlanSampler
-from stepcalc.adapters.torch.guards import check_source, kept_order, modes_kept
-from stepcalc.analysis.device_calls import DeviceCalls, host_events
-from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
-from stepcalc.files.store import dumps, loads
+from stepcalc.adapters._loops import (
+    EventDispatcher,
+    Handler,
+    LoopProgress,
+    loader_ran_out,
+    parse_state,
+    validate_averaged,
+)
+from stepcalc.adapters._program import Program, build_program
+from stepcalc.adapters.torch.loaders import MapDataset, validate_loader_arguments
+from stepcalc.adapters.torch.sampler import PlanSampler, sample_order
+from stepcalc.adapters.torch.scheduler import PlanLR
+from stepcalc.analysis.call_boundaries import host_events
+from stepcalc.analysis.device_calls import DeviceCalls
+from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.files.store import dumps
 from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 
+if TYPE_CHECKING:
+    from poptorch import DataLoader, Options, PoplarExecutor
+
 __all__ = ["Loop", "batch_of", "options_for"]
 
+_STATE_KEYS = {"run", "updates_per_call", "done", "order", "random"}
 
-def options_for(calls: DeviceCalls, options: Any = None) -> Any:
-    """New `poptorch.Options`, or a copy of `options`, with the calls' size, accumulation and replicas.
 
-    The plan's replicas are those of all processes together. Calls that differ in shape are a ConfigError.
+def options_for(calls: DeviceCalls, options: Options | None = None) -> Options:
+    """Make the `poptorch.Options` that run these device calls.
 
-    >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(4, replicas=2, accumulation=8), length="300 updates")
-    >>> options = options_for(sc.device_calls(sc.plan(run), most=128, short_last=False))
-    >>> options.device_iterations, options.replication_factor, options.Training.gradient_accumulation
-    (100, 2, 8)
+    Args:
+        calls: The result of `sc.device_calls`. The replicas of its Batch are those of all
+            processes together.
+        options: Options to copy all other settings from. They are not changed.
+
+    Returns:
+        New options with the calls' device iterations, gradient accumulation and replicas.
+
+    Raises:
+        ConfigError: If the calls differ in shape, which a compiled program cannot follow.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> from stepcalc.adapters.poptorch import options_for
+        >>> batch = sc.Batch(4, replicas=2, accumulation=8)
+        >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=batch, length="300 updates"))
+        >>> options = options_for(sc.device_calls(plan, most=128, short_last=False))
+        >>> options.device_iterations, options.replication_factor
+        (100, 2)
+        >>> options.Training.gradient_accumulation
+        8
     """
     import poptorch
 
     options = poptorch.Options() if options is None else options.clone()
-    program = _program(calls, options)
-    options.deviceIterations(program.updates)
+    program = _build_program(calls, options)
+    options.deviceIterations(program.updates_per_call)
     options.Training.gradientAccumulation(program.batch.accumulation)
-    if options.replication_factor != len(
-        program.ranks
-    ):  # PopRun sets this itself, and wants it left alone
-        options.replicationFactor(len(program.ranks))
+    # PopRun sets the replication factor itself, and objects if it is set again.
+    replicas = len(program.ranks)
+    if options.replication_factor != replicas:
+        options.replicationFactor(replicas)
     return options
 
 
-def batch_of(options: Any, micro: int, *, sequence_length: int | None = None) -> Batch:
-    """The Batch that `poptorch.Options` describe, with a DataLoader whose `batch_size` is `micro`.
+def batch_of(options: Options, micro: int, *, sequence_length: int | None = None) -> Batch:
+    """Describe existing `poptorch.Options` as a Batch.
 
-    >>> import poptorch
-    >>> options = poptorch.Options().replicationFactor(4)
-    >>> _ = options.Distributed.configureProcessId(0, 2)
-    >>> print(batch_of(options, 16))
-    16 x 8 replicas x 1 accumulated = 128 samples
+    Args:
+        options: The options.
+        micro: The `batch_size` of the `poptorch.DataLoader`.
+        sequence_length: The tokens in a sample, if the run counts tokens.
+
+    Returns:
+        The Batch, with the replicas of all processes together.
+
+    Examples:
+        >>> import poptorch
+        >>> from stepcalc.adapters.poptorch import batch_of
+        >>> options = poptorch.Options().replicationFactor(4)
+        >>> _ = options.Distributed.configureProcessId(0, 2)
+        >>> print(batch_of(options, 16))
+        16 x 8 replicas x 1 accumulated = 128 samples
     """
-    replicas = options.replication_factor * _processes(options)[1]
-    accumulation = options.Training.gradient_accumulation
+    _validate_no_input_groups(options)
     return Batch(
-        micro, replicas=replicas, accumulation=accumulation, sequence_length=sequence_length
+        micro,
+        replicas=options.replication_factor * options.Distributed.numProcesses,
+        accumulation=options.Training.gradient_accumulation,
+        sequence_length=sequence_length,
     )
 
 
 class Loop:
-    """Drives a `poptorch.trainingModel` call by call, and calls a handler at each event between calls.
+    """Train a `poptorch.trainingModel` call by call, and run your handlers between calls.
 
-    Each call holds the rate that the plan gives its first update. The loss is left as the model returns
-    it, since PopTorch reduces it over the accumulation and the replicas. `averaged` is SWA's
-    AveragedModel. In a handler, `loop.output` is what the latest call returned, and for any event but
-    "log" the host has the device's weights.
+    Each call keeps the learning rate that the plan gives its first update. The loss is left as
+    the model returns it, because PopTorch reduces it over the accumulation and the replicas.
+    In the handler of any event but "log", the host has the device's current weights.
 
-    >>> import poptorch
-    >>> class Net(torch.nn.Linear):
-    ...     def forward(self, x):
-    ...         return poptorch.identity_loss(super().forward(x) ** 2, "mean")
-    >>> run = sc.Run(data=sc.Data(12), batch=sc.Batch(2), length="1 epoch", events={"log": "3 updates"})
-    >>> calls, net = sc.device_calls(sc.plan(run)), Net(1, 1)
-    >>> optimizer = poptorch.optim.SGD(net.parameters(), lr=0.1)
-    >>> loop = Loop(calls, poptorch.trainingModel(net, options_for(calls), optimizer), optimizer)
-    >>> loop.run(loop.loader(torch.rand(12, 1)), {"log": print})
-    Event(name='log', at=3, step=3, index=0)
-    Event(name='log', at=6, step=6, index=1)
+    Args:
+        calls: The result of `sc.device_calls`.
+        model: A `poptorch.trainingModel`, built with `options_for(calls)`.
+        optimizer: The optimizer that the model was built with.
+        averaged: `AveragedModel(model)`, if the plan has SWA.
+
+    Attributes:
+        plan: The plan that the loop follows. After `load_state_dict`, it is the rest of the run.
+        position: The counters after the latest call.
+        output: What the latest call returned.
+
+    Examples:
+        >>> import poptorch
+        >>> import torch
+        >>> import stepcalc as sc
+        >>> from stepcalc.adapters.poptorch import Loop, options_for
+        >>> class Net(torch.nn.Linear):
+        ...     def forward(self, x):
+        ...         return poptorch.identity_loss(super().forward(x) ** 2, "mean")
+        >>> events = {"log": "3 updates"}
+        >>> run = sc.Run(data=sc.Data(12), batch=sc.Batch(2), length="1 epoch", events=events)
+        >>> calls = sc.device_calls(sc.plan(run))
+        >>> net = Net(1, 1)
+        >>> optimizer = poptorch.optim.SGD(net.parameters(), lr=0.1)
+        >>> model = poptorch.trainingModel(net, options_for(calls), optimizer)
+        >>> loop = Loop(calls, model, optimizer)
+        >>> loop.run(loop.loader(torch.rand(12, 1)), {"log": print})
+        Event(name='log', at=3, step=3, index=0)
+        Event(name='log', at=6, step=6, index=1)
     """
+
+    plan: Plan
+    position: Position
+    output: object
 
     def __init__(
         self,
         calls: DeviceCalls,
-        model: Any,
+        model: PoplarExecutor,
         optimizer: torch.optim.Optimizer,
         *,
         averaged: AveragedModel | None = None,
     ) -> None:
         if not hasattr(model, "setOptimizer"):
             raise ConfigError(
-                f"Loop(model={short_repr(model)}): pass poptorch.trainingModel(model, options, optimizer)."
+                f"Loop(model={short_repr(model)}): "
+                "pass poptorch.trainingModel(model, options, optimizer)."
             )
-        program, options = _program(calls, model.options), model.options
-        wanted = program.updates, len(program.ranks), program.batch.accumulation
-        found = (
-            options.device_iterations,
-            options.replication_factor,
-            options.Training.gradient_accumulation,
-        )
-        if found != wanted:
-            raise ConfigError(
-                f"Loop(model=...): its device iterations, replicas and accumulation are {found}, "
-                f"but the calls need {wanted}; build it with options_for(calls)."
-            )
-        if ("swa_average" in calls.plan.events) != (averaged is not None):
-            raise ConfigError(
-                "Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then."
-            )
-        self._program, self._model, self._optimizer, self._averaged = (
-            program,
-            model,
-            optimizer,
-            averaged,
-        )
-        self._start(calls.plan, calls.plan.start if opens_cleanly(calls.plan) else None, None, None)
+        self._program = _build_program(calls, model.options)
+        _validate_options(model.options, self._program)
+        validate_averaged(calls.plan, averaged)
+        self._model = model
+        self._optimizer = optimizer
+        self._averaged = averaged
+        self._start(LoopProgress(calls.plan), rng_state=None)
 
-    def _start(
-        self, plan: Plan, mark: Event | Position | None, order: str | None, random: list[int] | None
-    ) -> None:
-        self.plan, self.position = plan, plan.start
-        self.output: Any = None
-        self._mark = mark  # all up to here is done
-        self._order = order
-        self._random = random  # the device takes it only once the model is compiled
-        self._stopping = False
+    def _start(self, progress: LoopProgress, rng_state: list[int] | None) -> None:
+        self.plan = progress.plan
+        self.position = progress.plan.start
+        self.output = None
+        self._progress = progress
+        self._pending_rng_state = rng_state  # the device takes it only once the model is compiled
+        self._stop_requested = False
 
-    def loader(self, dataset: Any, *, seed: int = 0, shuffle: bool = True, **options: Any) -> Any:
-        """A `poptorch.DataLoader` with these options, whose one pass gives each remaining call its samples."""
+    def loader(
+        self, dataset: MapDataset, *, seed: int = 0, shuffle: bool = True, **options: object
+    ) -> DataLoader:
+        """Make a loader for the rest of the run.
+
+        Args:
+            dataset: A map-style dataset, with as many samples as the run's Data.
+            seed: The seed of the shuffle. Give all processes the same one.
+            shuffle: Whether to shuffle each epoch.
+            **options: More arguments for `poptorch.DataLoader`, such as `num_workers`.
+
+        Returns:
+            A `poptorch.DataLoader` whose one pass gives each remaining call its samples.
+        """
         import poptorch
 
-        plan, program = self._rest(), self._program
-        check_source(program.run.data, dataset, options)
-        order = _Order(
-            plan.start,
-            [PlanSampler(plan, rank, seed, shuffle=shuffle) for rank in program.ranks],
-            program,
+        program = self._program
+        plan = self._progress.remaining_plan()
+        validate_loader_arguments(program.run.data, dataset, options)
+        replicas = [PlanSampler(plan, rank, seed, shuffle=shuffle) for rank in program.ranks]
+        return poptorch.DataLoader(
+            self._model.options,
+            dataset,
+            batch_size=program.batch.micro,
+            sampler=_CallSampler(program=program, start=plan.start, replicas=replicas),
+            auto_distributed_partitioning=False,
+            **options,
         )
-        own = {
-            "batch_size": program.batch.micro,
-            "sampler": order,
-            "auto_distributed_partitioning": False,
-        }
-        return poptorch.DataLoader(self._model.options, dataset, **own, **options)
 
-    def run(
-        self, loader: Iterable[Any], on: Mapping[str, Callable[[Event], object]] | None = None
-    ) -> None:
-        """Train to the plan's end or a `stop`. Each item of `loader` is a call's input: a tensor, a tuple or a dict."""
-        plan, self._stopping = self._rest(), False
-        handlers, order = _checked_handlers(on or {}, plan), getattr(loader, "sampler", None)
-        if isinstance(order, _Order) and (order.start, order.program) != (
-            plan.start,
-            self._program,
-        ):
-            raise ConfigError(
-                "run(loader=...): it was made for another plan or start; "
-                "make it with loop.loader(dataset), after any load_state_dict and for each run."
-            )
-        self._order = kept_order(
-            self._order, order.replicas[0] if isinstance(order, _Order) else None
+    def run(self, loader: Iterable[object], on: Mapping[str, Handler] | None = None) -> None:
+        """Train to the end of the plan, or until `stop` is called.
+
+        Args:
+            loader: The input of each remaining call, as a tensor, a tuple or a dict.
+            on: A handler for each event name that you want to act on. It gets the Event.
+        """
+        self._stop_requested = False
+        plan = self._progress.remaining_plan()
+        handlers = on or {}
+        _validate_between_calls(plan, handlers)
+        dispatcher = EventDispatcher(
+            plan,
+            handlers,
+            model=self._model.model,
+            averaged=self._averaged,
+            progress=self._progress,
         )
-        scheduler, source = (
-            PlanLR(self._optimizer, plan) if internals(plan).lr_schedules else None,
-            iter(loader),
-        )
-        for position, events in self._program.stops(plan, _between_calls(plan)):
+        self._adopt_loader(loader, plan)
+        scheduler = PlanLR(self._optimizer, plan) if internals(plan).lr_schedules else None
+
+        inputs = iter(loader)
+        for position, events in self._program.boundaries(plan, _events_between_calls(plan)):
             if position != self.position:
-                self._call(next(source, None), scheduler)
+                self._call_device(next(inputs, None), scheduler)
                 self.position = position
             for event in events:
-                self._fire(event, handlers.get(event.name))
-            self._mark = position
-            if self._stopping:
+                if _needs_weights(event, dispatcher):
+                    self._model.copyWeightsToHostIfNeeded()
+                dispatcher.fire(event)
+            self._progress.last_done = position
+            if self._stop_requested:
                 break
         self._model.copyWeightsToHostIfNeeded()
 
     def stop(self) -> None:
         """Make `run` return once the events after this call are done. Call it in every process."""
-        self._stopping = True
+        self._stop_requested = True
 
-    def state_dict(self) -> dict[str, Any]:
-        """The run, the place in it, the loader's seed and this process's device random state.
+    def state_dict(self) -> dict[str, object]:
+        """Return what a checkpoint needs beside the model and the optimizer.
 
-        In a handler, that event counts as done.
+        In a handler, that event counts as done, and those after it as still to come.
+
+        Returns:
+            The run, the place in it, the loader's seed and this process's device random state.
         """
-        if self._mark is None:
-            raise ConfigError(
-                "state_dict: events are due before the first call; save from one of their handlers."
-            )
+        last_done = self._progress.dump_last_done()
         self._model.copyWeightsToHostIfNeeded()
-        random = self._random or (self._model.rng_state if self._model.isCompiled() else None)
-        run, size = dumps(self._program.run), self._program.updates
+        rng_state = self._pending_rng_state
+        if not rng_state and self._model.isCompiled():
+            rng_state = self._model.rng_state
         return {
-            "run": run,
-            "updates_per_call": size,
-            "done": dumps(self._mark),
-            "order": self._order,
-            "random": random,
+            "run": dumps(self._program.run),
+            "updates_per_call": self._program.updates_per_call,
+            "done": last_done,
+            "order": self._progress.sample_order,
+            "random": rng_state,
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> Resume:
-        """Go on from a state that was saved under the same device calls. `loop.plan` becomes the rest."""
-        if not isinstance(state, Mapping) or state.keys() != {
-            "run",
-            "updates_per_call",
-            "done",
-            "order",
-            "random",
-        }:
+    def load_state_dict(self, state: Mapping[str, object]) -> Resume:
+        """Go on from a saved state. Make the loader after this.
+
+        Args:
+            state: What `state_dict` returned, under the same device calls.
+
+        Returns:
+            The Resume, whose plan becomes `loop.plan`.
+        """
+        saved = parse_state(state, _STATE_KEYS)
+        resume = self._program.resume(
+            saved.last_done, run=saved.run, updates_per_call=saved.entries["updates_per_call"]
+        )
+        progress = LoopProgress(resume.plan, saved.last_done, saved.sample_order)
+        self._start(progress, rng_state=saved.entries["random"])
+        return resume
+
+    def _adopt_loader(self, loader: Iterable[object], plan: Plan) -> None:
+        """If `loop.loader` made the loader, check that it goes on from where the loop is."""
+        sampler = getattr(loader, "sampler", None)
+        if not isinstance(sampler, _CallSampler):
+            return
+        if sampler.start != plan.start or sampler.program != self._program:
             raise ConfigError(
-                f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned."
+                "run(loader=...): it was made for another plan or start; "
+                "make it with loop.loader(dataset), after any load_state_dict and for each run."
             )
-        mark: Any = loads(state["done"])
-        outcome = self._program.resume(loads(state["run"]), state["updates_per_call"], mark)
-        self._start(outcome.plan, mark, state["order"], state["random"])
-        return outcome
+        self._progress.continue_in_order(sample_order(sampler.replicas[0]))
 
-    def _rest(self) -> Plan:
-        return self.plan if self._mark is None else resume(self.plan, self._mark).plan
+    def _call_device(self, item: object, scheduler: PlanLR | None) -> None:
+        if item is None:
+            raise loader_ran_out(f"update {self.position.updates:,}")
+        args, kwargs = _to_arguments(item)
+        self._validate_input_size([*args, *kwargs.values()])
 
-    def _call(self, item: Any, scheduler: PlanLR | None) -> None:
-        args, kwargs = _arguments(item, self._program.samples, self.position)
-        if scheduler:
-            scheduler.step(*self.position.steps.values())
-        self._model.setOptimizer(
-            self._optimizer
-        )  # until this, the device knows nothing of a new rate
-        if self._random:
+        if scheduler is not None:
+            (steps_done,) = self.position.steps.values()
+            scheduler.step(steps_done)
+        self._model.setOptimizer(self._optimizer)  # this sends the learning rate to the device
+
+        if self._pending_rng_state:
             if not self._model.isCompiled():
                 self._model.compile(*args, **kwargs)
-            self._model.rng_state, self._random = self._random, None
+            self._model.rng_state = self._pending_rng_state
+            self._pending_rng_state = None
         self.output = self._model(*args, **kwargs)
 
-    def _fire(self, event: Event, handler: Callable[[Event], object] | None) -> None:
-        self._mark = event
-        if event.name == "swa_average" and self._averaged is not None:
-            self._model.copyWeightsToHostIfNeeded()
-            self._averaged.update_parameters(self._model.model)
-        if handler:
-            if event.name != "log":  # logs are frequent, and a copy is slow
-                self._model.copyWeightsToHostIfNeeded()
-            with modes_kept(self._model.model):
-                handler(event)
+    def _validate_input_size(self, inputs: Iterable[object]) -> None:
+        """Given another number of samples, PopTorch would silently use another micro-batch size."""
+        tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
+        if not tensors:
+            return
+        shape = tuple(tensors[0].shape)
+        samples = self._program.samples_per_call
+        if shape[:1] != (samples,):
+            raise ConfigError(
+                f"run(loader=...): after update {self.position.updates:,} it gave an input of "
+                f"shape {shape}, but a call takes {samples:,} samples; use loop.loader(dataset)."
+            )
 
 
-class _Order:
-    """One process's samples in the order that PopTorch splits a call's input: by batch, and then by replica."""
+@attrs.frozen(kw_only=True, eq=False)
+class _CallSampler:
+    """One process's samples, in the order that PopTorch splits them: by batch, then by replica."""
 
-    def __init__(self, start: Position, replicas: Sequence[PlanSampler], program: Program) -> None:
-        self.start, self.replicas, self.program = start, replicas, program
+    program: Program
+    start: Position
+    replicas: Sequence[PlanSampler]
 
     def __iter__(self) -> Iterator[int]:
-        for parts in zip(*self.replicas):
-            yield from itertools.chain(*parts)
+        for micro_batches in zip(*self.replicas):
+            yield from itertools.chain(*micro_batches)
 
     def __len__(self) -> int:
         return self.program.samples_after(self.start)
 
 
-def _processes(options: Any) -> tuple[int, int]:
-    """This process's id, and the number of processes."""
+def _build_program(calls: DeviceCalls, options: Options) -> Program:
+    _validate_no_input_groups(options)
+    distributed = options.Distributed
+    return build_program(calls, process=distributed.processId, processes=distributed.numProcesses)
+
+
+def _validate_no_input_groups(options: Options) -> None:
     if options.input_group_size != 1:
         raise NotModelled(
             "inputReplicaGrouping: replicas that share their input are not modelled; leave it out."
         )
-    return options.Distributed.processId, options.Distributed.numProcesses
 
 
-def _program(calls: DeviceCalls, options: Any) -> Program:
-    return Program.of(calls, *_processes(options))
+def _validate_options(options: Options, program: Program) -> None:
+    needed = (program.updates_per_call, len(program.ranks), program.batch.accumulation)
+    actual = (
+        options.device_iterations,
+        options.replication_factor,
+        options.Training.gradient_accumulation,
+    )
+    if actual != needed:
+        raise ConfigError(
+            f"Loop(model=...): its device iterations, replicas and accumulation are {actual}, "
+            f"but the calls need {needed}; build it with options_for(calls)."
+        )
 
 
-def _between_calls(plan: Plan) -> list[str]:
-    return host_events(plan) + ["swa_batch_norm"] * ("swa_batch_norm" in plan.events)
+def _events_between_calls(plan: Plan) -> list[str]:
+    names = host_events(plan)
+    if "swa_batch_norm" in plan.events:  # it ends the run, so it always follows a call
+        names.append("swa_batch_norm")
+    return names
 
 
-def _checked_handlers(handlers: Mapping[str, Any], plan: Plan) -> Mapping[str, Any]:
+def _validate_between_calls(plan: Plan, handlers: Mapping[str, Handler]) -> None:
+    between_calls = _events_between_calls(plan)
     for name in handlers:
-        if name not in plan.events:
-            raise ConfigError(
-                f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}"
-            )
-        if name not in _between_calls(plan):
+        if name in plan.events and name not in between_calls:
             raise ConfigError(
                 f"run(on=...): {name!r} happens inside calls, where the host cannot act; "
                 "give the Run an event of its own, as in events={'validation': '1 epoch'}."
             )
-    if "swa_batch_norm" in plan.events and "swa_batch_norm" not in handlers:
-        raise ConfigError(
-            "run(on=...): the plan has 'swa_batch_norm'; give it a handler that calls update_bn."
-        )
-    return handlers
 
 
-def _arguments(
-    item: Any, samples: int, position: Position
-) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """A loader's item as the model's arguments. PopTorch would take another size for another micro-batch."""
-    if item is None:
-        raise ConfigError(
-            f"run(loader=...): it ran out after update {position.updates:,}; "
-            "one pass over it must last through all epochs, as that of loop.loader(dataset) does."
-        )
-    args, kwargs = (
-        ((), item)
-        if isinstance(item, Mapping)
-        else (item if isinstance(item, (list, tuple)) else [item], {})
-    )
-    first = next(
-        (each for each in [*args, *kwargs.values()] if isinstance(each, torch.Tensor)), None
-    )
-    if first is not None and first.shape[:1] != (samples,):
-        raise ConfigError(
-            f"run(loader=...): after update {position.updates:,} it gave an input of shape {tuple(first.shape)}, "
-            f"but a call takes {samples:,} samples; use loop.loader(dataset)."
-        )
-    return args, kwargs
+def _needs_weights(event: Event, dispatcher: EventDispatcher) -> bool:
+    """Whether the device's weights must be copied to the host before an event."""
+    if event.name == "log":  # logs are frequent, and a copy is slow
+        return False
+    return event.name == "swa_average" or dispatcher.has_handler(event)
+
+
+def _to_arguments(item: object) -> tuple[Sequence[object], Mapping[str, object]]:
+    """A loader's item as the model's positional and keyword arguments."""
+    if isinstance(item, Mapping):
+        return (), item
+    if isinstance(item, (list, tuple)):
+        return item, {}
+    return [item], {}

@@ -259,7 +259,7 @@ def test_misuse_is_a_clear_error():
         "only then": lambda: loop_of(calls, net, averaged=AveragedModel(net)),
         "dataset has 39": lambda: loop.loader(dataset(39)),
         "the plan decides that": lambda: loop.loader(dataset(40), batch_size=2),
-        "before the first call": loop.state_dict,
+        "before the first batch": loop.state_dict,
         "pass what": lambda: loop.load_state_dict({}),
         "another run": lambda: loop.load_state_dict(saved),
         "other calls": lambda: smaller.load_state_dict(saved),

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 import stepcalc as sc
 from stepcalc.adapters.torch import PlanLR, PlanSampler
 from stepcalc.planning.plan import internals
-from tests.adapters.test_feed import plans
+from tests.adapters.strategies import plans
 
 fewer = settings(max_examples=settings().max_examples * 2 // 5)  # each example trains
 

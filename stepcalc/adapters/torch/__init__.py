@@ -1,7 +1,8 @@
-"""Follow a plan in torch: its rates, its batches, or the whole of it in one loop."""
+"""Follow a plan in PyTorch: its learning rates, its batches, or all of it in one loop."""
 
+from stepcalc.adapters._rank_batches import MicroBatch
 from stepcalc.adapters.torch.loop import Loop
 from stepcalc.adapters.torch.sampler import PlanSampler
 from stepcalc.adapters.torch.scheduler import PlanLR
 
-__all__ = ["Loop", "PlanLR", "PlanSampler"]
+__all__ = ["Loop", "MicroBatch", "PlanLR", "PlanSampler"]

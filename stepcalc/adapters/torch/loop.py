@@ -1,11 +1,11 @@
-"""One training loop, which does what a plan says and works nothing out for itself."""
+"""A training loop that does what a plan says, and does no step arithmetic of its own."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch.optim.swa_utils import AveragedModel
@@ -13,325 +13,318 @@ from torch.utils.data import DataLoader
 
 from stepcalc._math.permutation import keys_of
 from stepcalc._run.resume import resume
-from stepcalc.adapters._feed import Feed, Part, Window, layout_of, opens_cleanly
-from stepcalc.adapters.torch.guards import check_loader, check_source, kept_order, modes_kept
-from stepcalc.adapters.torch.sampler import PlanSampler, own_rank, world
-from stepcalc.adapters.torch.scheduler import PlanLR
+from stepcalc.adapters._loops import (
+    EventDispatcher,
+    Handler,
+    LoopProgress,
+    loader_ran_out,
+    parse_state,
+    validate_averaged,
+)
+from stepcalc.adapters._rank_batches import MicroBatch, RankBatches, Window, batch_layout
+from stepcalc.adapters.torch.distributed import (
+    all_gather,
+    data_parallel_modules,
+    get_rank,
+    validate_world_size,
+)
+from stepcalc.adapters.torch.loaders import MapDataset, validate_loader, validate_loader_arguments
+from stepcalc.adapters.torch.optimization import LossFunction, Optimization
+from stepcalc.adapters.torch.sampler import PlanSampler, sample_order
 from stepcalc.adapters.torch.state import (
-    for_this_rank,
-    from_each_rank,
+    RankState,
+    get_rng_state,
     plan_to_resume,
-    random_state,
-    set_random_state,
+    set_rng_state,
+    state_for_this_rank,
 )
 from stepcalc.amounts import batches
-from stepcalc.errors import ConfigError, choices, short_repr
-from stepcalc.files.store import dumps, loads
+from stepcalc.errors import ConfigError
+from stepcalc.files.store import dumps
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, as_plan, internals
+from stepcalc.planning.plan import Plan, as_plan
 from stepcalc.planning.results import Resume
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from torch.amp.grad_scaler import GradScaler
+
+_STATE_KEYS = {"run", "done", "order", "ranks"}
 
 
 class Loop:
-    """Trains a model as a plan says, and calls a handler at each event.
+    """Train a model as a plan says, and run your handler at each event.
 
-    `optimizers` and `loss` are each one value or a mapping from the plan's optimizer names. `loss(batch)` returns
-    a loss for each sample, and the loop leaves padding out; or their mean, and padding counts as data. Either way
-    an update is the mean over all its samples on all replicas. Each step takes its gradient from the whole window,
-    and optimizers in a row that have one loss share a backward pass.
+    Each update is the mean over all its samples on all replicas, even if its last batch is
+    short. Each optimizer step takes its gradient from the whole accumulation window, and
+    consecutive optimizers that have the same loss share one backward pass.
 
-    `model` holds all that is trained. `before_step(name)` sees the finished, unscaled gradients, as clipping
-    needs. `scaler` is a GradScaler: an update that it skips still counts. `averaged` is SWA's AveragedModel(model).
+    Args:
+        plan: The plan of a Run, or of its resume.
+        model: A module that holds everything that is trained.
+        optimizers: The optimizer, or a mapping from the plan's optimizer names to optimizers.
+        loss: A function from a batch to its loss, or a mapping from the optimizer names to such
+            functions. If it returns a loss for each sample, the loop leaves padding out. If it
+            returns their mean, padding counts as data.
+        before_step: Called with an optimizer's name when its gradients are complete and
+            unscaled. Clip gradients here.
+        scaler: A GradScaler, for mixed precision. An update that it skips still counts.
+        averaged: `AveragedModel(model)`, if the plan has SWA.
 
-    In a loss, `loop.part` has the batch's `size`, and how many leading samples are `real` and not padding.
-    In a handler, `loop.losses` has each optimizer's latest loss; its mean over the replicas is the update's.
+    Attributes:
+        plan: The plan that the loop follows. After `load_state_dict`, it is the rest of the run.
+        losses: Each optimizer's latest loss. Its mean over the replicas is the update's loss.
+        part: In a loss function, this replica's batch. `part.size` is its number of samples,
+            and the first `part.real` of them are not padding.
 
-    >>> model = torch.nn.Linear(1, 1)
-    >>> batch = sc.Batch(2, accumulation=2)
-    >>> run = sc.Run(data=sc.Data(10), batch=batch, length="2 epochs", events={"log": "3 updates"})
-    >>> loop = Loop(sc.plan(run), model, torch.optim.SGD(model.parameters(), lr=0.1), lambda x: model(x)[:, 0] ** 2)
-    >>> loop.run(loop.loader(torch.rand(10, 1)), {"log": print})
-    Event(name='log', at=5, step=3, index=0)
-    Event(name='log', at=10, step=6, index=1)
+    Examples:
+        >>> import torch
+        >>> import stepcalc as sc
+        >>> from stepcalc.adapters.torch import Loop
+        >>> batch = sc.Batch(2, accumulation=2)
+        >>> events = {"log": "3 updates"}
+        >>> run = sc.Run(data=sc.Data(10), batch=batch, length="2 epochs", events=events)
+        >>> model = torch.nn.Linear(1, 1)
+        >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        >>> loop = Loop(sc.plan(run), model, optimizer, loss=lambda x: model(x)[:, 0] ** 2)
+        >>> loop.run(loop.loader(torch.rand(10, 1)), {"log": print})
+        Event(name='log', at=5, step=3, index=0)
+        Event(name='log', at=10, step=6, index=1)
     """
 
-    part: Part
+    plan: Plan
+    losses: dict[str, torch.Tensor]
+    part: MicroBatch
 
     def __init__(
         self,
         plan: Plan,
         model: torch.nn.Module,
         optimizers: torch.optim.Optimizer | Mapping[str, torch.optim.Optimizer],
-        loss: Callable[[Any], torch.Tensor] | Mapping[str, Callable[[Any], torch.Tensor]],
+        loss: LossFunction | Mapping[str, LossFunction],
         *,
         before_step: Callable[[str], object] | None = None,
-        scaler: Any = None,
+        scaler: GradScaler | None = None,
         averaged: AveragedModel | None = None,
     ) -> None:
-        self._data = layout_of(as_plan(plan, "Loop")).phases[0].data
-        names = list(plan.end.steps)
-        if len(names) > 1 and not isinstance(optimizers, Mapping):
-            raise ConfigError(
-                f"Loop(optimizers=...): the plan has {names}; map each of those names to an optimizer."
-            )
-        if ("swa_average" in plan.events) != (averaged is not None):
-            raise ConfigError(
-                "Loop(averaged=...): pass AveragedModel(model) if the plan has SWA, and only then."
-            )
-        if averaged is not None and _shapes(averaged) != _shapes(model):
+        plan = as_plan(plan, "Loop")
+        self._data = batch_layout(plan).phases[0].data
+        self._optimization = Optimization(
+            plan, optimizers=optimizers, loss=loss, before_step=before_step, scaler=scaler
+        )
+        validate_averaged(plan, averaged)
+        if averaged is not None and _parameter_shapes(averaged) != _parameter_shapes(model):
             raise ConfigError(
                 "Loop(averaged=...): its parameters are not the model's; pass AveragedModel(model)."
             )
-        self._optimizers, self._loss = (
-            _by_name("optimizers", optimizers, names),
-            _by_name("loss", loss, names),
-        )
-        self._model, self._before_step, self._scaler, self._averaged = (
-            model,
-            before_step,
-            scaler,
-            averaged,
-        )
-        self._start(plan, plan.start if opens_cleanly(plan) else None, None, {})
+        self._model = model
+        self._averaged = averaged
+        self._start(LoopProgress(plan), RankState(random=None, losses={}))
 
-    def _start(
-        self, plan: Plan, mark: Event | Position | None, order: str | None, own: Mapping[str, Any]
-    ) -> None:
-        self.plan = plan
-        self.losses: dict[str, torch.Tensor] = dict(own.get("losses", {}))
-        self._random = own.get(
-            "random"
-        )  # set only as the run goes on, so that nothing draws from it first
-        self._mark = self._first_mark = mark  # all up to here is done
-        self._tick, self._order = plan.start.batches, order
-        self._in_update = self._stopping = False
+    def _start(self, progress: LoopProgress, rank_state: RankState) -> None:
+        self.plan = progress.plan
+        self.losses = dict(rank_state["losses"])
+        self._progress = progress
+        self._tick = progress.plan.start.batches
+        # It is restored only in `run`, so that no set-up code draws from it first.
+        self._pending_rng_state = rank_state["random"]
+        self._is_mid_update = False
+        self._stop_requested = False
 
     @property
     def position(self) -> Position:
-        """Every counter now: in a handler, at the event's tick."""
+        """Every counter now. In a handler, those are the counters at the event."""
         return self.plan.at(batches(self._tick))
 
     def loader(
-        self, dataset: Any, *, seed: int = 0, shuffle: bool = True, **options: Any
-    ) -> DataLoader[Any]:
-        """A DataLoader with these options for the rest of the run, with a PlanSampler and a private generator."""
-        check_source(self._data, dataset, options)
-        sampler = PlanSampler(self._rest(), seed=seed, shuffle=shuffle)
-        # It seeds the workers, which should not repeat the draws of another rank or of the run before a restart.
-        generator = torch.Generator().manual_seed(
-            int(keys_of(int(seed), world()[0], self._tick)[0])
-        )
-        return DataLoader(dataset, batch_sampler=sampler, **{"generator": generator, **options})
+        self, dataset: MapDataset, *, seed: int = 0, shuffle: bool = True, **options: object
+    ) -> DataLoader[object]:
+        """Make a DataLoader for the rest of the run.
 
-    def run(
-        self, loader: Iterable[Any], on: Mapping[str, Callable[[Event], object]] | None = None
-    ) -> None:
-        """Train to the plan's end or a `stop`. `loader` gives all of this replica's batches from here on."""
-        plan, self._stopping = self._rest(), False
-        feed = Feed(plan, own_rank(plan))
-        check_loader(loader, feed)
-        self._handlers = _checked_handlers(on or {}, plan)
-        self._order = kept_order(self._order, getattr(loader, "batch_sampler", None))
-        self._schedulers = {
-            name: PlanLR(self._optimizers[name], plan, name)
-            for name in internals(plan).lr_schedules
-        }
-        self._replicated = list(_replicated(self._model))
-        if self._random:
-            set_random_state(self._random)
-            self._random = None
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # a DataLoader with no generator of its own draws here
-            source = iter(loader)
-        for window in feed.windows():
-            self._update(window, source)
-            if self._stopping:
+        Args:
+            dataset: A map-style dataset, with as many samples as the run's Data.
+            seed: The seed of the shuffle. Give all replicas the same one.
+            shuffle: Whether to shuffle each epoch.
+            **options: More arguments for the DataLoader, such as `num_workers`.
+
+        Returns:
+            A DataLoader with a PlanSampler and a random generator of its own.
+        """
+        validate_loader_arguments(self._data, dataset, options)
+        sampler = PlanSampler(self._remaining_plan(), seed=seed, shuffle=shuffle)
+        # The generator seeds the workers. They should not repeat the random numbers of another
+        # rank, or those from before a restart.
+        worker_seed = int(keys_of(int(seed), get_rank(), self._tick)[0])
+        generator = torch.Generator().manual_seed(worker_seed)
+        arguments: dict[str, Any] = {"dataset": dataset, "generator": generator, **options}
+        return DataLoader(batch_sampler=sampler, **arguments)
+
+    def run(self, loader: Iterable[object], on: Mapping[str, Handler] | None = None) -> None:
+        """Train to the end of the plan, or until `stop` is called.
+
+        Args:
+            loader: All of this replica's remaining batches, in one pass. `loop.loader` makes one.
+            on: A handler for each event name that you want to act on. It gets the Event. Any
+                `eval()` or `train()` that it calls is undone when it returns.
+        """
+        plan = self._remaining_plan()
+        self._stop_requested = False
+        validate_world_size(plan)
+        rank_batches = RankBatches(plan, get_rank())
+        validate_loader(loader, rank_batches)
+        self._dispatcher = EventDispatcher(
+            plan, on or {}, model=self._model, averaged=self._averaged, progress=self._progress
+        )
+        self._progress.continue_in_order(sample_order(getattr(loader, "batch_sampler", None)))
+        self._optimization.start(plan)
+        self._data_parallel_modules = list(data_parallel_modules(self._model))
+
+        if self._pending_rng_state:
+            set_rng_state(self._pending_rng_state)
+            self._pending_rng_state = None
+        # A DataLoader with no generator of its own draws from the global one as it starts.
+        with torch.random.fork_rng(devices=[]):
+            inputs = iter(loader)
+
+        for window in rank_batches.windows():
+            self._run_window(window, inputs)
+            if self._stop_requested:
                 break
 
     def stop(self) -> None:
         """Make `run` return once the events of this update are done. Call it on every replica."""
-        self._stopping = True
+        self._stop_requested = True
 
-    def state_dict(self) -> dict[str, Any]:
-        """The run, the place in it, the loader's seed and the random states. Call it on every replica, between updates.
+    def state_dict(self) -> dict[str, object]:
+        """Return what a checkpoint needs beside the model and the optimizers.
 
-        In a handler, that event counts as done and those after it as still to come.
+        Call it on every replica, between two updates. In a handler, that event counts as done,
+        and those after it as still to come.
+
+        Returns:
+            The run, the place in it, the loader's seed, and each rank's random state and losses.
+            `torch.load(weights_only=True)` can load it.
         """
-        self._refuse_open_update("state_dict")
-        if self._mark is None or self.plan.run is None:
-            raise ConfigError(
-                "state_dict: events are due before the first batch; save from one of their handlers."
-            )
-        losses = {name: loss.cpu() for name, loss in self.losses.items()}
-        own = {"random": self._random or random_state(), "losses": losses}
-        place = {"run": dumps(self.plan.run), "done": dumps(self._mark), "order": self._order}
-        return {**place, "ranks": from_each_rank(own)}
-
-    def load_state_dict(self, state: Mapping[str, Any], **changes: Any) -> Resume:
-        """Go on from a saved state, with any of the changes that `sc.resume` takes. `loop.plan` becomes the rest."""
-        if not isinstance(state, Mapping) or state.keys() != {"run", "done", "order", "ranks"}:
-            raise ConfigError(
-                f"load_state_dict(state={short_repr(state)}): pass what Loop.state_dict returned."
-            )
-        run: Any = loads(state["run"])
-        mark: Any = loads(state["done"])
-        tick = mark.at if isinstance(mark, Event) else mark.batches
-        outcome = resume(plan_to_resume(self.plan, run, tick, changes), mark, **changes)
-        self._start(outcome.plan, mark, state["order"], for_this_rank(state["ranks"]))
-        return outcome
-
-    def _rest(self) -> Plan:
-        self._refuse_open_update("Loop")
-        return (
-            self.plan
-            if self._mark is None or self._mark is self._first_mark
-            else resume(self.plan, self._mark).plan
+        self._validate_between_updates("state_dict")
+        last_done = self._progress.dump_last_done()
+        rank_state = RankState(
+            random=self._pending_rng_state or get_rng_state(),
+            losses={name: loss.cpu() for name, loss in self.losses.items()},
         )
+        assert self.plan.run is not None
+        return {
+            "run": dumps(self.plan.run),
+            "done": last_done,
+            "order": self._progress.sample_order,
+            "ranks": all_gather(rank_state),
+        }
 
-    def _refuse_open_update(self, where: str) -> None:
-        if self._in_update:
+    def load_state_dict(self, state: Mapping[str, object], **changes: object) -> Resume:
+        """Go on from a saved state. Make the loader after this.
+
+        Args:
+            state: What `state_dict` returned.
+            **changes: Any keyword arguments of `sc.resume`, such as a new `batch` or `length`.
+
+        Returns:
+            The Resume, whose plan becomes `loop.plan`.
+
+        Raises:
+            ConfigError: If the state is from a different run, and `changes` does not cover the
+                difference.
+        """
+        saved = parse_state(state, _STATE_KEYS)
+        plan = plan_to_resume(self.plan, saved, changes)
+        resumed = resume(plan, saved.last_done, **cast("dict[str, Any]", changes))
+        progress = LoopProgress(resumed.plan, saved.last_done, saved.sample_order)
+        self._start(progress, state_for_this_rank(saved.entries["ranks"]))
+        return resumed
+
+    def _remaining_plan(self) -> Plan:
+        self._validate_between_updates("Loop")
+        return self._progress.remaining_plan()
+
+    def _validate_between_updates(self, caller: str) -> None:
+        if self._is_mid_update:
             raise ConfigError(
-                f"{where}: at batch {self._tick:,} an update is under way, and its gradients are not kept; "
-                "save at an event counted in updates, and after an error load the last state."
+                f"{caller}: at batch {self._tick:,} an update is under way, and its gradients are "
+                "not kept; save at an event counted in updates, "
+                "and after an error load the last state."
             )
 
-    def _update(self, window: Window, source: Iterator[Any]) -> None:
-        if window.steps and not window.parts:
+    def _run_window(self, window: Window, inputs: Iterator[object]) -> None:
+        """Read the batches of one update, step the optimizers, and fire the events."""
+        if window.steps and not window.micro_batches:
             raise ConfigError(
-                f"{window.steps[0]} needs the batches before the plan's start; resume after that step."
+                f"{window.steps[0]} needs the batches before the plan's start; "
+                "resume after that step."
             )
-        self._in_update = True
-        read, passes = self._read(window, source), self._passes(window.steps)
-        for steps, each in zip(
-            passes, itertools.tee(read, len(passes)) if len(passes) > 1 else [read]
-        ):
-            self._backward(list(steps), each, window.at)
-            self._step(list(steps))
-            for event in steps.values():
-                self._in_update = event is not window.steps[-1]
-                self._fire(event)
-        for _ in read:  # a window in which no optimizer steps still uses up its batches
-            pass
-        self._in_update = False
+        self._is_mid_update = True
+        window_batches = self._read_batches(window, inputs)
+        if window.steps:
+            self._step_optimizers(window, window_batches)
+        else:
+            for _ in window_batches:  # with no optimizer due, the batches are still used up
+                pass
+        self._is_mid_update = False
+
         for event in window.after:
-            self._fire(event)
-        if window.parts and not (window.steps or window.after):
-            self._mark = self.position
+            self._dispatcher.fire(event)
+        # An update with no event has only its Position to show that it is done.
+        if window.micro_batches and not window.steps and not window.after:
+            self._progress.last_done = self.position
 
-    def _read(self, window: Window, source: Iterator[Any]) -> Iterator[tuple[Part, Any]]:
-        """The window's batches, each followed by the events that fall inside the window there."""
-        for part in window.parts:
+    def _read_batches(
+        self, window: Window, inputs: Iterator[object]
+    ) -> Iterator[tuple[MicroBatch, object]]:
+        """Yield the window's batches. Once each is used, fire the events that follow it."""
+        for micro_batch in window.micro_batches:
             try:
-                batch = next(source)
+                batch = next(inputs)
             except StopIteration:
-                raise ConfigError(
-                    f"run(loader=...): it ran out after batch {self._tick:,} of {self.plan.end.batches:,}; "
-                    "one pass over it must last through all epochs, as that of loop.loader(dataset) does."
-                ) from None
-            self._tick = part.at
-            yield part, batch
-            for event in window.inside.get(part.at, ()):
-                self._fire(event)
+                raise loader_ran_out(f"batch {self._tick:,} of {self.plan.end.batches:,}") from None
+            self._tick = micro_batch.at
+            yield micro_batch, batch
+            for event in window.inside.get(micro_batch.at, ()):
+                self._dispatcher.fire(event)
 
-    def _passes(self, steps: Sequence[Event]) -> list[dict[str, Event]]:
-        """An update's steps by optimizer, in groups that one backward pass serves."""
-        passes: list[dict[str, Event]] = []
-        loss = None
-        for event in steps:
-            name = event.name.partition("/")[2]
-            if self._loss[name] != loss or name in passes[-1]:
-                passes.append({})
-            passes[-1][name], loss = event, self._loss[name]
-        return passes
+    def _step_optimizers(
+        self, window: Window, window_batches: Iterator[tuple[MicroBatch, object]]
+    ) -> None:
+        groups = self._optimization.group_steps(window.steps)
+        # The batches are kept in memory only if a second backward pass needs them.
+        passes: Sequence[Iterator[tuple[MicroBatch, object]]] = [window_batches]
+        if len(groups) > 1:
+            passes = itertools.tee(window_batches, len(groups))
 
-    def _backward(self, names: Sequence[str], read: Iterable[tuple[Part, Any]], last: int) -> None:
-        for name in names:
-            self._optimizers[name].zero_grad()
-        total: Any = None
-        for self.part, batch in read:
+        for steps, pass_batches in zip(groups, passes):
+            names = list(steps)
+            self._accumulate_gradients(names, pass_batches, last_tick=window.at)
+            self._optimization.step(names)
+            for event in steps.values():
+                if event is window.steps[-1]:  # from its handler on, a checkpoint can be saved
+                    self._is_mid_update = False
+                self._dispatcher.fire(event)
+
+    def _accumulate_gradients(
+        self,
+        names: Sequence[str],
+        window_batches: Iterable[tuple[MicroBatch, object]],
+        last_tick: int,
+    ) -> None:
+        """Make one backward pass over a window, for optimizers that have the same loss."""
+        self._optimization.zero_grad(names)
+        window_loss = None
+        for micro_batch, batch in window_batches:
+            self.part = micro_batch
             with contextlib.ExitStack() as stack:
-                for module in self._replicated if self.part.at < last else ():
-                    stack.enter_context(module.no_sync())
-                loss = _weighted(self._loss[names[0]](batch), self.part)
-                (loss if self._scaler is None else self._scaler.scale(loss)).backward()
-            total = loss.detach() if total is None else total + loss.detach()
-        self.losses.update(dict.fromkeys(names, total))
-
-    def _step(self, names: Sequence[str]) -> None:
-        optimizers = [self._optimizers[name] for name in names]
-        if self._scaler is not None:
-            for optimizer in optimizers:
-                self._scaler.unscale_(optimizer)
-        if self._before_step:
-            for name in names:
-                self._before_step(name)
-        for name, optimizer in zip(names, optimizers):
-            if self._scaler is None:
-                optimizer.step()
-            else:
-                self._scaler.step(optimizer)
-            if name in self._schedulers:
-                self._schedulers[name].step()
-        if self._scaler is not None:
-            self._scaler.update()
-
-    def _fire(self, event: Event) -> None:
-        self._mark = event
-        if event.name == "swa_average" and self._averaged is not None:
-            self._averaged.update_parameters(self._model)
-        if event.name in self._handlers:
-            with modes_kept(self._model):
-                self._handlers[event.name](event)
+                if micro_batch.at < last_tick:  # replicas need to sync only on the last batch
+                    for module in self._data_parallel_modules:
+                        stack.enter_context(module.no_sync())
+                loss = self._optimization.backward(names[0], batch, micro_batch)
+            window_loss = loss if window_loss is None else window_loss + loss
+        assert window_loss is not None
+        self.losses.update(dict.fromkeys(names, window_loss))
 
 
-def _weighted(loss: torch.Tensor, part: Part) -> torch.Tensor:
-    if not isinstance(loss, torch.Tensor) or loss.shape not in ((), (part.size,), (part.size, 1)):
-        found = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else short_repr(loss)
-        raise ConfigError(
-            f"Loop(loss=...): it returned {found} for batch {part.at:,}, which the plan gives {part.size:,} samples; "
-            "return a tensor with one loss for each, or their mean."
-        )
-    if loss.shape:
-        return (loss if part.real == part.size else loss[: part.real]).sum() * part.sample_weight
-    return loss if part.mean_weight == 1 else loss * part.mean_weight
-
-
-def _by_name(field: str, given: T | Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
-    if not isinstance(given, Mapping):
-        return dict.fromkeys(names, given)
-    if set(given) != set(names):
-        raise ConfigError(
-            f"Loop({field}=...): it names {list(given)}; give one for each of the plan's {names}."
-        )
-    return dict(given)
-
-
-def _shapes(model: torch.nn.Module) -> list[torch.Size]:
+def _parameter_shapes(model: torch.nn.Module) -> list[torch.Size]:
     return [parameter.shape for parameter in model.parameters()]
-
-
-def _replicated(module: torch.nn.Module) -> Iterator[Any]:
-    """The outermost modules that average their gradients over the replicas, as DistributedDataParallel does."""
-    if hasattr(module, "no_sync"):
-        yield module
-    else:
-        for child in module.children():
-            yield from _replicated(child)
-
-
-def _checked_handlers(handlers: Mapping[str, T], plan: Plan) -> dict[str, T]:
-    for name in handlers:
-        if name not in plan.events:
-            raise ConfigError(
-                f"run(on=...): the plan has no event {short_repr(name)}; {choices(name, plan.events)}"
-            )
-    if "swa_batch_norm" in plan.events and "swa_batch_norm" not in handlers:
-        raise ConfigError(
-            "run(on=...): only you know the model's inputs for 'swa_batch_norm'; "
-            "give it a handler that calls torch.optim.swa_utils.update_bn(batches, averaged)."
-        )
-    return dict(handlers)

@@ -6,74 +6,81 @@ import numbers
 from collections.abc import Iterator
 from typing import List
 
-import torch.distributed as dist
 from torch.utils.data import Sampler
 
-from stepcalc.adapters._feed import Feed, replica_counts
+from stepcalc.adapters._rank_batches import RankBatches
+from stepcalc.adapters.torch.distributed import get_rank, validate_world_size
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import Where, check_bool, check_int
 from stepcalc.planning.plan import Plan, as_plan
 
 
-def world() -> tuple[int, int]:
-    """This process's rank, and the number of processes."""
-    return (
-        (dist.get_rank(), dist.get_world_size())
-        if dist.is_available() and dist.is_initialized()
-        else (0, 1)
-    )
-
-
-def own_rank(plan: Plan) -> int:
-    """This process's rank, in a world that must have one process for each of the plan's replicas."""
-    rank, size = world()
-    for replicas in replica_counts(plan):
-        if replicas != size:
-            raise ConfigError(
-                f"Batch(replicas={replicas}): the world size is {size}; start {replicas} with torchrun and call "
-                f"torch.distributed.init_process_group, or plan or resume with a batch of replicas={size}."
-            )
-    return rank
-
-
 class PlanSampler(Sampler[List[int]]):
-    """A DataLoader's `batch_sampler`: one replica's indices for the rest of the plan, all epochs in one pass.
+    """A DataLoader's `batch_sampler` that gives one replica its batches for the rest of a plan.
 
-    Each epoch has its own order, which depends on `seed` and not on the batch or the replicas, so give all
-    replicas one seed. A resumed plan starts at its next sample at once. A stream's indices count up, unshuffled.
-    `rank` defaults to that of torch.distributed, whose world size must then be the plan's replicas.
+    One pass covers all epochs. Each epoch has its own order, which depends on the seed but not
+    on the batch size or the replicas. After a resume it starts at the next sample at once,
+    without reading the earlier ones. The indices of a stream count up, unshuffled.
 
-    >>> plan = sc.plan(sc.Run(data=sc.Data(6), batch=sc.Batch(2, replicas=2), length="2 epochs"))
-    >>> list(PlanSampler(plan, rank=1, shuffle=False))
-    [[1, 3], [5], [1, 3], [5]]
-    >>> rest = sc.resume(plan, "1 update").plan
-    >>> list(PlanSampler(rest, rank=1, seed=7)) == list(PlanSampler(plan, rank=1, seed=7))[1:]
-    True
+    Args:
+        plan: The plan of a Run, or of its resume.
+        rank: The replica, from 0. By default it is the rank in torch.distributed, whose world
+            size must then equal the plan's replicas.
+        seed: The seed of the shuffle. Give all replicas the same one.
+        shuffle: Whether to shuffle each epoch.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> from stepcalc.adapters.torch import PlanSampler
+        >>> batch = sc.Batch(2, replicas=2)
+        >>> plan = sc.plan(sc.Run(data=sc.Data(6), batch=batch, length="2 epochs"))
+        >>> list(PlanSampler(plan, rank=1, shuffle=False))
+        [[1, 3], [5], [1, 3], [5]]
+        >>> rest = sc.resume(plan, "1 update").plan
+        >>> list(PlanSampler(rest, rank=1, shuffle=False))
+        [[5], [1, 3], [5]]
     """
 
-    _seed: int | None
-    _feed: Feed
+    _seed: int | None  # None if it does not shuffle
+    _batches: RankBatches
 
     def __init__(
         self, plan: Plan, rank: int | None = None, seed: int = 0, *, shuffle: bool = True
     ) -> None:
         if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
             raise ConfigError(
-                f"{Where('PlanSampler', 'seed', seed)}: seed must be an int, the same on all replicas."
+                f"{Where('PlanSampler', 'seed', seed)}: "
+                "seed must be an int, the same on all replicas."
             )
-        self._seed = (
-            int(seed) if check_bool(shuffle, Where("PlanSampler", "shuffle", shuffle)) else None
-        )
+        shuffle = check_bool(shuffle, Where("PlanSampler", "shuffle", shuffle))
         plan = as_plan(plan, "PlanSampler")
-        self._feed = Feed(
-            plan,
-            own_rank(plan)
-            if rank is None
-            else check_int(rank, Where("PlanSampler", "rank", rank), 0),
-        )
+        if rank is None:
+            validate_world_size(plan)
+            rank = get_rank()
+        else:
+            rank = check_int(rank, Where("PlanSampler", "rank", rank), 0)
+        self._seed = int(seed) if shuffle else None
+        self._batches = RankBatches(plan, rank)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return self._feed.indices(self._seed)
+        return self._batches.indices(self._seed)
 
     def __len__(self) -> int:
-        return len(self._feed)
+        return len(self._batches)
+
+
+def yields_batches(sampler: PlanSampler, batches: RankBatches) -> bool:
+    """Whether a sampler is for the same run, start and rank as these batches."""
+    return sampler._batches.reads_same_as(batches)
+
+
+def sample_order(sampler: object) -> str | None:
+    """The argument that decides a sampler's order, as a loop's state stores it.
+
+    It is None for a sampler of another kind, and for a stream, which has only one order.
+    """
+    if not isinstance(sampler, PlanSampler) or not sampler._batches.dataset_size:
+        return None
+    if sampler._seed is None:
+        return "shuffle=False"
+    return f"seed={sampler._seed}"
