@@ -1,5 +1,6 @@
-"""Run a real `Trainer.fit` and write down what it does. Every number comes from a hook or from Lightning's objects.
+"""Run a real `Trainer.fit` and write down what it does.
 
+Every number comes from a hook or from Lightning's own objects.
 `python -m tests.live.lightning_recorder` records the cases in tests/cases/lightning.jsonl again.
 """
 
@@ -29,59 +30,76 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.helpers.lightning_cases import CASES, changed, read_cases
 
-GIVE_UP = 600  # batches and epochs in one fit
-# Besides MisconfigurationException, these are how Lightning refuses or crashes. Anything else is a bug of ours.
+MAX_LENGTH = 600  # in batches and in epochs: a longer fit counts as one that never ends
+RANK_TIMEOUT_SECONDS = 120
+# Besides MisconfigurationException, these are how Lightning refuses or crashes.
+# Any other error is a bug in the recorder.
 REFUSALS = (
-    "less than or equal", "Automatic gradient accumulation", "Either remove", "multiple optimizers is only",
-    "Iterable-style", "'_accumulate_grad_batches'", "iter(combined_loader)", "never ends",
-)  # fmt: skip
+    "less than or equal",
+    "Automatic gradient accumulation",
+    "Either remove",
+    "multiple optimizers is only",
+    "Iterable-style",
+    "'_accumulate_grad_batches'",
+    "iter(combined_loader)",
+    "never ends",
+)
+SAVED_COUNTERS = ("epoch_loop.batch_progress", "epoch_loop.state_dict", "epoch_progress")
 
 
 class Trace(pl.Callback):
+    """Collects one fit's events, each as [name, batches so far, step]."""
+
     def __init__(self):
-        self.timeline, self.paths, self.at, self.samples, self.first_sample, self.estimate = (
-            [],
-            [],
-            0,
-            0,
-            None,
-            None,
-        )
-        self.epochs, self.trainer, self.unlabelled = 0, None, None
+        self.trainer = None
+        self.timeline = []
+        self.checkpoint_paths = []
+        self.batches = 0
+        self.samples = 0
+        self.epochs = 0
+        self.first_sample = None
+        self.estimate = None
+        self._awaiting_step = None
 
     def __deepcopy__(self, memo):  # SWA copies the module, which points here
         return self
 
-    def note(self, name, step=None):
-        self.settle()
-        self.timeline.append([name, self.at, step])
-        self.unlabelled = self.timeline[-1] if step is None else None
+    def record(self, name, step=None):
+        self._fill_in_step()
+        event = [name, self.batches, step]
+        self.timeline.append(event)
+        if step is None:
+            self._awaiting_step = event
 
-    def settle(self, *_):
-        """torch's step hook fires before Lightning counts the step, so global_step is read at the next hook."""
-        if self.unlabelled:
-            self.unlabelled[2], self.unlabelled = self.trainer.global_step, None
-
-    on_train_batch_end = settle
+    def _fill_in_step(self):
+        """torch's step hook fires before Lightning counts the step, so it is read at the next."""
+        if self._awaiting_step:
+            self._awaiting_step[-1] = self.trainer.global_step
+            self._awaiting_step = None
 
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        self.first_sample = self.first_sample if self.at else int(batch[0])
-        self.at += 1
+        if not self.batches:
+            self.first_sample = int(batch[0])
+        self.batches += 1
         self.samples += len(batch) * trainer.world_size
-        assert self.at < GIVE_UP, "never ends"
+        assert self.batches < MAX_LENGTH, "never ends"
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self._fill_in_step()
 
     def on_validation_start(self, trainer, module):
         if not trainer.sanity_checking:
-            self.note("validation", trainer.global_step)
+            self.record("validation", trainer.global_step)
 
     def on_train_epoch_end(self, trainer, module):
-        self.note("epoch_end", trainer.global_step)
+        self.record("epoch_end", trainer.global_step)
         self.epochs += 1
-        assert self.epochs < GIVE_UP, "never ends"
+        assert self.epochs < MAX_LENGTH, "never ends"
 
 
 class TraceLogger(Logger):
-    name, version = "trace", 0
+    name = "trace"
+    version = 0
 
     def __init__(self, trace):
         self.trace = trace
@@ -91,30 +109,33 @@ class TraceLogger(Logger):
 
     def log_metrics(self, metrics, step=None):
         if "loss" in metrics:
-            self.trace.note("log", step)
+            self.trace.record("log", step)
 
 
 class TraceIO(TorchCheckpointIO):
-    """Keeps a copy of each checkpoint. The last.ckpt that follows a save is the same event."""
+    """Keeps every checkpoint under a name of its own, so that none is deleted."""
 
     def __init__(self, trace, root):
-        self.trace, self.root = trace, root
+        self.trace = trace
+        self.root = root
 
     def save_checkpoint(self, checkpoint, path, storage_options=None):
-        row = ["checkpoint", self.trace.at, checkpoint["global_step"]]
-        if Path(path).stem != "after" and not (
-            Path(path).stem == "last" and self.trace.timeline[-1:] == [row]
-        ):
-            self.trace.note(row[0], row[2])
-            self.trace.paths.append(f"{self.root}/{len(self.trace.paths)}.ckpt")
-            path = self.trace.paths[-1]
+        trace = self.trace
+        step = checkpoint["global_step"]
+        stem = Path(path).stem
+        # The last.ckpt that follows a save is the same event.
+        is_copy = stem == "last" and trace.timeline[-1:] == [["checkpoint", trace.batches, step]]
+        if stem != "after" and not is_copy:
+            trace.record("checkpoint", step)
+            path = f"{self.root}/{len(trace.checkpoint_paths)}.ckpt"
+            trace.checkpoint_paths.append(path)
         super().save_checkpoint(checkpoint, path, storage_options)
 
 
 class TraceSWA(StochasticWeightAveraging):
     def update_parameters(self, average, model, n_averaged, avg_fn):
         super().update_parameters(average, model, n_averaged, avg_fn)
-        model.trace.note("swa_average", int(n_averaged))
+        model.trace.record("swa_average", int(n_averaged))
 
 
 class Stream(IterableDataset):
@@ -128,75 +149,71 @@ class Stream(IterableDataset):
 class Model(pl.LightningModule):
     def __init__(self, config, trace):
         super().__init__()
-        self.options, self.specs, self.trace = (
-            config.get("module", {}),
-            config.get("optimizers", [{}]),
-            trace,
-        )
+        self.options = config.get("module", {})
+        self.optimizer_specs = config.get("optimizers", [{}])
+        self.trace = trace
         self.automatic_optimization = self.options.get("automatic_optimization", True)
-        self.weights = torch.nn.ParameterList(torch.ones(1) for _ in self.specs)
-        self.norm = (
-            torch.nn.BatchNorm1d(1, affine=False)
-            if self.options.get("batch_norm")
-            else torch.nn.Identity()
-        )
+        self.weights = torch.nn.ParameterList(torch.ones(1) for _ in self.optimizer_specs)
+        self.norm = torch.nn.Identity()
+        if self.options.get("batch_norm"):
+            self.norm = torch.nn.BatchNorm1d(1, affine=False)
 
     def training_step(self, batch, batch_idx):
         loss = self.norm(torch.ones(len(batch), 1, 2) * sum(self.weights)).mean()
         self.log("loss", loss, on_step=True, on_epoch=False)
         if not self.automatic_optimization:
             self.manual_backward(loss)
-            optimizers = self.optimizers()
-            for spec, optimizer in zip(
-                self.specs, optimizers if isinstance(optimizers, list) else [optimizers]
-            ):
-                for _ in range(
-                    0 if (batch_idx + 1) % spec.get("every", 1) else spec.get("repeats", 1)
-                ):
-                    optimizer.step()
+            self._step_optimizers(batch_idx)
         return loss
+
+    def _step_optimizers(self, batch_idx):
+        optimizers = self.optimizers()
+        if not isinstance(optimizers, list):
+            optimizers = [optimizers]
+        for spec, optimizer in zip(self.optimizer_specs, optimizers):
+            if (batch_idx + 1) % spec.get("every", 1) == 0:
+                for _ in range(spec.get("repeats", 1)):
+                    optimizer.step()
 
     def validation_step(self, batch, batch_idx):
         pass
 
     def lr_scheduler_step(self, scheduler, metric):
         super().lr_scheduler_step(scheduler, metric)
-        self.trace.note(
-            "swa_scheduler" if isinstance(scheduler, SWALR) else "scheduler/0", scheduler.last_epoch
-        )
+        name = "swa_scheduler" if isinstance(scheduler, SWALR) else "scheduler/0"
+        self.trace.record(name, scheduler.last_epoch)
 
     def on_train_start(self):
-        self.trainer.callback_metrics["loss"] = torch.tensor(
-            1.0
-        )  # a plateau scheduler may ask before any batch
+        # After a resume, a plateau scheduler may ask for its metric before any batch.
+        self.trainer.callback_metrics["loss"] = torch.tensor(1.0)
 
     def configure_optimizers(self):
         if self.options.get("reads_estimate"):
             self.trace.estimate = f"{self.trainer.estimated_stepping_batches:,}"
-        entries = []
-        for i, (spec, weight) in enumerate(zip(self.specs, self.weights)):
-            optimizer = torch.optim.SGD([weight], lr=0.01)
-            optimizer.register_step_post_hook(lambda *_, i=i: self.trace.note(f"optimizer/{i}"))
-            entries.append({"optimizer": optimizer})
-            if "scheduler" in spec:
-                plateau = spec["scheduler"].get("reduce_on_plateau")
-                scheduler = ReduceLROnPlateau(optimizer) if plateau else StepLR(optimizer, 10)
-                entries[-1]["lr_scheduler"] = {
-                    "scheduler": scheduler,
-                    "monitor": "loss",
-                    **spec["scheduler"],
-                }
-        return entries
+        return [self._configure_optimizer(index) for index in range(len(self.optimizer_specs))]
+
+    def _configure_optimizer(self, index):
+        optimizer = torch.optim.SGD([self.weights[index]], lr=0.01)
+        optimizer.register_step_post_hook(lambda *_: self.trace.record(f"optimizer/{index}"))
+        spec = self.optimizer_specs[index].get("scheduler")
+        if spec is None:
+            return {"optimizer": optimizer}
+        if spec.get("reduce_on_plateau"):
+            scheduler = ReduceLROnPlateau(optimizer)
+        else:
+            scheduler = StepLR(optimizer, 10)
+        lr_scheduler = {"scheduler": scheduler, "monitor": "loss", **spec}
+        return {"optimizer": optimizer, "lr_scheduler": lr_scheduler}
 
 
-def loader(spec):
-    data = (
-        list(range(spec["dataset_size"]))
-        if spec.get("sized", True)
-        else Stream(spec["dataset_size"])
+def build_loader(spec):
+    """Sample i has the value i, so a batch shows where the loader is."""
+    size = spec["dataset_size"]
+    dataset = list(range(size)) if spec.get("sized", True) else Stream(size)
+    loader_class = StatefulDataLoader if spec.get("stateful") else DataLoader
+    return loader_class(
+        dataset, batch_size=spec["batch_size"], drop_last=spec.get("drop_last", False)
     )
-    kind = StatefulDataLoader if spec.get("stateful") else DataLoader
-    return kind(data, batch_size=spec["batch_size"], drop_last=spec.get("drop_last", False))
 
 
 def build_trainer(config, trace, root):
@@ -207,96 +224,112 @@ def build_trainer(config, trace, root):
     if "swa" in config:
         callbacks.append(TraceSWA(**{"swa_lrs": 0.005, **config["swa"]}))
     trace.trainer = pl.Trainer(
-        accelerator="cpu", strategy="ddp" if dist.is_initialized() else "auto", default_root_dir=root,
-        callbacks=callbacks, logger=TraceLogger(trace), plugins=[TraceIO(trace, root)],
-        enable_progress_bar=False, enable_model_summary=False, **{"devices": 1, **config["trainer"]},
-    )  # fmt: skip
+        accelerator="cpu",
+        strategy="ddp" if dist.is_initialized() else "auto",
+        default_root_dir=root,
+        callbacks=callbacks,
+        logger=TraceLogger(trace),
+        plugins=[TraceIO(trace, root)],
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **{"devices": 1, **config["trainer"]},
+    )
     return trace.trainer
 
 
-def _fit(config, root, path):
-    trace = Trace()
-    validation = loader(config["val_dataloader"]) if "val_dataloader" in config else None
-    try:
-        trainer = build_trainer(config, trace, root)
-        trainer.fit(Model(config, trace), loader(config["dataloader"]), validation, ckpt_path=path)
-    except Exception as error:
-        if isinstance(error, MisconfigurationException) or any(
-            text in str(error) for text in REFUSALS
-        ):
-            return {"error": type(error).__name__}
-        raise
-    trainer.save_checkpoint(f"{root}/after.ckpt")
-    return {
-        "timeline": " ".join(f"{name}@{at}:{step}" for name, at, step in trace.timeline),
-        "batches": trace.at,
-        "samples": trace.samples,
-        "global_step": trainer.global_step,
-        "first_sample": trace.first_sample
-        if trainer.world_size == 1
-        else None,  # DDP's sampler shuffles
-        "estimate": trace.estimate,
-        "paths": [*trace.paths, f"{root}/after.ckpt"],
-    }
-
-
-def _rank(rank, size, config, root, path):
-    os.environ.update(
-        MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank), WORLD_SIZE=str(size)
-    )
-    dist.init_process_group("gloo", init_method=f"file://{root}/store", rank=rank, world_size=size)
-    Path(root, f"{rank}.json").write_text(json.dumps(_fit(config, root, path)))
-    dist.barrier()
-    dist.destroy_process_group()
-
-
-def fit(config, folder, path=None):
-    """What rank 0 observes. Its `paths` are the checkpoints in order, and then one saved after the fit."""
-    root, size = tempfile.mkdtemp(dir=folder), config["trainer"].get("devices", 1)
+def fit(config, folder, ckpt_path=None):
+    """What rank 0 sees. Its `paths` are the checkpoints in order, and one saved after the fit."""
+    root = tempfile.mkdtemp(dir=folder)
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if size == 1:
-                return _fit(config, root, path)
-            fork = multiprocessing.get_context("fork")
-            ranks = [
-                fork.Process(target=_rank, args=(rank, size, config, root, path))
-                for rank in range(size)
-            ]
-            for process in ranks:
-                process.start()
-            for process in ranks:
-                process.join(120)
-                process.kill()
-            return json.loads(Path(root, "0.json").read_text())
+            if config["trainer"].get("devices", 1) == 1:
+                return _fit_in_this_process(config, root, ckpt_path)
+            return _fit_with_ddp(config, root, ckpt_path)
     finally:
         logging.disable(logging.NOTSET)
 
 
-def load(path):
+def _fit_in_this_process(config, root, ckpt_path):
+    trace = Trace()
+    val_loader = None
+    if "val_dataloader" in config:
+        val_loader = build_loader(config["val_dataloader"])
+    try:
+        trainer = build_trainer(config, trace, root)
+        model = Model(config, trace)
+        trainer.fit(model, build_loader(config["dataloader"]), val_loader, ckpt_path=ckpt_path)
+    except Exception as error:
+        is_known = any(text in str(error) for text in REFUSALS)
+        if is_known or isinstance(error, MisconfigurationException):
+            return {"error": type(error).__name__}
+        raise
+
+    final_path = f"{root}/after.ckpt"
+    trainer.save_checkpoint(final_path)
+    is_shuffled = trainer.world_size > 1  # by the sampler that DDP inserts
+    return {
+        "timeline": " ".join(f"{name}@{at}:{step}" for name, at, step in trace.timeline),
+        "batches": trace.batches,
+        "samples": trace.samples,
+        "global_step": trainer.global_step,
+        "first_sample": None if is_shuffled else trace.first_sample,
+        "estimate": trace.estimate,
+        "paths": [*trace.checkpoint_paths, final_path],
+    }
+
+
+def _fit_with_ddp(config, root, ckpt_path):
+    fork = multiprocessing.get_context("fork")
+    processes = [
+        fork.Process(target=_run_rank, args=(rank, config, root, ckpt_path))
+        for rank in range(config["trainer"]["devices"])
+    ]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(RANK_TIMEOUT_SECONDS)
+        process.kill()
+    return json.loads(Path(root, "0.json").read_text())
+
+
+def _run_rank(rank, config, root, ckpt_path):
+    world_size = config["trainer"]["devices"]
+    os.environ.update(
+        MASTER_ADDR="127.0.0.1",
+        GLOO_SOCKET_IFNAME="lo",
+        LOCAL_RANK=str(rank),
+        WORLD_SIZE=str(world_size),
+    )
+    store = f"file://{root}/store"
+    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=world_size)
+    seen = _fit_in_this_process(config, root, ckpt_path)
+    Path(root, f"{rank}.json").write_text(json.dumps(seen))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def load_checkpoint(path):
     return torch.load(path, weights_only=False)  # written by this very test
 
 
-def _recorded(case, folder):
-    seen = fit(case["config"], folder)
-    case, paths = {**case, "seen": seen}, seen.pop("paths", None)
-    if resume := case.get("resume"):
-        saved = load(paths[resume["index"]])
-        loops = saved["loops"]["fit_loop"]
-        counters = {
-            key: loops[key]
-            for key in ("epoch_loop.batch_progress", "epoch_loop.state_dict", "epoch_progress")
-        }
+def record_case(case, folder):
+    """The case with what is seen now, as a line of the cases file."""
+    case["seen"] = fit(case["config"], folder)
+    paths = case["seen"].pop("paths", None)
+    resume = case.get("resume")
+    if resume:
+        path = paths[resume["index"]]
+        saved = load_checkpoint(path)
+        counters = {key: saved["loops"]["fit_loop"][key] for key in SAVED_COUNTERS}
         resume["saved"] = {"global_step": saved["global_step"], "loops": {"fit_loop": counters}}
-        resume["seen"] = fit(
-            changed(case["config"], resume["changes"]), folder, paths[resume["index"]]
-        )
+        resume["seen"] = fit(changed(case["config"], resume["changes"]), folder, path)
         resume["seen"].pop("paths", None)
     return json.dumps(case, separators=(",", ":")) + "\n"
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        CASES.write_text("".join([_recorded(case, folder) for case in read_cases()]))
+        CASES.write_text("".join([record_case(case, folder) for case in read_cases()]))

@@ -1,20 +1,14 @@
-"""`plan` and `resume`."""
+"""The public `plan` and `resume`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from stepcalc.errors import ConfigError
-from stepcalc.frameworks.lightning import _arguments as arguments
-from stepcalc.frameworks.lightning import _checkpoints as checkpoints
-from stepcalc.frameworks.lightning import _resume as restart
-from stepcalc.frameworks.lightning import _resume_checks as defects
-from stepcalc.frameworks.lightning._explain import LightningOrigin, plan_of
-from stepcalc.frameworks.lightning._loop import clock_of, fresh
-from stepcalc.frameworks.lightning._settings import settle
+from stepcalc.frameworks.lightning._build import lightning_origin, plan_fit, resume_fit
+from stepcalc.frameworks.lightning._checkpoints import locate_checkpoint
+from stepcalc.frameworks.lightning._inputs import override_args, read_args
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, as_plan, assemble, internals
+from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 
 
@@ -25,68 +19,98 @@ def plan(
     val_dataloader: object = None,
     checkpoint: object = None,
     module: object = None,
-    optimizers: Sequence[Mapping[str, Any]] | None = None,
+    optimizers: Sequence[Mapping[str, object]] | None = None,
     accumulation_scheduler: object = None,
     swa: object = None,
 ) -> Plan:
-    """What `Trainer.fit` will do. Each group is a mapping of Lightning's arguments, or the live object.
+    """Predict what `Trainer.fit` will do.
 
-    A loader is `dataset_size`, `batch_size`, `drop_last`, `sized` and `stateful`; `val_dataloader={}`
-    says only that there is one. A module is `automatic_optimization`, `batch_norm` and `reads_estimate`.
-    Each optimizer may have a `scheduler` and, in manual optimization, steps `repeats` times on one batch in `every`.
+    Each argument but `optimizers` is the live object, or a mapping of its arguments.
 
-    >>> from stepcalc.frameworks import lightning
-    >>> trainer = {"max_epochs": 1, "accumulate_grad_batches": 8, "val_check_interval": 100}
-    >>> plan = lightning.plan(trainer=trainer, dataloader={"dataset_size": 400}, val_dataloader={})
-    >>> [event.step for event in plan.events["validation"]]
-    [12, 25, 37, 50]
+    In the findings of `sc.check`, each key of `changes` starts with one of these keywords, as in
+    `"trainer.max_steps"` or `"optimizers.0.scheduler.interval"`. Put its value, even None, into
+    that mapping.
+
+    Args:
+        dataloader: The training DataLoader. A mapping has `dataset_size`, `batch_size` and
+            `drop_last`. It may add `"sized": False` for a stream with no length, and
+            `"stateful": True` for torchdata's StatefulDataLoader.
+        trainer: The Trainer. Its callbacks are read too.
+        val_dataloader: The validation loader. `{}` says only that there is one.
+        checkpoint: The ModelCheckpoint, in place of the Trainer's.
+        module: The LightningModule. A mapping has `automatic_optimization`, `batch_norm` (it has
+            such layers) and `reads_estimate` (it reads `estimated_stepping_batches`).
+        optimizers: A mapping for each optimizer. Its `scheduler` has `interval`, `frequency` and
+            `reduce_on_plateau`. In manual optimization, it steps `repeats` times on one batch in
+            `every`. By default there is one optimizer, with no scheduler.
+        accumulation_scheduler: The GradientAccumulationScheduler, or its factors by epoch.
+        swa: The StochasticWeightAveraging callback.
+
+    Returns:
+        The plan. It has the scheduler's steps, but no learning rates.
+
+    Raises:
+        ConfigError: Lightning would refuse the arguments, or the run would never end.
+        NotModelled: The run depends on something else, such as the machine's speed.
+
+    Examples:
+        >>> from stepcalc.frameworks import lightning
+        >>> plan = lightning.plan(
+        ...     trainer={"max_epochs": 1, "accumulate_grad_batches": 8, "val_check_interval": 100},
+        ...     dataloader={"dataset_size": 400},
+        ...     val_dataloader={},
+        ... )
+        >>> [event.step for event in plan.events["validation"]]
+        [12, 25, 37, 50]
     """
-    callbacks = {
-        "checkpoint": checkpoint,
-        "accumulation_scheduler": accumulation_scheduler,
-        "swa": swa,
-    }
-    fit = fresh(
-        settle(
-            arguments.given(trainer, dataloader, val_dataloader, module, optimizers, **callbacks)
-        )
+    args = read_args(
+        dataloader=dataloader,
+        trainer=trainer,
+        val_dataloader=val_dataloader,
+        checkpoint=checkpoint,
+        module=module,
+        optimizers=optimizers,
+        accumulation_scheduler=accumulation_scheduler,
+        swa=swa,
     )
-    return plan_of(fit, clock_of(fit))
+    return plan_fit(args)
 
 
 def resume(
     plan: Plan,
-    checkpoint: Event | Mapping[str, Any],
+    checkpoint: Event | Mapping[str, object],
     *,
     trainer: object = None,
     dataloader: object = None,
 ) -> Resume:
-    """What `Trainer.fit(ckpt_path=...)` will do, defects included.
+    """Predict what `Trainer.fit(ckpt_path=...)` will do, Lightning's defects included.
 
-    `checkpoint` is one of the plan's checkpoint events, or a checkpoint that you have loaded.
-    `trainer` and `dataloader` override the plan's arguments.
+    Args:
+        plan: The plan of the fit that saved the checkpoint.
+        checkpoint: One of `plan.events["checkpoint"]`, the dict that `torch.load` returns, or
+            just `{"global_step": n}`.
+        trainer: The Trainer's arguments that change, or the new Trainer.
+        dataloader: The loader's arguments that change, or the new DataLoader.
 
-    >>> from stepcalc.frameworks import lightning
-    >>> loader = {"dataset_size": 100, "batch_size": 10}
-    >>> plan = lightning.plan(trainer={"max_epochs": 2}, dataloader=loader, checkpoint={"every_n_train_steps": 4})
-    >>> again = lightning.resume(plan, plan.events["checkpoint"][0])
-    >>> again.first_sample, again.repeated_samples, again.unseen_samples
-    (0, 40, 40)
+    Returns:
+        The rest of the run, where its data starts, and what the resume gets wrong.
+
+    Raises:
+        ConfigError: The checkpoint is not on the plan, or Lightning would refuse it or crash.
+        NotModelled: What follows cannot be predicted, as when a stateful loader changes.
+
+    Examples:
+        >>> from stepcalc.frameworks import lightning
+        >>> plan = lightning.plan(
+        ...     trainer={"max_epochs": 2},
+        ...     dataloader={"dataset_size": 100, "batch_size": 10},
+        ...     checkpoint={"every_n_train_steps": 4},
+        ... )
+        >>> resume = lightning.resume(plan, plan.events["checkpoint"][0])
+        >>> resume.first_sample, resume.repeated_samples, resume.unseen_samples
+        (0, 40, 40)
     """
-    origin = internals(as_plan(plan, "resume", "lightning.plan(...)")).origin
-    if not isinstance(origin, LightningOrigin):
-        raise ConfigError(
-            f"resume(plan=...): that is not a plan for Lightning; use {origin.resume_with}."
-        )
-    saved = checkpoints.locate(plan, origin, checkpoint)
-    settings = settle(arguments.overridden(origin.fit.settings.given, trainer, dataloader))
-    fit = restart.resumed(origin.fit, saved, settings)
-    past = checkpoints.rules_at(plan, origin, saved.tick, saved.hook)
-    before = assemble(origin, internals(plan).clock, past, {}, saved.tick)
-    return defects.outcome(
-        origin.fit,
-        saved,
-        fit,
-        before,
-        plan_of(fit, clock_of(fit, internals(plan).clock, saved.epoch), past),
-    )
+    origin = lightning_origin(plan)
+    saved = locate_checkpoint(plan, origin, checkpoint)
+    args = override_args(origin.fit.settings.args, trainer=trainer, dataloader=dataloader)
+    return resume_fit(plan, saved, args)

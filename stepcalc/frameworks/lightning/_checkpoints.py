@@ -1,4 +1,4 @@
-"""Finding a checkpoint on a plan: from its event, or from the counters that Lightning saved."""
+"""Finding a user's checkpoint on a plan: from its event, or from the counters that it holds."""
 
 from __future__ import annotations
 
@@ -9,149 +9,149 @@ from typing import Any
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks.kit import Where, find_checkpoint
+from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState, checkpoint_state
 from stepcalc.frameworks.lightning._explain import LightningOrigin
-from stepcalc.frameworks.lightning._loop import ORDER
-from stepcalc.frameworks.lightning._resume import Saved, saved_at
-from stepcalc.frameworks.lightning._settings import BATCH_END, EPOCH_END, TRAIN_END, VALIDATION_END
-from stepcalc.model.fields import Where, check_int
-from stepcalc.planning.events import Event, Rule
-from stepcalc.planning.plan import Plan, event_ticks, internals, rules_after
+from stepcalc.frameworks.lightning._settings import Hook
+from stepcalc.model.fields import check_int
+from stepcalc.planning.events import Event
+from stepcalc.planning.plan import Plan, rules_after
 
+_SAVING_HOOKS = (Hook.BATCH_END, Hook.VALIDATION_END, Hook.EPOCH_END, Hook.TRAIN_END)
+_BATCH_PROGRESS = "epoch_loop.batch_progress"
+_EPOCH_PROGRESS = "epoch_progress"
 _USE_ITS_PLAN = "use the plan of the fit that saved it, which after a resume is that Resume's plan."
 
 
-def locate(plan: Plan, origin: LightningOrigin, checkpoint: object) -> Saved:
+def locate_checkpoint(plan: Plan, origin: LightningOrigin, checkpoint: object) -> CheckpointState:
     if isinstance(checkpoint, Event):
         return _from_event(plan, origin, checkpoint)
     if not isinstance(checkpoint, Mapping):
-        load = "stepcalc never unpickles a file, so load it yourself" * isinstance(
-            checkpoint, (str, os.PathLike)
-        )
+        problem = "that is no checkpoint"
+        if isinstance(checkpoint, (str, os.PathLike)):
+            problem = "stepcalc never unpickles a file, so load it yourself"
         raise ConfigError(
-            f"checkpoint={short_repr(checkpoint)}: {load or 'that is no checkpoint'}; "
+            f"checkpoint={short_repr(checkpoint)}: {problem}; "
             "give one of plan.events['checkpoint'], or the dict that torch.load returns."
         )
     if "state_dict" in checkpoint and "optimizer_states" not in checkpoint:
         raise ConfigError(
-            "checkpoint: it has only weights, so Lightning cannot resume; use save_weights_only=False."
+            "checkpoint: it has only weights, so Lightning cannot resume; "
+            "use save_weights_only=False."
         )
     if "loops" in checkpoint:
         return _from_counters(plan, origin, checkpoint)
-    step, saves = _number(checkpoint, "global_step"), plan.events["checkpoint"]
-    earlier = event_ticks(plan, "checkpoint").count(
-        internals(plan).clock.counters["steps"].first_tick_at(step) - 1
-    )
-    for event in saves[max(0, earlier - saves[0].index) :][:1] if saves else ():
-        if event.step == step:
-            return _from_event(plan, origin, event)
-    raise ConfigError(
-        f"checkpoint(global_step={step}): the plan saves at steps {saves}; {_USE_ITS_PLAN}"
-    )
+    event = _event_at_step(plan, _read_count(checkpoint, "global_step"))
+    return _from_event(plan, origin, event)
 
 
-def rules_at(plan: Plan, origin: LightningOrigin, tick: int, hook: str) -> list[Rule]:
-    """The plan's rules, with all that happens up to that hook's checkpoint marked as done."""
-    return [
-        attrs.evolve(
-            rule,
-            done=max(rule.done, rule.ticks.count(tick - (ORDER.index(place) > ORDER.index(hook)))),
+def _event_at_step(plan: Plan, step: int) -> Event:
+    saves = plan.events["checkpoint"]
+    if saves and saves[0].step == step:  # a resumed fit may save the earlier fit's step again
+        return saves[0]
+    event = find_checkpoint(plan, step)
+    if event is None:
+        raise ConfigError(
+            f"checkpoint(global_step={step}): the plan saves at steps {saves}; {_USE_ITS_PLAN}"
         )
-        for place, rule in zip(origin.places, internals(plan).rules)
-    ]
+    return event
 
 
-def _saved(plan: Plan, origin: LightningOrigin, tick: int, hook: str) -> Saved | None:
-    validated = event_ticks(plan, "validation").count(tick - (hook == BATCH_END)) > 0
-    return saved_at(
-        origin.fit, tick, hook, internals(plan).clock.counters["steps"].count(tick), validated
-    )
-
-
-def _from_event(plan: Plan, origin: LightningOrigin, event: Event) -> Saved:
+def _from_event(plan: Plan, origin: LightningOrigin, event: Event) -> CheckpointState:
     if event.name != "checkpoint":
         raise ConfigError(
             f"checkpoint={event}: that event saves nothing; give one of plan.events['checkpoint']."
         )
     rules_after(plan, event)  # says what is wrong with an event of another plan
-    hook = next(
-        place
-        for place, rule in zip(origin.places, internals(plan).rules)
-        if rule.name == "checkpoint"
-    )
-    saved = _saved(plan, origin, event.at, hook)
+    hook = origin.hooks["checkpoint"]
+    saved = checkpoint_state(plan, origin.fit, tick=event.at, hook=hook)
     if saved is None or event not in plan.events["checkpoint"]:
         raise ConfigError(f"checkpoint={event}: an earlier fit trained up to it; {_USE_ITS_PLAN}")
+
     settings = origin.fit.settings
-    if (
-        hook == BATCH_END
-        and saved.is_last
-        and settings.validates
-        and settings.given.checkpoint["monitor"]
-    ):
+    may_wait = settings.validates and settings.args.checkpoint["monitor"]
+    if may_wait and hook is Hook.BATCH_END and saved.is_last_batch:
         raise NotModelled(
-            f"checkpoint={event}: a monitored save on an epoch's last batch can wait for validation; "
-            "give the loaded checkpoint, which says whether it did."
+            f"checkpoint={event}: a monitored save on an epoch's last batch can wait for "
+            "validation; resume from another, or give the loaded checkpoint, which says if it did."
         )
     return saved
 
 
-def _from_counters(plan: Plan, origin: LightningOrigin, checkpoint: Mapping[str, Any]) -> Saved:
+def _from_counters(
+    plan: Plan, origin: LightningOrigin, checkpoint: Mapping[str, Any]
+) -> CheckpointState:
     """Any hook will do, since another callback or `trainer.save_checkpoint` may have saved it."""
     loops = checkpoint["loops"]
-    loops = loops.get("fit_loop", loops) if isinstance(loops, Mapping) else loops
-    batches, epochs = "epoch_loop.batch_progress", "epoch_progress"
-    tick = _number(loops, batches, "total", "ready")
-    theirs = {
-        "global_step": _number(checkpoint, "global_step"),
-        "current_epoch": _number(loops, epochs, "current", "completed"),
-        "the batch in the epoch": _number(loops, batches, "current", "ready"),
-        "the count of completed batches": _number(loops, batches, "total", "completed"),
-        "the count of started epochs": _number(loops, epochs, "total", "started"),
-        "the count of processed epochs": _number(loops, epochs, "current", "processed"),
-        "the logged step": _number(loops, "epoch_loop.state_dict", "_batches_that_stepped"),
-    }
-    misses = []
-    for hook in (BATCH_END, VALIDATION_END, EPOCH_END, TRAIN_END):
-        if saved := _saved(plan, origin, tick, hook):
-            progress = saved.progress
-            ours = (saved.step, progress.current, saved.batch, tick - saved.unfinished)
-            pairs = zip(theirs.items(), (*ours, progress.entered, progress.processed, saved.logged))
-            misses.append(
-                [
-                    f"{name} is {its:,} where the plan has {own:,}"
-                    for (name, its), own in pairs
-                    if its != own
-                ]
-            )
-            if not misses[-1]:
-                return _after_fit(saved, loops) if hook == TRAIN_END else saved
-    nearest = min(
-        misses,
-        key=len,
-        default=[f"the plan runs from {plan.start.batches:,} to {plan.end.batches:,}"],
-    )
+    if isinstance(loops, Mapping):
+        loops = loops.get("fit_loop", loops)
+    tick = _read_count(loops, _BATCH_PROGRESS, "total", "ready")
+    found = {"global_step": _read_count(checkpoint, "global_step"), **_loop_counters(loops)}
+
+    differences_by_hook = []
+    for hook in _SAVING_HOOKS:
+        saved = checkpoint_state(plan, origin.fit, tick=tick, hook=hook)
+        if saved is None:
+            continue
+        differences = [
+            f"{name} is {found[name]:,} where the plan has {expected:,}"
+            for name, expected in _expected_counters(saved).items()
+            if found[name] != expected
+        ]
+        if not differences:
+            return _with_final_loader_state(saved, loops)
+        differences_by_hook.append(differences)
+
+    out_of_range = f"the plan runs from {plan.start.batches:,} to {plan.end.batches:,}"
+    fewest = min(differences_by_hook, key=len, default=[out_of_range])
     raise ConfigError(
-        f"checkpoint: it was saved after batch {tick:,}, and {', '.join(nearest)}; {_USE_ITS_PLAN}"
+        f"checkpoint: it was saved after batch {tick:,}, and {', '.join(fewest)}; {_USE_ITS_PLAN}"
     )
 
 
-def _after_fit(saved: Saved, loops: Mapping[str, Any]) -> Saved:
-    """on_train_end and a save after fit() write the same counters, but by then the loader has been reset."""
+def _loop_counters(loops: object) -> dict[str, int]:
+    paths = {
+        "current_epoch": (_EPOCH_PROGRESS, "current", "completed"),
+        "the batch in the epoch": (_BATCH_PROGRESS, "current", "ready"),
+        "the count of completed batches": (_BATCH_PROGRESS, "total", "completed"),
+        "the count of started epochs": (_EPOCH_PROGRESS, "total", "started"),
+        "the count of processed epochs": (_EPOCH_PROGRESS, "current", "processed"),
+        "the logged step": ("epoch_loop.state_dict", "_batches_that_stepped"),
+    }
+    return {name: _read_count(loops, *path) for name, path in paths.items()}
+
+
+def _expected_counters(saved: CheckpointState) -> dict[str, int]:
+    return {
+        "global_step": saved.global_step,
+        "current_epoch": saved.progress.current,
+        "the batch in the epoch": saved.epoch_batches,
+        "the count of completed batches": saved.tick - saved.unfinished_batches,
+        "the count of started epochs": saved.progress.started,
+        "the count of processed epochs": saved.progress.processed,
+        "the logged step": saved.logged_step,
+    }
+
+
+def _with_final_loader_state(saved: CheckpointState, loops: Mapping[str, Any]) -> CheckpointState:
+    """A save after fit() has the counters of on_train_end, but its loader has been reset."""
+    if saved.hook is not Hook.TRAIN_END or not saved.loader_state:
+        return saved
     states = loops.get("state_dict", {}).get("combined_loader")
-    if saved.loader_state and not (states and "_num_yielded" in states[0]):
+    if not states or "_num_yielded" not in states[0]:
         raise NotModelled(
-            "checkpoint: it is from the end of a fit, and its loader's state does not say how far it read."
+            "checkpoint: it is from the end of a fit, "
+            "and its loader's state does not say how far it read."
         )
-    return (
-        attrs.evolve(saved, loader_state=states[0]["_num_yielded"]) if saved.loader_state else saved
-    )
+    return attrs.evolve(saved, loader_state=states[0]["_num_yielded"])
 
 
-def _number(value: object, *keys: str) -> int:
+def _read_count(value: object, *keys: str) -> int:
+    path = ".".join(keys)
     for key in keys:
         if not isinstance(value, Mapping) or key not in value:
             raise ConfigError(
-                f"checkpoint: it has no {'.'.join(keys)}; give the whole dict that torch.load returns."
+                f"checkpoint: it has no {path}; give the whole dict that torch.load returns."
             )
         value = value[key]
-    return check_int(value, Where("checkpoint", ".".join(keys), value), 0)
+    return check_int(value, Where("checkpoint", path, value), 0)

@@ -1,317 +1,317 @@
-"""The findings of a Lightning plan, with fixes in Lightning's own argument names."""
+"""The findings about a fit's length, its data and its schedulers."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from stepcalc._math.divisors import divisors
 from stepcalc.frameworks.arguments import global_batch_note
-from stepcalc.frameworks.lightning._epoch_groups import SWALR
+from stepcalc.frameworks.kit import Fix, build_finding, checks, internals
+from stepcalc.frameworks.lightning._epoch_groups import ActiveScheduler
+from stepcalc.frameworks.lightning._event_checks import check_events
+from stepcalc.frameworks.lightning._fixes import (
+    SCHEDULER_GROUP,
+    build_fix,
+    count_in_epochs,
+    fixed_schedule_length,
+    save_at_epoch_ends,
+)
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._settings import BATCH_END, ENDLESS, VALIDATION_END, Settings
-from stepcalc.planning import checks
-from stepcalc.planning.checks import severity
+from stepcalc.frameworks.lightning._settings import DEFAULT_MAX_EPOCHS
+from stepcalc.model.event_names import scheduler_event
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_epochs
-from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan, event_ticks, internals
+from stepcalc.planning.plan import Plan, event_ticks
 from stepcalc.points import NEVER
 from stepcalc.tables import pluralize
 
+# Automatic optimization has one optimizer, so this is the only scheduler that Lightning steps.
+SCHEDULER_EVENT = scheduler_event("0")
 
-def findings(fit: Fit, plan: Plan) -> Iterator[Finding]:
+
+def check_fit(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    if plan.end.updates == plan.start.updates:
+        yield from checks.empty_run(plan, _fix_empty_run(fit, plan))
+        return
+    if fit.settings.args.trainer["fast_dev_run"]:  # it is meant to be odd
+        return
+    yield from _check_competing_limits(fit, plan)
+    yield from _check_unmet_limits(fit, plan)
+    yield from _check_short_window(fit)
+    yield from _check_dropped_samples(fit, plan)
+    yield from _check_global_step_stride(fit, plan)
+    yield from _check_estimate(fit, plan)
+    if fit.settings.automatic:
+        yield from _check_scheduler(fit, plan)
+    else:
+        yield from _check_manual_schedulers(fit, plan)
+    yield from check_events(fit, plan)
+
+
+def _fix_empty_run(fit: Fit, plan: Plan) -> Fix:
     settings = fit.settings
-    yield from checks.empty_run(plan, _to_train(fit, plan))
-    if plan.end.updates > plan.start.updates and not settings.given.trainer["fast_dev_run"]:
-        yield from _limits(fit, plan)
-        yield from _windows(fit)
-        yield from _dropped(settings, plan)
-        yield from _stride(settings, plan)
-        yield from _estimate(settings, plan)
-        yield from _schedulers(fit, plan)
-        yield from _logs_and_steps(fit, plan)
-        yield from _validations(fit, plan) if settings.validates else ()
-        yield from _saves(settings, plan) if settings.save_period else ()
+    if not settings.loader.batches:
+        if not settings.loader.dataset_size:
+            return Fix(note="give the dataset a sample")
+        return build_fix(fit, {"dataloader.drop_last": False})
+    if not settings.num_training_batches:
+        return build_fix(fit, {"trainer.limit_train_batches": 1.0})
+    if plan.end.batches > plan.start.batches:
+        if not settings.automatic:
+            batches = pluralize(settings.epoch_batches, "batch")
+            return Fix(note=f"step an optimizer at least once in an epoch's {batches}")
+        if settings.loader.batches < settings.num_training_batches < NEVER:
+            changes = {"trainer.limit_train_batches": settings.loader.batches}
+            return build_fix(fit, changes, "so that the epoch closes its window")
+    return build_fix(fit, _raised_limits(fit, plan), "or more")
 
 
-def call(name: str, **arguments: object) -> str:
-    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+def _raised_limits(fit: Fit, plan: Plan) -> dict[str, object]:
+    """Limits that leave room for an update."""
+    settings = fit.settings
+    changes: dict[str, object] = {}
+    if plan.start.global_step >= settings.max_steps:
+        changes["trainer.max_steps"] = plan.start.global_step + 1
+    if not fit.is_resumed:
+        if not settings.max_epochs or not changes:
+            changes["trainer.max_epochs"] = 1
+    elif plan.start.epoch + 1 >= settings.max_epochs or not changes:
+        # Two more, because a resume can count its first epoch twice.
+        changes["trainer.max_epochs"] = settings.max_epochs + 2
+    return changes
 
 
-def batches(n: int) -> str:
-    return pluralize(n, "batch")
+def _epochs_processed(fit: Fit) -> int:
+    return fit.groups[-1].final_progress.processed
 
 
-def epoch_saves(settings: Settings) -> str:
-    """The ModelCheckpoint that saves at the end of every epoch, a cut one included."""
-    changes = {"every_n_train_steps": None} if settings.save_hook == BATCH_END else {}
-    return call("ModelCheckpoint", **changes, every_n_epochs=1, save_on_train_epoch_end=True)
+def _check_competing_limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    settings = fit.settings
+    if NEVER in (settings.max_steps, settings.max_epochs) or settings.epoch_is_endless:
+        return
+    max_steps = f"max_steps={settings.max_steps}"
+    max_epochs = f"max_epochs={settings.args.trainer['max_epochs']}"
+    limit_to_drop = "trainer.max_steps"
+    if plan.end.global_step < settings.max_steps:
+        message = f"{max_epochs} ends the run at step {plan.end.global_step:,}, before {max_steps}."
+        # max_epochs has to stay if SWA goes by it, or if nothing else would end the run.
+        if not settings.args.swa and fit.groups[-1].global_steps(settings).size:
+            limit_to_drop = "trainer.max_epochs"
+    elif fit.groups[-1].batches_cut or _epochs_processed(fit) < settings.max_epochs:
+        epochs = format_epochs(internals(plan).clock)
+        message = f"{max_steps} ends the run after {epochs}, before {max_epochs}."
+    else:
+        return
+    yield build_finding("limit-overridden", message, build_fix(fit, {limit_to_drop: -1}))
 
 
-def in_epochs(plan: Plan) -> str:
-    """The Trainer that runs about as long without max_steps."""
-    return call(
-        "Trainer",
-        max_steps=-1,
-        max_epochs=max(1, math.ceil(internals(plan).clock.value_at("epochs", plan.end.batches))),
+def _check_unmet_limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    """No limit at all, a minimum that is not reached, or a stream that ends too soon."""
+    settings = fit.settings
+    trainer = settings.args.trainer
+    final_step = plan.end.global_step
+    if trainer["max_epochs"] is None and settings.max_steps == NEVER:
+        message = (
+            f"No limit is given, so Lightning stops after {DEFAULT_MAX_EPOCHS:,} epochs, "
+            f"at step {final_step:,}."
+        )
+        fix = build_fix(fit, {"trainer.max_epochs": DEFAULT_MAX_EPOCHS}, "or the length you mean")
+        yield build_finding("limit-overridden", message, fix, serious=not settings.args.stops_early)
+
+    reached = {"min_epochs": _epochs_processed(fit), "min_steps": final_step}
+    for name, count in reached.items():
+        minimum = trainer[name] or 0
+        if count < minimum:
+            message = (
+                f"The run ends at {count:,} in spite of {name}={minimum}, "
+                "which never outlasts a maximum."
+            )
+            fix = build_fix(fit, {f"trainer.{name}": None}, "or raise the maximum")
+            yield build_finding("limit-overridden", message, fix)
+
+    batches = settings.loader.batches
+    if batches < settings.num_training_batches < NEVER:
+        message = (
+            f"The stream ends after {pluralize(batches, 'batch')}, before the limit of "
+            f"{settings.num_training_batches:,}, so no epoch has a last batch to close its "
+            "window, step an epoch scheduler or validate."
+        )
+        fix = build_fix(fit, {"trainer.limit_train_batches": batches})
+        yield build_finding("limit-overridden", message, fix)
+
+
+def _check_short_window(fit: Fit) -> Iterator[Finding]:
+    batches = fit.settings.epoch_batches
+    uneven_factors = [
+        group.accumulation
+        for group in fit.groups
+        if group.has_last_batch and not group.updates_batch_norm and batches % group.accumulation
+    ]
+    if uneven_factors:
+        accumulation = max(uneven_factors)
+        yield from checks.short_window(batches, accumulation, _fix_short_window(fit, accumulation))
+
+
+def _fix_short_window(fit: Fit, accumulation: int) -> Fix:
+    settings = fit.settings
+    batches = settings.epoch_batches
+    if settings.args.accumulation_scheduler:
+        return Fix(
+            note=f"give the GradientAccumulationScheduler factors that divide {batches:,}, "
+            "which changes the global batch"
+        )
+
+    whole_windows = batches - batches % accumulation
+    # Lightning refuses an epoch that is shorter than its validation interval.
+    if whole_windows >= max(1, settings.args.trainer["val_check_interval"]):
+        note = (
+            f"which leaves those batches out, or a factor that divides {batches:,}, "
+            "which changes the global batch"
+        )
+        return build_fix(fit, {"trainer.limit_train_batches": whole_windows}, note)
+    nearest = min(divisors(batches), key=lambda divisor: abs(divisor - accumulation))
+    note = global_batch_note(settings.samples_per_batch, accumulation, nearest)
+    return build_fix(fit, {"trainer.accumulate_grad_batches": nearest}, note)
+
+
+def _check_dropped_samples(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    settings = fit.settings
+    loader = settings.loader
+    size = loader.dataset_size
+    if not size or plan.end.epoch <= plan.start.epoch:
+        return
+    dropped = size - loader.samples_read(settings.epoch_batches)
+    keep_last_batch = {"dataloader.drop_last": False}
+    if settings.num_training_batches >= loader.batches:
+        yield from checks.dropped_samples(dropped, size, build_fix(fit, keep_last_batch))
+        return
+    if settings.args.trainer["overfit_batches"]:
+        return
+
+    drops_last_batch = loader.samples_read(loader.batches) < size
+    limit: float = 1.0
+    if not settings.args.dataloader["sized"]:  # a stream's limit is a count
+        limit = loader.batches + 1 if drops_last_batch else loader.batches
+    changes: dict[str, object] = {"trainer.limit_train_batches": limit}
+    if drops_last_batch:
+        changes.update(keep_last_batch)
+    yield from checks.dropped_samples(
+        dropped, size, build_fix(fit, changes), cause="limit_train_batches", intended=True
     )
 
 
-def _to_train(fit: Fit, plan: Plan) -> str:
-    settings, start = fit.settings, plan.start
-    if not settings.loader.batches:
-        return (
-            "use DataLoader(drop_last=False)."
-            if settings.loader.dataset_size
-            else "give the dataset a sample."
-        )
-    if not settings.length:
-        return "use Trainer(limit_train_batches=1.0)."
-    if start.global_step >= settings.max_steps:
-        return f"use Trainer(max_steps={start.global_step + 1}) or more."
-    if plan.end.batches == start.batches:
-        return f"use Trainer(max_epochs={settings.max_epochs + 2 if start.batches else 1}) or more."
-    if settings.automatic:
-        return f"use Trainer(limit_train_batches={settings.epoch_batches}), so that the epoch closes its window."
-    return f"step an optimizer at least once in an epoch's {batches(settings.epoch_batches)}."
-
-
-def _limits(fit: Fit, plan: Plan) -> Iterator[Finding]:
-    settings, last = fit.settings, fit.stretches[-1]
-    trainer, step = settings.given.trainer, plan.end.global_step
-    epochs = last.progress.processed + last.epochs
-    if (
-        settings.max_steps < NEVER
-        and settings.max_epochs < NEVER
-        and settings.epoch_batches < ENDLESS
-    ):
-        limits = f"max_steps={settings.max_steps}", f"max_epochs={trainer['max_epochs']}"
-        if step < settings.max_steps:
-            message = f"{limits[1]} ends the run at step {step:,}, before {limits[0]}."
-            loser = "max_steps" if settings.given.swa else "max_epochs"  # SWA goes by max_epochs
-            yield Finding("limit-overridden", "warning", message, f"use Trainer({loser}=-1).")
-        elif last.cut or epochs < settings.max_epochs:
-            message = f"{limits[0]} ends the run after {format_epochs(internals(plan).clock)}, before {limits[1]}."
-            yield Finding("limit-overridden", "warning", message, "use Trainer(max_steps=-1).")
-    if trainer["max_epochs"] is None and settings.max_steps == NEVER:
-        message = f"No limit is given, so Lightning stops after 1,000 epochs, at step {step:,}."
-        fix = "say how long, as in Trainer(max_epochs=1000)."
-        yield Finding("limit-overridden", severity(not settings.given.stops_early), message, fix)
-    for name, reached in (("min_epochs", epochs), ("min_steps", step)):
-        if (trainer[name] or 0) > reached:
-            message = f"The run ends at {reached:,} in spite of {name}={trainer[name]}, which never outlasts a maximum."
-            yield Finding(
-                "limit-overridden",
-                "warning",
-                message,
-                f"raise the maximum, or use Trainer({name}=None).",
-            )
-    if settings.loader.batches < settings.length < NEVER:
-        message = (
-            f"The stream ends after {batches(settings.loader.batches)}, before the limit of {settings.length:,}, so no "
-            "epoch has a last batch to close its window, step an epoch scheduler or validate."
-        )
-        fix = f"use Trainer(limit_train_batches={settings.loader.batches})."
-        yield Finding("limit-overridden", "warning", message, fix)
-
-
-def _windows(fit: Fit) -> Iterator[Finding]:
-    length = fit.settings.epoch_batches
-    factors = [
-        each.accumulation for each in fit.stretches if each.closes and not each.updates_batch_norm
-    ]
-    if factor := max((each for each in factors if length % each), default=0):
-        if fit.settings.given.accumulation_scheduler:
-            fix = f"give the GradientAccumulationScheduler factors that divide {length:,}; the global batch changes."
-        elif length - length % factor < max(1, fit.settings.given.trainer["val_check_interval"]):
-            nearest = min(divisors(length), key=lambda each: abs(each - factor))
-            width = fit.settings.loader.batch_size * fit.settings.replicas
-            fix = f"use Trainer(accumulate_grad_batches={nearest}), {global_batch_note(width, factor, nearest)}."
-        else:
-            fix = (
-                f"use Trainer(limit_train_batches={length - length % factor}), which leaves those batches out, "
-                f"or a factor that divides {length:,}, which changes the global batch."
-            )
-        yield from checks.short_window(length, factor, fix)
-
-
-def _dropped(settings: Settings, plan: Plan) -> Iterator[Finding]:
-    loader = settings.loader
-    size, read = loader.dataset_size, loader.read(settings.epoch_batches)
-    if size and read < size and plan.end.epoch > plan.start.epoch:
-        message = f"Each epoch leaves {size - read:,} of {pluralize(size, 'sample')} ({1 - read / size:.1%}) unread."
-        if settings.length >= loader.batches:
-            fix = "use DataLoader(drop_last=False)."
-            yield Finding("dropped-samples", severity(20 * (size - read) > size), message, fix)
-        elif not settings.given.trainer["overfit_batches"]:
-            sized, drops = settings.given.dataloader["sized"], loader.read(loader.batches) < size
-            fix = call("Trainer", limit_train_batches=1.0 if sized else loader.batches + drops)
-            yield Finding(
-                "dropped-samples",
-                "note",
-                message,
-                f"use {fix}{' and DataLoader(drop_last=False)' * drops}.",
-            )
-
-
-def _stride(settings: Settings, plan: Plan) -> Iterator[Finding]:
-    steps, updates = plan.end.global_step, plan.end.updates
-    users = {"max_steps": settings.max_steps} if settings.max_steps < NEVER else {}
-    if settings.save_hook == BATCH_END:
-        users["every_n_train_steps"] = settings.save_period
-    if users and steps > updates and not settings.given.means_global_steps:
-        message = (
-            f"global_step counts every step of every optimizer, {steps:,} in {pluralize(updates, 'update')}, so "
-            + " and ".join(
-                f"{name}={n} is about {pluralize(n * updates // steps, 'update')}"
-                for name, n in users.items()
-            )
-            + "."
-        )
-        fix = "if you meant updates, write " + " and ".join(
-            f"{key}={n * steps // updates}" for key, n in users.items()
-        )
-        if internals(plan).clock.epochs:
-            plain = [
-                in_epochs(plan) if name == "max_steps" else epoch_saves(settings) for name in users
-            ]
-            fix += f"; to count in epochs instead, use {' and '.join(plain)}"
-        yield Finding("global-step-stride", "warning", message, fix + ".")
-
-
-def _estimate(settings: Settings, plan: Plan) -> Iterator[Finding]:
-    """A schedule that is sized by estimated_stepping_batches, or may be."""
-    module = settings.given.module
-    scheduled = [str(i) for i, each in enumerate(settings.optimizers) if each["scheduler"]]
-    if module["reads_estimate"] or (scheduled and "reads_estimate" not in module.given):
-        name = scheduled[0] if scheduled else "0"
-        if settings.estimate != (steps := plan.end.steps[name]):
-            message = f"estimated_stepping_batches is {settings.estimate:,}, but optimizer {name} makes {steps:,} steps."
-            fix = (
-                f"size the schedule with the number {steps}, so that module(reads_estimate=False)."
-            )
-            yield Finding("schedule-length", severity(module["reads_estimate"]), message, fix)
-
-
-def _schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
-    settings, scheduler = fit.settings, fit.settings.optimizers[0]["scheduler"]
-    if not settings.automatic:
-        if settings.given.swa or any(each["scheduler"] for each in settings.optimizers):
-            message = f"Under manual optimization Lightning steps no scheduler in {pluralize(plan.end.updates, 'update')}."
-            fix = "call the scheduler's step() in training_step, and leave it out of optimizers."
-            yield Finding("scheduler-clock", severity(not settings.given.swa), message, fix)
+def _check_global_step_stride(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    settings = fit.settings
+    if settings.args.means_global_steps:
         return
+    step_counts = {}
+    changes: dict[str, object] = {}
+    has_epochs = internals(plan).clock.epochs is not None
+    if settings.max_steps < NEVER:
+        step_counts["max_steps"] = settings.max_steps
+        if has_epochs:
+            changes.update(count_in_epochs(plan))
+    if settings.saves_by_step:
+        step_counts["every_n_train_steps"] = settings.save_interval
+        if has_epochs:
+            changes.update(save_at_epoch_ends(settings))
+
+    # Scaled counts are still in global steps, so only counting in epochs removes the finding.
+    scaled = [
+        f"{name}={count * plan.end.global_step // plan.end.updates}"
+        for name, count in step_counts.items()
+    ]
+    note = f"if you meant updates, write {' and '.join(scaled)}"
+    if changes:
+        note = f"which counts in epochs; or, {note}"
+    yield from checks.global_step_stride(plan, step_counts, build_fix(fit, changes, note))
+
+
+def _check_estimate(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    """A schedule that is sized by estimated_stepping_batches, or may be."""
+    settings = fit.settings
+    module = settings.args.module
+    scheduled = [
+        index for index, optimizer in enumerate(settings.optimizers) if optimizer["scheduler"]
+    ]
+    may_read_estimate = scheduled and "reads_estimate" not in module.given
+    if not module["reads_estimate"] and not may_read_estimate:
+        return
+    name = str(scheduled[0] if scheduled else 0)
+    estimate = settings.estimated_stepping_batches
+    steps = plan.end.steps[name]
+    if estimate != steps:
+        message = (
+            f"estimated_stepping_batches is {estimate:,}, "
+            f"but optimizer {name} makes {steps:,} steps."
+        )
+        fix = fixed_schedule_length(fit, steps)
+        yield build_finding("schedule-length", message, fix, serious=module["reads_estimate"])
+
+
+def _check_manual_schedulers(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    args = fit.settings.args
+    if args.swa or any(optimizer["scheduler"] for optimizer in args.optimizers):
+        updates = pluralize(plan.end.updates, "update")
+        message = f"Under manual optimization Lightning steps no scheduler in {updates}."
+        fix = Fix(note="step the scheduler in training_step, and leave it out of optimizers")
+        yield build_finding("scheduler-clock", message, fix, serious=not args.swa)
+
+
+def _check_scheduler(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    scheduler = fit.settings.optimizers[0]["scheduler"]
     if not scheduler:
         return
-    frequency, by_step = scheduler["frequency"], scheduler["interval"] == "step"
-    every_step = "use lr_scheduler(interval='step', frequency=1)."
-    swa = next((each for each in fit.stretches if each.scheduler == SWALR), None)
-    ticks, factor = (
-        event_ticks(plan, "scheduler/0"),
-        settings.given.trainer["accumulate_grad_batches"],
-    )
-    if swa and (swa.low == fit.low or by_step):
-        message = f"From epoch {swa.epoch:,}, SWA replaces the scheduler with SWALR, which steps once an epoch."
-        yield Finding(
-            "scheduler-clock",
-            "note",
-            message,
-            f"size the schedule for {pluralize(swa.step, 'step')}.",
-        )
-    if swa and swa.low == fit.low:
-        return
-    yield from checks.never_fires(plan, "scheduler/0", every_step)
-    if by_step and frequency > 1 and frequency % factor:
-        message = f"frequency={frequency} counts batches, so it steps {ticks.size:,} times in {plan.end.updates:,} updates."
-        yield Finding(
-            "scheduler-clock",
-            "warning",
-            message,
-            f"use lr_scheduler(frequency={frequency * factor}).",
-        )
-    sized_in_steps = settings.given.module["reads_estimate"] and ticks.size < plan.end.updates
-    too_late = ticks.first_tick_at(1) == plan.end.batches and plan.end.updates > 1
-    if (
-        not by_step
-        and not scheduler["reduce_on_plateau"]
-        and ticks.size
-        and (sized_in_steps or too_late)
-    ):
-        message = f"The scheduler steps by epoch: {pluralize(ticks.size, 'time')} in {plan.end.updates:,} updates."
-        yield Finding("scheduler-clock", severity(sized_in_steps), message, every_step)
+    by_step = scheduler["interval"] == "step"
+    swa_groups = [group for group in fit.groups if group.scheduler is ActiveScheduler.SWALR]
+    if swa_groups:
+        first = swa_groups[0]
+        replaced_at_once = first.start == fit.start
+        if replaced_at_once or by_step:
+            message = (
+                f"From epoch {first.first_epoch:,}, SWA replaces the scheduler with SWALR, "
+                "which steps once an epoch."
+            )
+            fix = Fix(note=f"size the schedule for {pluralize(first.global_step, 'step')}")
+            yield build_finding("scheduler-clock", message, fix, serious=False)
+        if replaced_at_once:
+            return
+
+    fix = _step_on_every_update(fit)
+    if fit.groups[0].scheduler is ActiveScheduler.DROPPED:
+        fix = Fix(note="start SWA later, since it replaces the scheduler", first_run=True)
+    yield from checks.never_fires(plan, SCHEDULER_EVENT, fix)
+    if by_step:
+        yield from _check_step_frequency(fit, plan, scheduler["frequency"])
+    elif not scheduler["reduce_on_plateau"]:
+        yield from _check_epoch_interval(fit, plan)
 
 
-def _logs_and_steps(fit: Fit, plan: Plan) -> Iterator[Finding]:
-    settings = fit.settings
-    if settings.log_period:
-        yield from checks.never_fires(
-            plan, "log", f"use Trainer(log_every_n_steps={fit.windows().size // 10 or 1})."
-        )
-    for name in plan.end.steps:
-        fix = f"step it at least once in {batches(min(settings.epoch_batches, plan.end.batches))}."
-        yield from checks.never_fires(plan, f"optimizer/{name}", fix)
-    if settings.given.swa:
-        fix = f"use StochasticWeightAveraging(swa_epoch_start={max(1, plan.end.epoch * 4 // 5)})."
-        yield from checks.never_fires(plan, "swa_average", fix)
+def _step_on_every_update(fit: Fit) -> Fix:
+    changes = {f"{SCHEDULER_GROUP}.interval": "step", f"{SCHEDULER_GROUP}.frequency": 1}
+    return build_fix(fit, changes)
 
 
-def _validations(fit: Fit, plan: Plan) -> Iterator[Finding]:
-    settings = fit.settings
-    period, length = settings.val_period, settings.epoch_batches
-    per_epoch = {} if settings.val_epochs == 1 else {"check_val_every_n_epoch": 1}
-    fix = call("Trainer", val_check_interval=min(length, plan.end.batches), **per_epoch)
-    yield from checks.never_fires(plan, "validation", f"use {fix}.")
-
-    factors = {each.accumulation for each in fit.stretches if not each.updates_batch_norm}
-    if any(period % each or (length % each and not settings.val_epochs) for each in factors):
-        factor = max(factors)
-        # What was probably meant, that many updates; or else the next whole number of windows.
-        meant = [period * factor] * isinstance(settings.given.trainer["val_check_interval"], int)
-        aligned = [
-            each
-            for each in (*meant, period + -period % factor)
-            if each <= length and len(factors) == 1
-        ]
-        per_epoch = {} if settings.val_epochs else per_epoch
-        fix = call("Trainer", val_check_interval=aligned[0] if aligned else 1.0, **per_epoch)
-        yield from checks.mid_window(
-            plan, "validation", f"val_check_interval counts batches; use {fix}."
-        )
-    if settings.val_epochs == 1 and period and length % period:
-        fix = call("Trainer", val_check_interval=period, check_val_every_n_epoch=None)
-        fix = f"the interval restarts with each epoch; use {fix}."
-        yield from checks.uneven_cadence(plan, "validation", fix, unit="batches")
-
-
-def _saves(settings: Settings, plan: Plan) -> Iterator[Finding]:
-    fix = f"use {epoch_saves(settings)}."
-    yield from checks.never_fires(plan, "checkpoint", fix)
-    yield from checks.no_final_checkpoint(plan, f"call trainer.save_checkpoint after fit, or {fix}")
-    by_step, period = settings.save_hook == BATCH_END, settings.save_period
-    if by_step and plan.events["checkpoint"]:
-        passed = plan.end.global_step // period - plan.start.global_step // period
-        if (saved := len(plan.events["checkpoint"])) < passed:
-            message = f"global_step jumps over multiples of {period:,}, so only {saved:,} of {passed:,} are saved."
-            if not settings.epoch_batches % settings.beat or settings.epoch_batches == ENDLESS:
-                rise = sum(
-                    each["repeats"] * settings.beat // each["every"] for each in settings.optimizers
-                )
-                fix = f"use ModelCheckpoint(every_n_train_steps={period + -period % rise})."
-            yield Finding("uneven-cadence", "warning", message, fix)
-    if len(plan.events["validation"]) and settings.save_hook != VALIDATION_END:
-        yield from _stale_metrics(settings, plan)
-
-
-def _stale_metrics(settings: Settings, plan: Plan) -> Iterator[Finding]:
-    monitor, by_step = settings.given.checkpoint["monitor"], settings.save_hook == BATCH_END
-    chooses = bool(monitor and "train" not in monitor and settings.given.checkpoint["save_top_k"])
-    changes = {"every_n_train_steps": None} if by_step else {}
-    fix = f"use {call('ModelCheckpoint', **changes, save_on_train_epoch_end=False)}, which saves after each validation."
-    if chooses and by_step and len(plan.events["checkpoint"]) > 1:
+def _check_step_frequency(fit: Fit, plan: Plan, frequency: int) -> Iterator[Finding]:
+    accumulation = fit.settings.trainer_accumulation
+    if frequency > 1 and frequency % accumulation:
+        steps = event_ticks(plan, SCHEDULER_EVENT).size
         message = (
-            f"A save every {pluralize(settings.save_period, 'step')} comes before that batch's validation, so if "
-            f"{monitor!r} is a validation metric, it is that of older weights."
+            f"frequency={frequency} counts batches, "
+            f"so it steps {steps:,} times in {plan.end.updates:,} updates."
         )
-        yield Finding("save-without-validation", "warning", message, fix)
-    else:
-        yield from checks.save_without_validation(plan, fix, serious=chooses)
+        fix = build_fix(fit, {f"{SCHEDULER_GROUP}.frequency": frequency * accumulation})
+        yield build_finding("scheduler-clock", message, fix)
+
+
+def _check_epoch_interval(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    """Stepping by epoch is Lightning's default, and easy to get without meaning it."""
+    ticks = event_ticks(plan, SCHEDULER_EVENT)
+    updates = plan.end.updates
+    sized_in_steps = fit.settings.args.module["reads_estimate"] and ticks.size < updates
+    only_at_the_end = ticks.first_tick_at(1) == plan.end.batches and updates > 1
+    if ticks.size and (sized_in_steps or only_at_the_end):
+        times = pluralize(ticks.size, "time")
+        message = f"The scheduler steps by epoch: {times} in {updates:,} updates."
+        fix = _step_on_every_update(fit)
+        yield build_finding("scheduler-clock", message, fix, serious=sized_in_steps)

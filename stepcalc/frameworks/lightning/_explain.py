@@ -1,35 +1,42 @@
-"""A fit as the origin of a Plan: its heading, its table and its working."""
+"""A fit as the origin of a Plan: its assumptions, and the rows of its table and of `explain()`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
 from stepcalc.errors import NotModelled
-from stepcalc.frameworks.lightning._checks import batches, findings
-from stepcalc.frameworks.lightning._loop import Fit, rules_of
-from stepcalc.frameworks.lightning._settings import BATCH_END, ENDLESS, EPOCH_END, Settings
-from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Rule
+from stepcalc.frameworks.kit import Origin, Row
+from stepcalc.frameworks.lightning._checks import check_fit
+from stepcalc.frameworks.lightning._epoch_groups import EpochGroup
+from stepcalc.frameworks.lightning._inputs import LightningArgs
+from stepcalc.frameworks.lightning._loop import Fit
+from stepcalc.frameworks.lightning._settings import Hook, Settings
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_totals
-from stepcalc.planning.origin import Finding, Origin, Row
-from stepcalc.planning.plan import Plan, assemble
+from stepcalc.planning.plan import Plan
 from stepcalc.points import NEVER
 from stepcalc.tables import pluralize
 
-_TRAINER_DEFAULTS = (
-    "max_epochs", "max_steps", "devices", "accumulate_grad_batches", "val_check_interval", "check_val_every_n_epoch",
+# `explain()` shows these even when they are not given.
+_TRAINER_DEFAULTS_SHOWN = (
+    "max_epochs",
+    "max_steps",
+    "devices",
+    "accumulate_grad_batches",
+    "val_check_interval",
+    "check_val_every_n_epoch",
     "log_every_n_steps",
-)  # fmt: skip
+)
 
 
 @attrs.frozen
 class LightningOrigin(Origin):
-    """`places` has each of the plan's rules' place in the order at one tick."""
+    """One fit. `hooks` says, for each name of an event, in which hook it happens."""
 
     fit: Fit
-    places: Sequence[str]
+    hooks: Mapping[str, Hook]
 
     @property
     def title(self) -> str:
@@ -41,7 +48,7 @@ class LightningOrigin(Origin):
 
     @property
     def keep_last(self) -> int | None:
-        checkpoint = self.fit.settings.given.checkpoint
+        checkpoint = self.fit.settings.args.checkpoint
         if checkpoint["save_top_k"] == -1:
             return None
         if checkpoint["monitor"] and checkpoint["save_top_k"]:
@@ -51,150 +58,159 @@ class LightningOrigin(Origin):
         return 1
 
     def global_size(self, tick: int) -> int:
-        settings, stretches = self.fit.settings, self.fit.stretches
-        ahead = [stretch for stretch in stretches if stretch.high > tick] or stretches[-1:]
-        factor = (
-            ahead[0].accumulation if ahead else settings.given.trainer["accumulate_grad_batches"]
-        )
+        return self.fit.settings.samples_per_batch * self._batches_per_update(tick)
+
+    def _batches_per_update(self, tick: int) -> int:
+        settings = self.fit.settings
+        groups = self.fit.groups
         if not settings.automatic:
-            factor = min(optimizer["every"] for optimizer in settings.optimizers)
-        return int(settings.loader.batch_size * settings.replicas * factor)
+            return min(settings.step_frequencies)
+        if not groups:
+            return settings.trainer_accumulation
+        for group in groups:
+            if group.end > tick:
+                return group.accumulation
+        return groups[-1].accumulation
+
+    def assumptions(self) -> Iterator[str]:
+        settings = self.fit.settings
+        args = settings.args
+        if "devices" not in args.trainer.given:
+            yield "one device on each node, since devices is not given"
+        if args.assumes_optimizer and not settings.automatic:
+            yield "one optimizer that steps once on every batch, since optimizers is not given"
+        monitor = args.checkpoint["monitor"]
+        if monitor:
+            sentence = f"checkpoint events are the chances to save, and {monitor!r} decides"
+            if settings.saves_by_step:
+                sentence += "; a step's save can wait for the next validation"
+            yield sentence
+        if args.stops_early:
+            yield "this is the longest run; EarlyStopping may end it sooner"
+        if args.trainer["reload_dataloaders_every_n_epochs"]:
+            yield "each reloaded loader is as long as the first"
 
     def facts(self, plan: Plan) -> Iterator[Row]:
         settings = self.fit.settings
-        given = settings.given
-        yield "epoch", _epoch(settings)
-        assumed = (
-            ""
-            if "devices" in given.trainer.given
-            else " (devices is not given, so 1 a node is assumed)"
-        )
-        yield (
-            "batch",
-            f"{settings.loader.batch_size:,} x {pluralize(settings.replicas, 'device')}{assumed}",
-        )
-        if given.assumes_optimizer and not settings.automatic:
-            yield (
-                "optimizers",
-                "1, stepping once on every batch (optimizers is not given, so that is assumed)",
-            )
-        for arguments in (given.trainer, given.checkpoint):
+        yield "epoch", _describe_epoch(settings)
+        yield "batch", f"{settings.loader.batch_size:,} x {pluralize(settings.replicas, 'device')}"
+        for arguments in (settings.args.trainer, settings.args.checkpoint):
             for name, spelling in arguments.given.items():
                 if spelling != name:
                     yield "old name", f"{spelling} is read as {name}"
-        if monitor := given.checkpoint["monitor"]:
-            waits = "; a step's save can wait for the next validation" * (
-                settings.save_hook == BATCH_END
-            )
-            yield (
-                "monitor",
-                f"checkpoint events are the chances to save, and {monitor!r} decides{waits}",
-            )
-        if given.stops_early:
-            yield "early stopping", "this is the longest run; EarlyStopping may end it sooner"
-        if given.trainer["reload_dataloaders_every_n_epochs"]:
-            yield "reloading", "each reloaded loader is assumed to be as long as the first"
 
     def working(self, plan: Plan) -> Iterator[Row]:
         settings = self.fit.settings
-        given = settings.given
-        yield from given.trainer.rows(*_TRAINER_DEFAULTS)
-        yield from given.dataloader.rows("batch_size", "drop_last")
-        yield from given.val_dataloader.rows() if given.val_dataloader else ()
-        yield from given.checkpoint.rows("every_n_train_steps", "every_n_epochs")
-        yield from given.module.rows("automatic_optimization")
-        for optimizer in given.optimizers:
-            yield from (row for row in optimizer.rows() if not row[0].endswith("scheduler"))
-            yield from (
-                optimizer["scheduler"].rows("interval", "frequency")
-                if optimizer["scheduler"]
-                else ()
-            )
-        if given.accumulation_scheduler:
-            yield "accumulation_scheduler", f"{given.accumulation_scheduler} (given)"
-        yield from given.swa.rows("swa_epoch_start") if given.swa else ()
-        yield "loader", _loader(settings)
+        yield from _argument_rows(settings.args)
+        yield "loader", _describe_loader(settings)
         yield from self.facts(plan)
-        yield from _stretches(self.fit)
-        yield "validation", _validation(settings)
-        yield "checkpoint", _saving(settings)
-        stop = "max_steps" if plan.end.global_step >= settings.max_steps else "max_epochs"
-        yield "total", format_totals(plan.end) + (f", stopped by {stop}" if settings.length else "")
+        for group in self.fit.groups:
+            yield _epoch_row(settings, group)
+        yield "validation", _describe_validation(settings)
+        yield "checkpoint", _describe_saves(settings)
+        yield "total", _describe_total(settings, plan)
         yield "global_step", f"{plan.end.global_step:,}: one for each step of each optimizer"
-        yield "estimated_stepping_batches", f"{settings.estimate:,}"
+        yield "estimated_stepping_batches", f"{settings.estimated_stepping_batches:,}"
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
-        return findings(self.fit, plan)
+        return check_fit(self.fit, plan)
 
 
-def plan_of(fit: Fit, clock: Clock, past: Sequence[Rule] = ()) -> Plan:
-    places, rules = zip(*rules_of(fit, clock, {rule.name: rule for rule in past}))
-    return assemble(LightningOrigin(fit, places), clock, rules, {}, fit.low)
+def _argument_rows(args: LightningArgs) -> Iterator[Row]:
+    yield from args.trainer.rows(*_TRAINER_DEFAULTS_SHOWN)
+    yield from args.dataloader.rows("batch_size", "drop_last")
+    if args.val_dataloader:
+        yield from args.val_dataloader.rows()
+    yield from args.checkpoint.rows("every_n_train_steps", "every_n_epochs")
+    yield from args.module.rows("automatic_optimization")
+    for optimizer in args.optimizers:
+        scheduler = optimizer["scheduler"]
+        for label, text in optimizer.rows():
+            if not scheduler or label != scheduler.group:  # which has rows of its own
+                yield label, text
+        if scheduler:
+            yield from scheduler.rows("interval", "frequency")
+    if args.accumulation_scheduler:
+        yield "accumulation_scheduler", f"{args.accumulation_scheduler} (given)"
+    if args.swa:
+        yield from args.swa.rows("swa_epoch_start")
 
 
-def _loader(settings: Settings) -> str:
+def _describe_loader(settings: Settings) -> str:
     loader = settings.loader
     if loader.dataset_size is None:
         return "an endless stream"
-    text = pluralize(loader.dataset_size, "sample")
+    samples = pluralize(loader.dataset_size, "sample")
     if loader.shards > 1:
-        text += f" / {loader.shards:,} devices, rounded up,"
+        samples += f" / {loader.shards:,} devices, rounded up,"
     elif settings.replicas > 1:
-        text += " on every device"
-    rounding = "down (drop_last)" if settings.given.dataloader["drop_last"] else "up"
-    return f"{text} / {loader.batch_size:,}, rounded {rounding} = {batches(loader.batches)}"
+        samples += " on every device"
+    rounding = "down (drop_last)" if settings.args.dataloader["drop_last"] else "up"
+    batches = pluralize(loader.batches, "batch")
+    return f"{samples} / {loader.batch_size:,}, rounded {rounding} = {batches}"
 
 
-def _epoch(settings: Settings) -> str:
-    if settings.epoch_batches == ENDLESS:
+def _describe_epoch(settings: Settings) -> str:
+    if settings.epoch_is_endless:
         return "never ends"
-    if settings.length == NEVER:
-        return f"{batches(settings.epoch_batches)}, which Lightning does not know beforehand"
-    return batches(settings.epoch_batches) + " (limited)" * (
-        settings.length < settings.loader.batches
-    )
+    batches = pluralize(settings.epoch_batches, "batch")
+    if settings.num_training_batches == NEVER:
+        return f"{batches}, which Lightning does not know beforehand"
+    if settings.num_training_batches < settings.loader.batches:
+        return f"{batches} (limited)"
+    return batches
 
 
-def _stretches(fit: Fit) -> Iterator[Row]:
-    for each in fit.stretches:
-        updates = each.updates(fit.settings).size // each.epochs
-        remarks = {
-            f"from batch_idx {each.batch_idx:,}": each.batch_idx,
-            f"in windows of {each.accumulation:,}": each.accumulation > 1
-            and not each.updates_batch_norm,
-            "averaged by SWA": each.averages,
-            "for SWA's BatchNorm": each.updates_batch_norm,
-            "cut short by max_steps": each.cut,
-        }
-        text = ", ".join(
-            [batches(each.batches), pluralize(updates, "update"), *filter(remarks.get, remarks)]
-        )
-        last = each.epoch + each.epochs - 1
-        yield (
-            (f"epochs {each.epoch:,} to {last:,}", f"each {text}")
-            if each.epochs > 1
-            else (f"epoch {last:,}", text)
-        )
+def _epoch_row(settings: Settings, group: EpochGroup) -> Row:
+    updates = group.updates(settings).size // group.epochs
+    parts = [pluralize(group.batches, "batch"), pluralize(updates, "update")]
+    if group.batch_idx:
+        parts.append(f"from batch_idx {group.batch_idx:,}")
+    if group.accumulation > 1 and not group.updates_batch_norm:
+        parts.append(f"in windows of {group.accumulation:,}")
+    if group.averages:
+        parts.append("averaged by SWA")
+    if group.updates_batch_norm:
+        parts.append("for SWA's BatchNorm")
+    if group.batches_cut:
+        parts.append("cut short by max_steps")
+    text = ", ".join(parts)
+    if group.epochs > 1:
+        return f"epochs {group.first_epoch:,} to {group.last_epoch:,}", f"each {text}"
+    return f"epoch {group.last_epoch:,}", text
 
 
-def _validation(settings: Settings) -> str:
+def _describe_validation(settings: Settings) -> str:
     if not settings.validates:
         return "none"
-    when = f"every {batches(settings.val_period)}" if settings.val_period else "on the last batch"
+    when = "on the last batch"
+    if settings.val_interval:
+        when = f"every {pluralize(settings.val_interval, 'batch')}"
     if settings.val_epochs is None:
         return f"{when}, counted across epochs"
-    return (
-        f"{when} of one epoch in {settings.val_epochs:,}"
-        if settings.val_epochs > 1
-        else f"{when} of each epoch"
-    )
+    return f"{when} of {_every_nth_epoch(settings.val_epochs)}"
 
 
-def _saving(settings: Settings) -> str:
-    period = settings.save_period
-    if not period:
+def _describe_saves(settings: Settings) -> str:
+    interval = settings.save_interval
+    if not interval:
         return "no periodic save"
-    if settings.save_hook == BATCH_END:
-        return f"after a batch that brings global_step to a multiple of {period:,}"
-    when = "at the end of" if settings.save_hook == EPOCH_END else "after each validation in"
-    return f"{when} {f'one epoch in {period:,}' if period > 1 else 'each epoch'}, if global_step has moved"
+    if settings.saves_by_step:
+        return f"after a batch that brings global_step to a multiple of {interval:,}"
+    when = "at the end of" if settings.save_hook is Hook.EPOCH_END else "after each validation in"
+    return f"{when} {_every_nth_epoch(interval)}, if global_step has moved"
+
+
+def _every_nth_epoch(n: int) -> str:
+    if n > 1:
+        return f"one epoch in {n:,}"
+    return "each epoch"
+
+
+def _describe_total(settings: Settings, plan: Plan) -> str:
+    totals = format_totals(plan.end)
+    if not settings.num_training_batches:
+        return totals
+    if plan.end.global_step >= settings.max_steps:
+        return f"{totals}, stopped by max_steps"
+    return f"{totals}, stopped by max_epochs"

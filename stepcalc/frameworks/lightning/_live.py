@@ -1,4 +1,8 @@
-"""Live Lightning and torch objects as plain arguments. They are known by their attributes, so nothing is imported."""
+"""Live Lightning and torch objects as plain arguments.
+
+An object is known by the names of its classes, so neither package is imported. Each `*_arguments`
+function takes the live object, or a mapping or None, which passes through.
+"""
 
 from __future__ import annotations
 
@@ -6,161 +10,141 @@ from collections.abc import Mapping, Sized
 from typing import Any
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks.lightning._arguments import TRAINER, class_names
 
-_CALLBACKS = (
-    "ModelCheckpoint",
-    "GradientAccumulationScheduler",
-    "StochasticWeightAveraging",
-    "EarlyStopping",
-)
-_UNKNOWABLE = {
-    "Timer": "it stops the run by the clock; give max_steps or max_epochs instead",
-    "BatchSizeFinder": "its choice is not known; leave it out and give the batch_size it finds",
-}
-_PUBLIC = (
-    "max_epochs", "max_steps", "min_epochs", "min_steps", "num_nodes", "accumulate_grad_batches", "overfit_batches",
-    "limit_train_batches", "limit_val_batches", "val_check_interval", "check_val_every_n_epoch", "log_every_n_steps",
-    "fast_dev_run", "reload_dataloaders_every_n_epochs", "strategy", "callbacks",
-)  # fmt: skip
-
-
-def _classes(value: object) -> list[str]:
-    """The names of an object's classes, or the one that LightningCLI's `class_path` gives."""
-    if isinstance(value, Mapping):
-        return [str(value.get("class_path")).rpartition(".")[2]]
-    return [each.__name__ for each in type(value).__mro__]
+# These show in other arguments: the accelerator in `devices`, and barebones in `logger` and
+# `enable_checkpointing`. A time limit shows as a Timer callback.
+_NOT_READ_FROM_TRAINER = ("accelerator", "barebones", *TRAINER.unsupported)
 
 
 def _is_live(value: object, group: str, class_name: str) -> bool:
     if value is None or isinstance(value, Mapping):
         return False
-    if class_name not in _classes(value):
+    if class_name not in class_names(value):
         raise ConfigError(
-            f"{group}={short_repr(value)}: give a {class_name}, or its arguments as {{'name': value}}."
+            f"{group}={short_repr(value)}: give a {class_name}, "
+            "or its arguments as {'name': value}."
         )
     return True
 
 
-def kind(value: object, _: object) -> str:
-    """A strategy or an accelerator as text."""
-    if isinstance(value, str):
-        return value
-    names = _classes(value)
-    return next(
-        (name for name in names if name in ("DeepSpeedStrategy", "ModelParallelStrategy")), names[0]
-    )
-
-
-def trainer(value: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A live Trainer does not remember what was given, so whatever equals its default counts as one."""
-    if not _is_live(value, "trainer", "Trainer"):
-        return dict(value or {})
-    if getattr(value, "_val_check_time_interval", None) is not None:
+def trainer_arguments(trainer: Any) -> dict[str, object]:
+    if not _is_live(trainer, "trainer", "Trainer"):
+        return dict(trainer or {})
+    if getattr(trainer, "_val_check_time_interval", None) is not None:
         raise NotModelled(
             "Trainer(val_check_interval=<a time>): that depends on the machine; give it in batches."
         )
-    found = {name: getattr(value, name) for name in _PUBLIC}
-    found.update(
-        logger=bool(value.loggers),
-        enable_checkpointing=bool(value.checkpoint_callbacks),
-        use_distributed_sampler=value._accelerator_connector.use_distributed_sampler,
-        fast_dev_run=int(value.fast_dev_run),
-    )
-    given = {
-        name: each
-        for name, each in found.items()
-        if name not in defaults or repr(each) != repr(defaults[name])
+    stored_otherwise = {
+        "devices": trainer.num_devices,
+        "logger": bool(trainer.loggers),
+        "enable_checkpointing": bool(trainer.checkpoint_callbacks),
+        "use_distributed_sampler": trainer._accelerator_connector.use_distributed_sampler,
+        "fast_dev_run": int(trainer.fast_dev_run),
     }
-    return {**given, "devices": value.num_devices}
+    arguments = {"devices": trainer.num_devices, "callbacks": trainer.callbacks}
+    for name, option in TRAINER.options.items():
+        if name in _NOT_READ_FROM_TRAINER:
+            continue
+        value = stored_otherwise[name] if name in stored_otherwise else getattr(trainer, name)
+        # A Trainer does not remember what was given, so what equals its default counts as left
+        # out. The reprs are compared because 1 and 1.0 are different settings.
+        if repr(value) != repr(option.default):
+            arguments[name] = value
+    return arguments
 
 
-def callbacks(value: Any) -> dict[str, list[Any]]:
-    """Those that can move an event, by class: live objects, or the `init_args` of a `class_path`."""
-    found: dict[str, list[Any]] = {}
-    for callback in value if isinstance(value, (list, tuple)) else [value]:
-        for name in _classes(callback):
-            if name in _UNKNOWABLE:
-                raise NotModelled(f"the Trainer has a {name}: {_UNKNOWABLE[name]}.")
-            if name in _CALLBACKS:
-                arguments = (
-                    (callback.get("init_args") or {}) if isinstance(callback, Mapping) else callback
-                )
-                found.setdefault(name, []).append(arguments)
-    return found
+def checkpoint_arguments(callback: Any) -> object:
+    if not _is_live(callback, "checkpoint", "ModelCheckpoint"):
+        return callback
+    arguments = {
+        "train_time_interval": callback._train_time_interval,
+        "save_on_train_epoch_end": callback._save_on_train_epoch_end,
+        "monitor": callback.monitor,
+        "save_last": callback.save_last,
+    }
+    # As for the Trainer, a default counts as left out.
+    if callback._every_n_train_steps:
+        arguments["every_n_train_steps"] = callback._every_n_train_steps
+    elif callback._every_n_epochs != 1:
+        arguments["every_n_epochs"] = callback._every_n_epochs
+    if callback.save_top_k != 1:
+        arguments["save_top_k"] = callback.save_top_k
+    if callback.save_weights_only:
+        arguments["save_weights_only"] = callback.save_weights_only
+    return arguments
 
 
-def checkpoint(value: Any) -> Any:
-    if not _is_live(value, "checkpoint", "ModelCheckpoint"):
-        return value
-    steps, epochs = value._every_n_train_steps, value._every_n_epochs
+def accumulation_arguments(callback: Any) -> object:
+    """The accumulation factors by epoch."""
+    if _is_live(callback, "accumulation_scheduler", "GradientAccumulationScheduler"):
+        return callback.scheduling
+    return callback.get("scheduling", callback)
+
+
+def swa_arguments(callback: Any) -> object:
+    if not _is_live(callback, "swa", "StochasticWeightAveraging"):
+        return callback
     return {
-        "every_n_train_steps": steps or None,
-        "every_n_epochs": None if steps or epochs == 1 else epochs,
-        "train_time_interval": value._train_time_interval,
-        "save_on_train_epoch_end": value._save_on_train_epoch_end,
-        "monitor": value.monitor,
-        "save_top_k": None if value.save_top_k == 1 else value.save_top_k,
-        "save_last": value.save_last,
-        "save_weights_only": value.save_weights_only or None,
+        "swa_epoch_start": callback._swa_epoch_start,
+        "annealing_strategy": callback._annealing_strategy,
     }
 
 
-def schedule(value: Any) -> Any:
-    if _is_live(value, "accumulation_scheduler", "GradientAccumulationScheduler"):
-        return value.scheduling
-    return value.get("scheduling", value)
-
-
-def swa(value: Any) -> Any:
-    if not _is_live(value, "swa", "StochasticWeightAveraging"):
-        return value
+def module_arguments(module: Any) -> object:
+    if not _is_live(module, "module", "LightningModule"):
+        return module
     return {
-        "swa_epoch_start": value._swa_epoch_start,
-        "annealing_strategy": value._annealing_strategy,
+        "automatic_optimization": module.automatic_optimization,
+        "batch_norm": any("_BatchNorm" in class_names(layer) for layer in module.modules()),
     }
 
 
-def module(value: Any) -> Any:
-    if not _is_live(value, "module", "LightningModule"):
-        return value
-    batch_norm = any("_BatchNorm" in _classes(each) for each in value.modules())
-    return {"automatic_optimization": value.automatic_optimization, "batch_norm": batch_norm}
-
-
-def loader(value: Any) -> Mapping[str, Any]:
-    if not _is_live(value, "dataloader", "DataLoader"):
-        return dict(value or {})
-    if "IterableDataset" in _classes(value.dataset):
+def loader_arguments(loader: Any) -> Mapping[str, object]:
+    if not _is_live(loader, "dataloader", "DataLoader"):
+        return dict(loader or {})
+    if _is_stream(loader):
         raise NotModelled(
             "dataloader: an IterableDataset does not say what each process will read; give "
-            "{'dataset_size': <samples a process>, 'batch_size': ..., 'sized': False}, with no size if it never ends."
+            "{'dataset_size': <samples a process>, 'batch_size': ..., 'sized': False}, "
+            "with no size if it never ends."
         )
-    batches = value.batch_sampler
-    if batches is not None and type(batches).__name__ != "BatchSampler":
+
+    batch_sampler = loader.batch_sampler
+    if batch_sampler is None:  # the dataset's items are whole batches
+        sampler = loader.sampler
+        batch_size = 1
+        drop_last = False
+    elif type(batch_sampler).__name__ == "BatchSampler":
+        sampler = batch_sampler.sampler
+        batch_size = batch_sampler.batch_size
+        drop_last = batch_sampler.drop_last
+    else:
         raise NotModelled(
-            f"dataloader: the batches of a {type(batches).__name__} are not known; give "
+            f"dataloader: the batches of a {type(batch_sampler).__name__} are not known; give "
             "{'dataset_size': <batches an epoch>} instead."
         )
-    sampler = value.sampler if batches is None else batches.sampler
-    shards = getattr(
-        sampler, "num_replicas", None
-    )  # a DistributedSampler already holds one process's share
+
+    # The length of a DistributedSampler is one process's share.
+    num_replicas = getattr(sampler, "num_replicas", None)
     return {
-        "dataset_size": len(sampler) * (shards or 1),
-        "num_replicas": shards,
-        "batch_size": 1 if batches is None else batches.batch_size,
-        "drop_last": batches is not None and batches.drop_last,
+        "dataset_size": len(sampler) * (num_replicas or 1),
+        "num_replicas": num_replicas,
+        "batch_size": batch_size,
+        "drop_last": drop_last,
         "sized": True,
-        "stateful": hasattr(value, "load_state_dict"),
+        "stateful": hasattr(loader, "load_state_dict"),
     }
 
 
-def val_loader(value: Any) -> Mapping[str, Any]:
-    """All that matters is whether there is a batch to validate on."""
-    if isinstance(value, (list, tuple)) and value:
-        value = value[0]
-    if _is_live(value, "val_dataloader", "DataLoader") and "IterableDataset" in _classes(
-        value.dataset
-    ):
-        return {"sized": isinstance(value.dataset, Sized)}
-    return loader(value)
+def val_loader_arguments(loader: Any) -> Mapping[str, object]:
+    """All that matters is whether there is a batch to validate on, so a stream will do."""
+    if isinstance(loader, (list, tuple)) and loader:
+        loader = loader[0]
+    if _is_live(loader, "val_dataloader", "DataLoader") and _is_stream(loader):
+        return {"sized": isinstance(loader.dataset, Sized)}
+    return loader_arguments(loader)
+
+
+def _is_stream(loader: Any) -> bool:
+    return "IterableDataset" in class_names(loader.dataset)

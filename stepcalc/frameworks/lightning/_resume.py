@@ -1,268 +1,237 @@
-"""What a checkpoint holds, and how Lightning's loops take it up again. Its defects are kept."""
+"""How Lightning's loops take up a checkpoint. Its defects are kept, since real runs have them."""
 
 from __future__ import annotations
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState, progress_at_train_end
+from stepcalc.frameworks.lightning._conflicts import validate_at_train_start
 from stepcalc.frameworks.lightning._epoch_groups import (
-    DROPPED,
-    OWN,
-    SWALR,
-    Progress,
-    Stretch,
-    started,
-    until_done,
+    ActiveScheduler,
+    EpochGroup,
+    EpochProgress,
+    run_to_limit,
+    start_epoch,
 )
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._settings import (
-    BATCH_END,
-    EPOCH_END,
-    TRAIN_END,
-    Settings,
-    refuse_at_train_start,
-)
+from stepcalc.frameworks.lightning._settings import Hook, Settings
 from stepcalc.points import NEVER
 
 
-@attrs.frozen(kw_only=True)
-class Saved:
-    """The counters in a checkpoint that `hook` writes after `tick` batches."""
-
-    tick: int
-    hook: str
-    step: int
-    logged: int  # _batches_that_stepped
-    progress: Progress
-    epoch: int  # the one that ran last
-    batch: int  # batches begun in it
-    is_last: bool
-    unfinished: int  # batches begun in the run and not completed
-    read: int  # batches that training has taken from the loader's order
-    loader_state: int | None  # where a stateful loader will go on
-    loader_restored: bool  # whether it took up this epoch from an earlier checkpoint's state
-    scheduler: str
-    averaged: int
-    validated: bool
-    accumulation: int
-
-    @property
-    def epoch_is_over(self) -> bool:
-        return self.hook in (EPOCH_END, TRAIN_END)
-
-
-def saved_at(fit: Fit, tick: int, hook: str, step: int, validated: bool) -> Saved | None:
-    """What that hook would save in this fit, or None if it is not called then."""
-    settings, over = fit.settings, hook in (EPOCH_END, TRAIN_END)
-    reached = [each for each in fit.stretches if each.low < tick or (over and each.high == tick)]
-    if not reached or tick > fit.end:
-        return None
-    stretch = reached[-1]
-    epochs, batches = (
-        divmod(tick - stretch.low - 1, stretch.batches)
-        if stretch.batches
-        else (stretch.epochs - 1, -1)
-    )
-    batches += 1
-    if (over and batches < stretch.batches) or (hook == TRAIN_END and tick < fit.end):
-        return None
-    progress = stretch.progress.plus(
-        entered=epochs, processed=epochs + over, completed=epochs + (hook == TRAIN_END)
-    )
-    if hook == TRAIN_END:
-        progress = _at_train_end(settings, progress, step)
-
-    read, supply = stretch.position + batches, settings.loader.batches
-    if settings.length == NEVER:  # a stream is read one batch ahead
-        state = read + 1 if read < supply else 0
-    else:  # a loader that has raised StopIteration starts afresh
-        state = 0 if over and stretch.runs_dry and step < settings.max_steps else read
-    averaged = [
-        min(each.epoch + each.epochs - 1, stretch.epoch + epochs)
-        for each in reached
-        if each.averages
-    ]
-    return Saved(
-        tick=tick,
-        hook=hook,
-        step=step,
-        logged=fit.logged + fit.windows().count(tick if over else tick - 1),
-        progress=progress,
-        epoch=stretch.epoch + epochs,
-        batch=stretch.batch_idx + batches,
-        is_last=stretch.closes and batches == stretch.batches,
-        unfinished=fit.unfinished + (hook == BATCH_END),
-        read=read,
-        loader_state=state if settings.given.dataloader["stateful"] else None,
-        loader_restored=stretch.position > 0,
-        scheduler=stretch.scheduler,
-        averaged=max([fit.averaged, *averaged]),
-        validated=fit.validated or validated,
-        accumulation=stretch.accumulation,
-    )
-
-
-def resumed(old: Fit, saved: Saved, settings: Settings) -> Fit:
-    """The fit that loads the checkpoint."""
-    _refuse_unloadable(old.settings, saved, settings)
+def resumed_fit(old: Fit, saved: CheckpointState, settings: Settings) -> Fit:
+    """The fit that loads the checkpoint, under the new settings."""
+    _validate_loadable(old.settings, saved, settings)
+    had_swalr = saved.scheduler is ActiveScheduler.SWALR
     fit = Fit(
-        settings,
-        (),
-        trains=False,
-        low=saved.tick,
-        logged=saved.logged,
-        averaged=saved.averaged,
-        swa_count=old.swa_opening if saved.scheduler == SWALR else None,
-        unfinished=saved.unfinished,
-        validated=saved.validated,
+        settings=settings,
+        start=saved.tick,
+        logged_step=saved.logged_step,
+        last_averaged=saved.last_averaged,
+        restored_swalr_epoch=old.first_swalr_epoch if had_swalr else None,
+        unfinished_batches=saved.unfinished_batches,
+        has_validated=saved.has_validated,
     )
-    if (
-        not settings.length
-        or saved.step >= settings.max_steps
-        or saved.progress.processed >= settings.max_epochs
-    ):
+    out_of_steps = saved.global_step >= settings.max_steps
+    out_of_epochs = saved.progress.processed >= settings.max_epochs
+    if out_of_steps or out_of_epochs or not settings.num_training_batches:
         return fit
-    refuse_at_train_start(settings.given)
-    fit, progress = _take_up(attrs.evolve(fit, trains=True), old.settings, saved)
-    if fit.stretches:
-        last = fit.stretches[-1]
-        progress = last.progress.plus(processed=last.epochs, completed=last.epochs)
-        step = last.step + last.steps(settings).size
-    else:
-        step = saved.step
-    _refuse_swa_crash(fit, _at_train_end(settings, progress, step))
+
+    validate_at_train_start(settings.args)
+    fit = attrs.evolve(fit, trains=True)
+    progress = _restart_fit_loop(saved, settings)
+    final_step = saved.global_step
+    if progress.processed < settings.max_epochs:
+        first = _first_epochs(saved, settings, progress)
+        if _is_restarting(saved, settings):
+            position = _loader_position(old.settings, saved, settings)
+            first = attrs.evolve(first, reentered=True, loader_position=position)
+            fit, first = _restart_epoch_loop(fit, first, saved)
+        fit = attrs.evolve(fit, groups=tuple(run_to_limit(settings, first, saved.last_averaged)))
+        last = fit.groups[-1]
+        progress = last.final_progress
+        final_step = last.global_step + last.global_steps(settings).size
+    _validate_swa_finishes(fit, progress_at_train_end(settings, progress, final_step))
     return fit
 
 
-def _at_train_end(settings: Settings, progress: Progress, step: int) -> Progress:
-    return (
-        progress
-        if step >= settings.max_steps
-        else attrs.evolve(progress, current=progress.processed)
+def _is_restarting(saved: CheckpointState, settings: Settings) -> bool:
+    """Whether Lightning goes back into an epoch. With max_steps set, it always does."""
+    return settings.max_steps < NEVER or saved.progress.started != saved.progress.processed
+
+
+def _is_mid_epoch(progress: EpochProgress) -> bool:
+    return progress.started - 1 == progress.processed == progress.completed
+
+
+def _is_at_epoch_end(progress: EpochProgress) -> bool:
+    return progress.started == progress.processed == progress.completed + 1
+
+
+def _restart_fit_loop(saved: CheckpointState, settings: Settings) -> EpochProgress:
+    """The epoch counters, once Lightning has made up for the hooks that followed the save."""
+    progress = saved.progress
+    if not _is_restarting(saved, settings):
+        if _is_at_epoch_end(progress):
+            progress = progress.plus(completed=1)
+    elif saved.unfinished_batches == 1 and saved.is_last_batch:
+        if _is_mid_epoch(progress):
+            progress = progress.plus(processed=1, completed=1)
+        elif not saved.has_validated:
+            progress = progress.plus(completed=1)
+    if settings.max_steps == NEVER:  # only then does on_run_start bring current_epoch in line
+        progress = attrs.evolve(progress, current=progress.processed)
+    return progress
+
+
+def _first_epochs(
+    saved: CheckpointState, settings: Settings, progress: EpochProgress
+) -> EpochGroup:
+    """The first epochs of the new fit, with or without their start hook."""
+    scheduler = ActiveScheduler.MODULE
+    if saved.scheduler is ActiveScheduler.SWALR:
+        scheduler = ActiveScheduler.DROPPED
+
+    inside_epoch = _is_mid_epoch(saved.progress) or _is_at_epoch_end(saved.progress)
+    if inside_epoch and _is_restarting(saved, settings):
+        # No start hook, so no callback sets the accumulation or makes SWALR.
+        return EpochGroup(
+            start=saved.tick,
+            global_step=saved.global_step,
+            progress=progress,
+            epochs=1,
+            batches=0,
+            has_last_batch=False,
+            accumulation=settings.trainer_accumulation,
+            scheduler=scheduler,
+        )
+    return start_epoch(
+        settings,
+        start=saved.tick,
+        global_step=saved.global_step,
+        progress=progress,
+        scheduler=scheduler,
+        last_averaged=saved.last_averaged,
     )
 
 
-def _take_up(fit: Fit, old: Settings, saved: Saved) -> tuple[Fit, Progress]:
-    """The fit loop's restart: which epoch comes first, and whether its start hook is called."""
-    settings, progress = fit.settings, saved.progress
-    by_steps = settings.max_steps < NEVER
-    restarting = by_steps or progress.entered != progress.processed
-    mid_epoch = progress.entered - 1 == progress.processed == progress.completed
-    at_epoch_end = progress.entered == progress.processed == progress.completed + 1
-    if at_epoch_end and not restarting:
-        progress = progress.plus(completed=1)
-    if restarting and saved.unfinished == 1 and saved.is_last:
-        progress = progress.plus(processed=mid_epoch, completed=mid_epoch or not saved.validated)
-    if not by_steps:
-        progress = attrs.evolve(progress, current=progress.processed)
-    if progress.processed >= settings.max_epochs:
-        return fit, progress
-
-    scheduler = DROPPED if saved.scheduler == SWALR else OWN
-    if restarting and (mid_epoch or at_epoch_end):
-        accumulation = settings.given.trainer["accumulate_grad_batches"]
-        first = Stretch(saved.tick, saved.step, progress, 1, 0, False, accumulation, scheduler)
-    else:
-        first = started(settings, saved.tick, saved.step, progress, scheduler, saved.averaged)
-    if restarting:
-        fit, first = _reenter(fit, first, saved, _position(old, saved, settings))
-    return attrs.evolve(fit, stretches=tuple(until_done(settings, first, saved.averaged))), progress
-
-
-def _reenter(fit: Fit, first: Stretch, saved: Saved, position: int) -> tuple[Fit, Stretch]:
-    """The epoch loop's restart: it keeps the saved batch_idx, and always goes round at least once."""
-    settings, batch, is_last = fit.settings, saved.batch, saved.is_last
-    if saved.unfinished != (saved.hook == BATCH_END):
+def _restart_epoch_loop(
+    fit: Fit, first: EpochGroup, saved: CheckpointState
+) -> tuple[Fit, EpochGroup]:
+    """The epoch loop keeps the saved batch_idx, and always goes round at least once."""
+    settings = fit.settings
+    saved_in_batch = saved.hook is Hook.BATCH_END
+    if saved.unfinished_batches != (1 if saved_in_batch else 0):
         raise NotModelled(
-            "an earlier resume has left this checkpoint's batch counts at odds; use one from before it."
+            "an earlier resume has left this checkpoint's batch counts at odds; "
+            "use one from before it."
         )
-    length = settings.length + first.updates_batch_norm
-    closed = is_last or batch == length or not batch % first.accumulation
-    idles = False
-    if saved.hook == BATCH_END:
-        batch, is_last = (0, False) if batch >= length else (batch, is_last)
-        skips_validation = _validation_due(settings, first.epoch, saved.tick, batch, is_last)
-        validated = saved.validated or (skips_validation and settings.validates)
-        fit = attrs.evolve(fit, logged=saved.logged + closed, unfinished=0, validated=validated)
-    elif idles := _validation_due(settings, first.epoch, saved.tick, batch, is_last):
-        fit = attrs.evolve(fit, logged=saved.logged + closed, idles=closed)
 
-    # With a batch_idx at or past the end, one more batch is still fetched.
-    wanted = 0 if idles and (is_last or batch == length) else max(1, settings.length - batch)
-    batches = min(wanted, settings.loader.batches - position)
-    if (
-        first.averages and not batches
-    ):  # a plan has one place for an average among the events of a tick
+    batch_idx = saved.epoch_batches
+    is_last_batch = saved.is_last_batch
+    epoch_length = settings.num_training_batches
+    if first.updates_batch_norm:  # SWA expects one batch more in its own epoch
+        epoch_length += 1
+    at_epoch_end = is_last_batch or batch_idx == epoch_length
+    closes_window = at_epoch_end or batch_idx % first.accumulation == 0
+    if saved_in_batch and batch_idx >= epoch_length:
+        batch_idx = 0
+        is_last_batch = False
+    first = attrs.evolve(first, epochs=1, batch_idx=batch_idx, has_last_batch=is_last_batch)
+
+    # If a validation is due, the loop's first round fetches no batch and runs no validation. It
+    # does go through the end of the saved batch's window, even if the first fit did that too.
+    validation_is_due = _validation_is_due(settings, first)
+    if closes_window and (saved_in_batch or validation_is_due):
+        fit = attrs.evolve(fit, logged_step=saved.logged_step + 1)
+    # With a batch_idx at or past the epoch's end, one more batch is still fetched.
+    batches_wanted = max(1, settings.num_training_batches - batch_idx)
+    if saved_in_batch:
+        has_validated = saved.has_validated or (validation_is_due and settings.validates)
+        fit = attrs.evolve(fit, unfinished_batches=0, has_validated=has_validated)
+    elif validation_is_due:
+        fit = attrs.evolve(fit, closes_empty_window=closes_window)
+        if at_epoch_end:
+            batches_wanted = 0
+    return fit, _fetch_batches(settings, first, batches_wanted)
+
+
+def _validation_is_due(settings: Settings, reentered: EpochGroup) -> bool:
+    """Whether the restored counters say "validate now", before any new batch."""
+    if not settings.val_enabled or reentered.epochs_until_due(settings.val_epochs or 1):
+        return False
+    if not settings.val_interval:
+        return reentered.has_last_batch
+    batches = reentered.batch_idx if settings.val_epochs else reentered.start
+    return batches % settings.val_interval == 0
+
+
+def _fetch_batches(settings: Settings, reentered: EpochGroup, wanted: int) -> EpochGroup:
+    """The re-entered epoch, with as many of the wanted batches as the loader has left."""
+    batches = min(wanted, settings.loader.batches - reentered.loader_position)
+    has_last_batch = reentered.has_last_batch
+    if batches:
+        expected = settings.num_training_batches
+        has_last_batch = expected == NEVER or reentered.batch_idx + batches >= expected
+    elif reentered.averages:  # among the events of a tick, a plan has one place for an average
         raise NotModelled(
             "SWA would average in an epoch that this resume leaves empty; use another checkpoint."
         )
-    closes = (
-        (settings.length == NEVER or batch + batches >= settings.length) if batches else is_last
-    )
-    stretch = attrs.evolve(
-        first, epochs=1, batches=batches, closes=closes, runs_dry=batches < wanted
-    )
-    return fit, attrs.evolve(stretch, restarting=True, batch_idx=batch, position=position)
-
-
-def _validation_due(settings: Settings, epoch: int, tick: int, batch: int, is_last: bool) -> bool:
-    if not settings.val_enabled or (epoch + 1) % (settings.val_epochs or 1):
-        return False
-    return (
-        not (batch if settings.val_epochs else tick) % settings.val_period
-        if settings.val_period
-        else is_last
+    return attrs.evolve(
+        reentered, batches=batches, has_last_batch=has_last_batch, exhausts_loader=batches < wanted
     )
 
 
 def ignores_loader_state(settings: Settings) -> bool:
     """Reading estimated_stepping_batches starts the loader before the checkpoint is loaded."""
-    return bool(settings.given.module["reads_estimate"]) and settings.max_epochs < NEVER
+    return bool(settings.args.module["reads_estimate"]) and settings.max_epochs < NEVER
 
 
-def _position(old: Settings, saved: Saved, new: Settings) -> int:
-    if not saved.loader_state or not new.given.dataloader["stateful"] or ignores_loader_state(new):
+def _loader_position(old: Settings, saved: CheckpointState, new: Settings) -> int:
+    """A plain loader starts again at its first batch, whatever batch_idx says."""
+    if not saved.loader_state or not new.args.dataloader["stateful"] or ignores_loader_state(new):
         return 0
-    if old.loader != new.loader or new.given.trainer["reload_dataloaders_every_n_epochs"]:
+    if old.loader != new.loader or new.args.trainer["reload_dataloaders_every_n_epochs"]:
         raise NotModelled(
             "a stateful loader's position is not known once its batches change or it is reloaded; "
-            "keep dataloader and devices, and leave out reload_dataloaders_every_n_epochs."
+            "keep the loader and the devices, and leave out reload_dataloaders_every_n_epochs."
         )
     return saved.loader_state
 
 
-def _refuse_unloadable(old: Settings, saved: Saved, new: Settings) -> None:
-    if old.given.checkpoint["save_weights_only"]:
+def _validate_loadable(old: Settings, saved: CheckpointState, new: Settings) -> None:
+    if old.args.checkpoint["save_weights_only"]:
         raise ConfigError(
             "checkpoint(save_weights_only=True): Lightning cannot resume from that; use False."
         )
-    if saved.progress.current > new.max_epochs:
+    epoch = saved.progress.current
+    if epoch > new.max_epochs:
         raise ConfigError(
-            f"trainer(max_epochs={new.given.trainer['max_epochs']}): the checkpoint is from epoch "
-            f"{saved.progress.current:,}; use max_epochs={saved.progress.current + 1} or more."
+            f"trainer(max_epochs={new.args.trainer['max_epochs']}): the checkpoint is from epoch "
+            f"{epoch:,}; use max_epochs={epoch + 1} or more."
         )
-    if saved.scheduler == DROPPED:
+    if saved.scheduler is ActiveScheduler.DROPPED:
         raise NotModelled(
             "this checkpoint was saved while a resume had dropped SWA's state; use a later one."
         )
-    if saved.loader_restored and not old.given.dataloader["sized"]:
+    if saved.loader_was_restored and not old.args.dataloader["sized"]:
         raise NotModelled(
-            "this epoch has been resumed before, and torchdata counts the batches of a stream that it fast-forwards "
-            "twice; use a checkpoint from a later epoch."
+            "this epoch has been resumed before, and torchdata counts twice the batches of a "
+            "stream that it fast-forwards; use a checkpoint from a later epoch."
         )
-    if new.length and not new.loader.batches:
+    if new.num_training_batches and not new.loader.batches:
         raise NotModelled("dataloader: the stream has no batch; use a smaller batch_size.")
 
 
-def _refuse_swa_crash(fit: Fit, progress: Progress) -> None:
+def _validate_swa_finishes(fit: Fit, final_progress: EpochProgress) -> None:
+    """At the end SWA restores what the BatchNorm epoch's start hook put aside."""
     epoch = fit.settings.batch_norm_epoch
-    finishes = (
-        epoch is not None
-        and fit.settings.given.module["batch_norm"]
-        and progress.current == epoch + 1
-    )
-    if finishes and not any(stretch.updates_batch_norm for stretch in fit.stretches):
+    if epoch is None or not fit.settings.args.module["batch_norm"]:
+        return
+    hook_was_called = any(group.updates_batch_norm for group in fit.groups)
+    if final_progress.current == epoch + 1 and not hook_was_called:
         raise ConfigError(
-            "swa: this fit misses the start of the BatchNorm epoch, so Lightning ends it with an AttributeError; "
-            "resume from an earlier checkpoint, and from an epoch's end only without max_steps."
+            "swa: this fit misses the start of the BatchNorm epoch, so Lightning ends it with an "
+            "AttributeError; resume from an earlier checkpoint, and from an epoch's end only "
+            "without max_steps."
         )

@@ -1,4 +1,4 @@
-"""What a resume does to the data, and the findings that say how it departs from an unbroken run."""
+"""The findings that say how a resumed fit departs from an unbroken run."""
 
 from __future__ import annotations
 
@@ -6,218 +6,274 @@ from collections.abc import Iterator
 
 import attrs
 
-from stepcalc.frameworks.lightning._checks import batches, epoch_saves, in_epochs
-from stepcalc.frameworks.lightning._epoch_groups import DROPPED, Stretch, scheduled_accumulation
+from stepcalc.frameworks.kit import Fix, build_finding
+from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState
+from stepcalc.frameworks.lightning._checks import SCHEDULER_EVENT
+from stepcalc.frameworks.lightning._epoch_groups import (
+    ActiveScheduler,
+    EpochGroup,
+    scheduled_accumulation,
+)
+from stepcalc.frameworks.lightning._fixes import (
+    build_fix,
+    count_in_epochs,
+    fixed_schedule_length,
+    in_first_run,
+    save_at_epoch_ends,
+)
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._resume import Saved, ignores_loader_state
-from stepcalc.frameworks.lightning._settings import ENDLESS, EPOCH_END, Settings
-from stepcalc.planning.findings import Severity
-from stepcalc.planning.origin import Finding
-from stepcalc.planning.plan import Plan, event_ticks
+from stepcalc.frameworks.lightning._resume import ignores_loader_state
+from stepcalc.frameworks.lightning._settings import Hook, Settings
+from stepcalc.planning.findings import Finding
+from stepcalc.planning.plan import event_ticks
 from stepcalc.planning.results import Resume
 from stepcalc.points import NEVER
 from stepcalc.tables import pluralize
 
-
-def outcome(old: Fit, saved: Saved, new: Fit, before: Plan, plan: Plan) -> Resume:
-    first = next((stretch for stretch in new.stretches if stretch.batches), None)
-    position = first.position if first else 0
-    repeated, unseen = _repeated_and_unseen(old, saved, new) if new.stretches else (0, 0)
-    resume = Resume(
-        plan=plan,
-        before=before,
-        epoch=first.epoch if first else plan.start.epoch,
-        first_sample=new.settings.loader.read(position),
-        skip_batches=position,
-        repeated_samples=repeated,
-        unseen_samples=unseen,
-    )
-    if not new.stretches:
-        return resume
-    join = _Join(old.settings, saved, new, resume)
-    return attrs.evolve(
-        resume, defects=(*_data(join), *_progress(join), *_rates(join), *_ignored(join))
-    )
+_USE_STATEFUL_LOADER = Fix(
+    {"dataloader.stateful": True},
+    python="torchdata's StatefulDataLoader",
+    cli_note="once training reads from torchdata's StatefulDataLoader",
+    first_run=True,
+)
+_STEP_PLATEAU_BY_HAND = Fix(
+    note="step the plateau scheduler in on_validation_epoch_end, and leave it out of optimizers",
+    cli_note="step the plateau scheduler in on_validation_epoch_end, in place of lr_scheduler",
+)
 
 
-def _repeated_and_unseen(old: Fit, saved: Saved, new: Fit) -> tuple[int, int]:
-    """In the interrupted epoch and the first one run, by places in the epoch's order."""
-    first, was, now = new.stretches[0], old.settings, new.settings
-    done, unseen = was.loader.read(saved.read), 0
-    if first.epoch > saved.epoch:
-        if was.epoch_batches == ENDLESS:  # an endless stream has no rest to miss, and is read anew
-            return min(done, now.loader.read(first.batches)), 0
-        done, unseen = 0, max(0, was.loader.read(was.epoch_batches) - done)
-    low, high = (now.loader.read(first.position + n) for n in (0, first.batches))
-    meant = now.loader.read(now.epoch_batches)
-    if first.cut:
-        meant = min(meant, done + high - low)
-    covered = max(0, min(high, meant) - max(low, done))
-    return max(0, min(high, done) - low), unseen + max(0, meant - done) - covered
-
-
-@attrs.frozen
-class _Join:
+@attrs.frozen(kw_only=True)
+class _Restart:
     """Both sides of a resume that runs something."""
 
-    old: Settings
-    saved: Saved
-    new: Fit
+    old_fit: Fit
+    saved: CheckpointState
+    new_fit: Fit
     resume: Resume
 
     @property
-    def first(self) -> Stretch:
-        return self.new.stretches[0]
+    def old(self) -> Settings:
+        return self.old_fit.settings
 
     @property
-    def surplus(self) -> bool:
-        """Whether it runs a batch past the end of an epoch."""
-        return self.first.batches > 0 and self.first.batch_idx >= self.new.settings.length
+    def new(self) -> Settings:
+        return self.new_fit.settings
 
     @property
-    def clean(self) -> str:
-        """Lightning resumes cleanly only from an epoch's end, and with no max_steps."""
-        if self.new.settings.epoch_batches == ENDLESS:
-            return "give the stream epochs with limit_train_batches, and save at their ends."
-        changes = [] if self.saved.hook == EPOCH_END else [f"save with {epoch_saves(self.old)}"]
-        if self.new.settings.max_steps < NEVER or not changes:
-            changes.append(f"count in epochs, with {in_epochs(self.resume.plan)}")
-        return " and ".join(changes) + "."
+    def first(self) -> EpochGroup:
+        return self.new_fit.groups[0]
 
-    def missed(self, name: str) -> int:
-        """How many fewer of these events follow the save at its own tick than in an unbroken run."""
-        before, after = (event_ticks(plan, name) for plan in (self.resume.before, self.resume.plan))
-        return int(before.count(self.saved.tick) - after.count(self.saved.tick))
+    @property
+    def runs_extra_batch(self) -> bool:
+        """Whether a batch runs past the end of its epoch."""
+        return self.first.batches > 0 and self.first.batch_idx >= self.new.num_training_batches
+
+    @property
+    def saved_between_windows(self) -> bool:
+        saved = self.saved
+        return saved.is_last_batch or saved.epoch_batches % saved.accumulation == 0
+
+    def missed_events(self, name: str) -> int:
+        """How many fewer of these follow the save, at its own tick, than in an unbroken run."""
+        unbroken = event_ticks(self.resume.before, name).count(self.saved.tick)
+        resumed = event_ticks(self.resume.plan, name).count(self.saved.tick)
+        return int(unbroken - resumed)
+
+    def clean_resume(self) -> Fix:
+        """Lightning resumes cleanly only from a whole epoch's end, and with no max_steps."""
+        if self.new.epoch_is_endless:
+            return Fix(
+                note="give the stream epochs with limit_train_batches, and save at their ends"
+            )
+        has_max_steps = self.new.max_steps < NEVER
+        saved_at_epoch_end = self.saved.hook is Hook.EPOCH_END
+        in_epochs = count_in_epochs(self.resume.plan)
+        if has_max_steps and saved_at_epoch_end and self.saved.is_last_batch:
+            return build_fix(self.new_fit, in_epochs)
+        if saved_at_epoch_end and not has_max_steps and self.old.max_steps == NEVER:
+            return Fix(note="let each epoch end with an update")  # nothing else is left to change
+
+        changes = {}
+        if not saved_at_epoch_end:
+            changes.update(save_at_epoch_ends(self.old))
+        if has_max_steps or saved_at_epoch_end:
+            changes.update(in_epochs)
+        note = "and resume without max_steps" if has_max_steps else ""
+        return in_first_run(build_fix(self.old_fit, changes, note))
 
 
-def _data(join: _Join) -> Iterator[Finding]:
-    resume, saved, loader = join.resume, join.saved, join.old.given.dataloader
+def check_resume(
+    resume: Resume, *, old_fit: Fit, saved: CheckpointState, new_fit: Fit
+) -> Iterator[Finding]:
+    if not new_fit.groups:  # its plan reports that nothing runs
+        return
+    restart = _Restart(old_fit=old_fit, saved=saved, new_fit=new_fit, resume=resume)
+    yield from _check_data(restart)
+    for message in _progress_warnings(restart):
+        yield build_finding("resume-progress", message, restart.clean_resume())
+    for message in _progress_notes(restart):
+        yield build_finding("resume-progress", message, restart.clean_resume(), serious=False)
+    yield from _check_scheduler_steps(restart)
+    yield from _check_dropped_scheduler(restart)
+    yield from _check_changed_estimate(restart)
+    yield from _check_ignored_state(restart)
+
+
+def _check_data(restart: _Restart) -> Iterator[Finding]:
+    resume = restart.resume
+    saved = restart.saved
     if resume.repeated_samples or resume.unseen_samples:
         message = (
-            f"After {batches(saved.batch)} of epoch {saved.epoch:,}, training goes on at sample "
-            f"{resume.first_sample:,} of epoch {resume.epoch:,}: {pluralize(resume.repeated_samples, 'sample')} "
-            f"repeated, {resume.unseen_samples:,} unseen."
+            f"After {pluralize(saved.epoch_batches, 'batch')} of epoch {saved.epoch:,}, training "
+            f"goes on at sample {resume.first_sample:,} of epoch {resume.epoch:,}: "
+            f"{pluralize(resume.repeated_samples, 'sample')} repeated, "
+            f"{resume.unseen_samples:,} unseen."
         )
-        fix, module = join.clean, join.old.given.module
-        if loader["sized"] and not (
-            loader["stateful"] or module["reads_estimate"] or saved.is_last
-        ):
-            same = (
-                join.old.loader == join.new.settings.loader
-                and join.old.length == join.new.settings.length
-            )
-            if same and not saved.epoch_is_over:
-                fix = (
-                    "train with torchdata's StatefulDataLoader, which is dataloader(stateful=True)."
-                )
-        yield Finding("resume-data", "warning", message, fix)
-    if join.old.automatic and not saved.is_last and (lost := saved.batch % saved.accumulation):
-        message = f"The checkpoint is inside an accumulation window, so the gradients of {batches(lost)} are lost."
-        yield Finding("resume-data", "warning", message, join.clean)
+        fix = _USE_STATEFUL_LOADER if _stateful_loader_helps(restart) else restart.clean_resume()
+        yield build_finding("resume-data", message, fix)
 
-
-def _progress(join: _Join) -> Iterator[Finding]:
-    saved, first, new, plan = join.saved, join.first, join.new, join.resume.plan
-
-    def finding(message: str, severity: Severity = "warning") -> Finding:
-        return Finding("resume-progress", severity, message, join.clean)
-
-    lag = first.progress.processed - first.epoch
-    if lag > 0 and plan.end.global_step < new.settings.max_steps:
-        yield finding(
-            f"With max_steps set, a resume enters a finished epoch again and counts it twice against max_epochs, "
-            f"so the run ends {pluralize(lag, 'epoch')} short."
-        )
-    if join.surplus:
-        yield finding(
-            f"Epoch {first.epoch:,} is over, but one more batch runs in it, with batch_idx {first.batch_idx:,}."
-        )
-    if first.epoch > saved.epoch and not first.batches:
-        yield finding(
-            f"The stateful loader comes back used up, so epoch {first.epoch:,} has no batch."
-        )
-    closed = saved.is_last or not saved.batch % saved.accumulation
-    if (due := saved.logged + (closed and not saved.epoch_is_over)) != new.logged:
-        yield finding(
-            f"The logged step goes on from {new.logged:,}, where an unbroken run has {due:,}."
-        )
-    if missed := [name for name in ("log", "validation") if join.missed(name) > 0]:
-        yield finding(
-            f"It skips the {' and '.join(missed)} due just after the save at step {saved.step:,}.",
-            "note",
-        )
-    if first.progress.entered == saved.progress.entered and first.epoch > saved.epoch:
-        hooks = f"The end hook of epoch {saved.epoch:,} and the start hook of the next are skipped"
-        yield finding(
-            f"{hooks}, and later checkpoints hold epoch counters that are out of step.", "note"
-        )
-    saves = plan.events["checkpoint"]
-    if len(saves) and saves[0].step == saved.step:
-        yield finding(f"Step {saved.step:,} is saved a second time.", "note")
-
-
-def _rates(join: _Join) -> Iterator[Finding]:
-    settings, first = join.new.settings, join.first
-    scheduler = settings.optimizers[0]["scheduler"] if settings.automatic else None
-    if scheduler and first.scheduler != DROPPED:
-        by_epoch = scheduler["interval"] == "epoch" and not first.wait(scheduler["frequency"])
-        missed = join.missed("scheduler/0")
-        if scheduler["reduce_on_plateau"]:
-            missed += (
-                by_epoch
-                and first.restarting
-                and first.closes
-                and first.batches > 0
-                and not join.surplus
-            )
-        else:
-            missed -= by_epoch and join.surplus
-        if missed:
-            how = f"{pluralize(abs(missed), 'step')} {'fewer' if missed > 0 else 'more'}"
-            message = f"After step {join.saved.step:,}, the scheduler makes {how} than in an unbroken run."
-            fix = join.clean
-            if (
-                scheduler["reduce_on_plateau"] and scheduler["interval"] == "epoch"
-            ):  # no checkpoint has that step
-                fix = "step the plateau scheduler yourself in on_validation_epoch_end, and leave it out of optimizers."
-            yield Finding("resume-lr", "warning", message, fix)
-    idle = sum(each.high - each.low for each in join.new.stretches if each.scheduler == DROPPED)
-    if idle and settings.automatic:
-        message = f"SWA has dropped the scheduler and makes SWALR only as an epoch starts, so none steps for {batches(idle)}."
-        moved = settings.swa_epochs.start > join.old.swa_epochs.start
-        fix = (
-            f"use StochasticWeightAveraging(swa_epoch_start={join.old.swa_epochs.start + 1})."
-            if moved
-            else join.clean
-        )
-        yield Finding("resume-lr", "warning", message, fix)
-    if settings.given.module["reads_estimate"] and settings.estimate != join.old.estimate:
+    if restart.old.automatic and not restart.saved_between_windows:
+        lost = pluralize(saved.epoch_batches % saved.accumulation, "batch")
         message = (
-            f"estimated_stepping_batches goes from {join.old.estimate:,} to {settings.estimate:,}: a scheduler that "
-            "saves its length keeps the old one, and any other makes the rate jump."
+            f"The checkpoint is inside an accumulation window, so the gradients of {lost} are lost."
         )
-        fix = "size the schedule with a fixed number, so that module(reads_estimate=False)."
-        yield Finding("resume-lr", "warning", message, fix)
+        yield build_finding("resume-data", message, restart.clean_resume())
 
 
-def _ignored(join: _Join) -> Iterator[Finding]:
-    settings, first = join.new.settings, join.first
-    factor = scheduled_accumulation(settings, first.epoch)
-    if first.batches and first.accumulation != factor and not first.updates_batch_norm:
-        message = (
-            f"The accumulation scheduler waits for the next epoch's start, so {batches(first.batches)} run in windows "
-            f"of {first.accumulation:,}, not {factor:,}."
+def _stateful_loader_helps(restart: _Restart) -> bool:
+    """It goes on exactly in the middle of a sized epoch that has not changed."""
+    old = restart.old
+    new = restart.new
+    loader = old.args.dataloader
+    if loader["stateful"] or not loader["sized"] or old.args.module["reads_estimate"]:
+        return False
+    if restart.saved.is_last_batch or restart.saved.epoch_is_over:
+        return False
+    return old.loader == new.loader and old.num_training_batches == new.num_training_batches
+
+
+def _progress_warnings(restart: _Restart) -> Iterator[str]:
+    saved = restart.saved
+    first = restart.first
+    epoch = first.first_epoch
+    lost_epochs = first.progress.processed - epoch
+    if lost_epochs > 0 and restart.resume.plan.end.global_step < restart.new.max_steps:
+        yield (
+            "With max_steps set, a resume enters a finished epoch again and counts it twice "
+            f"against max_epochs, so the run ends {pluralize(lost_epochs, 'epoch')} short."
         )
-        yield Finding("resume-ignored", "warning", message, join.clean)
-    if (
-        first.restarting
-        and join.saved.loader_state
-        and not join.saved.is_last
-        and ignores_loader_state(settings)
-    ):
-        message = (
-            "Reading estimated_stepping_batches starts the loader before the checkpoint is loaded, so its saved "
-            f"position, after {batches(join.saved.loader_state)}, is ignored."
+    if restart.runs_extra_batch:
+        yield (
+            f"Epoch {epoch:,} is over, but one more batch runs in it, "
+            f"with batch_idx {first.batch_idx:,}."
         )
-        fix = f"size the schedule with the number {join.resume.plan.end.updates}, so that module(reads_estimate=False)."
-        yield Finding("resume-ignored", "warning", message, fix)
+    if epoch > saved.epoch and not first.batches:
+        yield f"The stateful loader comes back used up, so epoch {epoch:,} has no batch."
+
+    unbroken_step = saved.logged_step
+    if restart.saved_between_windows and not saved.epoch_is_over:
+        unbroken_step += 1  # the save came before its window was counted
+    if restart.new_fit.logged_step != unbroken_step:
+        yield (
+            f"The logged step goes on from {restart.new_fit.logged_step:,}, "
+            f"where an unbroken run has {unbroken_step:,}."
+        )
+
+
+def _progress_notes(restart: _Restart) -> Iterator[str]:
+    saved = restart.saved
+    first = restart.first
+    missed = " and ".join(name for name in ("log", "validation") if restart.missed_events(name) > 0)
+    if missed:
+        yield f"It skips the {missed} due just after the save at step {saved.global_step:,}."
+    if first.first_epoch > saved.epoch and first.progress.started == saved.progress.started:
+        yield (
+            f"The end hook of epoch {saved.epoch:,} and the start hook of the next are skipped, "
+            "and later checkpoints hold epoch counters that are out of step."
+        )
+    saves = restart.resume.plan.events["checkpoint"]
+    if saves and saves[0].step == saved.global_step:
+        yield f"Step {saved.global_step:,} is saved a second time."
+
+
+def _check_scheduler_steps(restart: _Restart) -> Iterator[Finding]:
+    first = restart.first
+    scheduler = restart.new.optimizers[0]["scheduler"]
+    if not scheduler or not restart.new.automatic or first.scheduler is ActiveScheduler.DROPPED:
+        return
+    by_epoch = scheduler["interval"] == "epoch"
+    on_plateau = scheduler["reduce_on_plateau"]
+
+    missed = restart.missed_events(SCHEDULER_EVENT)
+    if by_epoch and first.epochs_until_due(scheduler["frequency"]) == 0:
+        finishes_reentered_epoch = first.reentered and first.has_last_batch and first.batches > 0
+        if restart.runs_extra_batch:
+            if not on_plateau:  # it counts as a last batch, so the scheduler steps again
+                missed -= 1
+        elif on_plateau and finishes_reentered_epoch:  # such an epoch has no plateau step
+            missed += 1
+    if not missed:
+        return
+
+    comparison = "fewer" if missed > 0 else "more"
+    message = (
+        f"After step {restart.saved.global_step:,}, the scheduler makes "
+        f"{pluralize(abs(missed), 'step')} {comparison} than in an unbroken run."
+    )
+    # A plateau scheduler steps after the epoch's save, so no checkpoint has that step.
+    fix = _STEP_PLATEAU_BY_HAND if on_plateau and by_epoch else restart.clean_resume()
+    yield build_finding("resume-lr", message, fix)
+
+
+def _check_dropped_scheduler(restart: _Restart) -> Iterator[Finding]:
+    batches = sum(
+        group.end - group.start
+        for group in restart.new_fit.groups
+        if group.scheduler is ActiveScheduler.DROPPED
+    )
+    if not batches or not restart.new.automatic:
+        return
+    message = (
+        "SWA has dropped the scheduler and makes SWALR only as an epoch starts, "
+        f"so none steps for {pluralize(batches, 'batch')}."
+    )
+    old_start = restart.old.swa_epochs.start
+    if restart.new.swa_epochs.start > old_start:  # a share of a max_epochs that was raised
+        fix = build_fix(restart.new_fit, {"swa.swa_epoch_start": old_start + 1})
+    else:
+        fix = restart.clean_resume()
+    yield build_finding("resume-lr", message, fix)
+
+
+def _check_changed_estimate(restart: _Restart) -> Iterator[Finding]:
+    old_estimate = restart.old.estimated_stepping_batches
+    new_estimate = restart.new.estimated_stepping_batches
+    if restart.new.args.module["reads_estimate"] and new_estimate != old_estimate:
+        message = (
+            f"estimated_stepping_batches goes from {old_estimate:,} to {new_estimate:,}: a "
+            "scheduler that saves its length keeps the old one, and any other makes the learning "
+            "rate jump."
+        )
+        yield build_finding("resume-lr", message, fixed_schedule_length(restart.new_fit))
+
+
+def _check_ignored_state(restart: _Restart) -> Iterator[Finding]:
+    saved = restart.saved
+    first = restart.first
+    scheduled = scheduled_accumulation(restart.new, first.first_epoch)
+    if first.batches and first.accumulation != scheduled and not first.updates_batch_norm:
+        message = (
+            "The accumulation scheduler waits for the next epoch's start, so "
+            f"{pluralize(first.batches, 'batch')} run in windows of {first.accumulation:,}, "
+            f"not {scheduled:,}."
+        )
+        yield build_finding("resume-ignored", message, restart.clean_resume())
+
+    goes_on_mid_epoch = first.reentered and not saved.is_last_batch
+    if saved.loader_state and goes_on_mid_epoch and ignores_loader_state(restart.new):
+        message = (
+            "Reading estimated_stepping_batches starts the loader before the checkpoint is loaded, "
+            f"so its saved position, after {pluralize(saved.loader_state, 'batch')}, is ignored."
+        )
+        fix = fixed_schedule_length(restart.new_fit, restart.resume.plan.end.updates)
+        yield build_finding("resume-ignored", message, fix)

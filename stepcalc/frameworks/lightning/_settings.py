@@ -1,253 +1,333 @@
-"""What the Trainer makes of its arguments before the first batch, and what it refuses."""
+"""The limits and intervals that the Trainer works out from its arguments before the first batch."""
 
 from __future__ import annotations
 
+import enum
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.arguments import Arguments
-from stepcalc.frameworks.lightning._arguments import Given
+from stepcalc.errors import ConfigError
+from stepcalc.frameworks.kit import Arguments, Loader, make_loader
+from stepcalc.frameworks.lightning._arguments import Explicit
+from stepcalc.frameworks.lightning._conflicts import validate_args
+from stepcalc.frameworks.lightning._inputs import LightningArgs
 from stepcalc.points import NEVER, ceil_div, lcm
 
-ENDLESS = 2**62  # the batches in a stream that never ends
+ENDLESS_BATCHES = 2**62  # stands for the length of a stream that never ends
+DEFAULT_MAX_EPOCHS = 1000  # Lightning's default when neither limit is set
 
-# The hooks that can save a checkpoint, as `Settings.save_hook` and `Saved.hook` name them.
-BATCH_END, VALIDATION_END, EPOCH_END, TRAIN_END = "batch", "validation", "epoch", "fit"
+_COUNTS_OR_SHARES = (
+    "limit_train_batches",
+    "limit_val_batches",
+    "overfit_batches",
+    "val_check_interval",
+)
 
 
-@attrs.frozen
-class Loader:
-    """What each process's DataLoader yields in an epoch: `batches`, the final one of `final_size` samples."""
+class Hook(enum.IntEnum):
+    """What Lightning does after a batch, in order. The four `_END` hooks can save a checkpoint."""
 
-    batches: int
-    batch_size: int
-    final_size: int
-    shards: int  # among how many processes the data is divided
+    OPTIMIZER_STEP = enum.auto()
+    SCHEDULER_STEP = enum.auto()
+    BATCH_END = enum.auto()
+    LOG = enum.auto()
+    VALIDATION_END = enum.auto()
+    PLATEAU_STEP = enum.auto()
+    EPOCH_END = enum.auto()
+    NEXT_EPOCH = enum.auto()
+    TRAIN_END = enum.auto()
+
+
+@attrs.frozen(kw_only=True)
+class ShardedLoader:
+    """A DataLoader whose data is divided among `shards` processes.
+
+    Attributes:
+        one_pass: One pass over the data, by all the shards together.
+        shards: 1 if every process reads all of the data.
+        dataset_size: None for an endless stream.
+    """
+
+    one_pass: Loader
+    shards: int
     dataset_size: int | None
 
-    def read(self, batches: int) -> int:
-        """How far into the epoch's order this many batches reach, padding left out."""
-        return min(
-            batches * self.batch_size * self.shards,
-            NEVER if self.dataset_size is None else self.dataset_size,
-        )
+    @property
+    def batches(self) -> int:
+        return self.one_pass.batches
+
+    @property
+    def batch_size(self) -> int:
+        """The samples in a full batch of one process."""
+        return self.one_pass.samples_per_batch // self.shards
+
+    @property
+    def last_batch_size(self) -> int:
+        return self.one_pass.last_batch_size // self.shards
+
+    def samples_read(self, batches: int) -> int:
+        return self.one_pass.samples_read(batches)
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Settings:
-    """The numbers that the loops run on. A limit that is not set is NEVER, and a period that is off is 0."""
+    """The numbers that the loops run on. A limit that is not set is NEVER.
 
-    given: Given
+    Attributes:
+        replicas: The processes, on all nodes.
+        num_training_batches: The epoch's length as the Trainer expects it. It is NEVER for a
+            stream with no limit, and a stream may end before it.
+        max_epochs: With the extra epoch in which SWA updates BatchNorm.
+        swa_epochs: The epochs at whose start SWA averages.
+        accumulation_epochs: The epochs at which the accumulation schedule sets a factor.
+        log_interval: In accumulation windows, or 0 for no logs.
+        val_interval: In batches, or 0 for "on the last batch" of a stream.
+        val_epochs: check_val_every_n_epoch. None if `val_interval` counts across epochs.
+        val_enabled: There is a validation loader, and it is not switched off.
+        validates: Validation is enabled, and its loader has a batch.
+        save_hook: Where ModelCheckpoint saves.
+        save_interval: In global steps at BATCH_END, otherwise in epochs. 0 for no periodic save.
+    """
+
+    args: LightningArgs
     replicas: int
-    loader: Loader
-    length: int  # trainer.num_training_batches: NEVER for a stream with no limit
+    loader: ShardedLoader
+    num_training_batches: int
     max_steps: int
-    max_epochs: int  # with SWA's BatchNorm epoch
+    max_epochs: int
     swa_epochs: range
-    scheduled_epochs: Sequence[int]  # the accumulation schedule's keys, in order
-    log_period: int
-    val_period: int  # in batches; 0 is "on the last batch" of a stream
-    val_epochs: int | None  # None if the period runs on across epochs
+    accumulation_epochs: Sequence[int]
+    log_interval: int
+    val_interval: int
+    val_epochs: int | None
     val_enabled: bool
-    validates: bool  # enabled, and the loader has a batch
-    save_hook: str
-    save_period: int  # in steps at BATCH_END, otherwise in epochs
+    validates: bool
+    save_hook: Hook
+    save_interval: int
 
     @property
     def automatic(self) -> bool:
-        return bool(self.given.module["automatic_optimization"])
+        """Whether Lightning steps the optimizer, as opposed to the module's training_step."""
+        return bool(self.args.module["automatic_optimization"])
 
     @property
     def optimizers(self) -> Sequence[Arguments]:
-        return self.given.optimizers
+        return self.args.optimizers
 
     @property
-    def beat(self) -> int:
-        """The batches after which manual optimization's pattern of steps repeats."""
-        return functools.reduce(lcm, (int(optimizer["every"]) for optimizer in self.optimizers))
+    def step_frequencies(self) -> list[int]:
+        """For each optimizer, the batches from one of its manual steps to the next."""
+        return [optimizer["every"] for optimizer in self.optimizers]
+
+    @property
+    def step_cycle(self) -> int:
+        """The batches after which the pattern of manual steps repeats."""
+        return functools.reduce(lcm, self.step_frequencies)
+
+    @property
+    def trainer_accumulation(self) -> int:
+        return int(self.args.trainer["accumulate_grad_batches"])
+
+    @property
+    def samples_per_batch(self) -> int:
+        """The samples in a full batch, over all processes."""
+        return self.loader.batch_size * self.replicas
 
     @property
     def epoch_batches(self) -> int:
         """The batches that an ordinary epoch runs."""
-        return min(self.length, self.loader.batches)
+        return min(self.num_training_batches, self.loader.batches)
+
+    @property
+    def epoch_is_endless(self) -> bool:
+        return self.epoch_batches == ENDLESS_BATCHES
+
+    @property
+    def saves_by_step(self) -> bool:
+        return self.save_hook is Hook.BATCH_END
 
     @property
     def batch_norm_epoch(self) -> int | None:
-        """The epoch that SWA takes over to update BatchNorm, which only a model with such layers reaches."""
-        return self.swa_epochs.stop if self.given.swa and self.swa_epochs.stop < NEVER else None
+        """The epoch in which SWA updates BatchNorm. Only a model with such layers reaches it."""
+        if self.args.swa and self.swa_epochs.stop < NEVER:
+            return self.swa_epochs.stop
+        return None
 
     @property
-    def estimate(self) -> int | float:
-        """trainer.estimated_stepping_batches, as configure_optimizers sees it."""
-        epochs = self.max_epochs if self.batch_norm_epoch is None else self.batch_norm_epoch
-        if epochs == NEVER or self.length == NEVER:
-            return (
-                self.max_steps if self.max_steps < NEVER else -1 if epochs < NEVER else float("inf")
-            )
-        windows = ceil_div(self.length, self.given.trainer["accumulate_grad_batches"])
-        return int(min(windows * max(epochs, 1), self.max_steps))
+    def estimated_stepping_batches(self) -> int | float:
+        """The Trainer's estimate of its steps, as configure_optimizers sees it."""
+        epochs = self.max_epochs
+        if self.batch_norm_epoch is not None:  # SWA has not added its epoch yet
+            epochs = self.batch_norm_epoch
+        if epochs < NEVER and self.num_training_batches < NEVER:
+            windows = ceil_div(self.num_training_batches, self.trainer_accumulation)
+            return min(windows * max(epochs, 1), self.max_steps)
+        if self.max_steps < NEVER:
+            return self.max_steps
+        if epochs == NEVER:
+            return math.inf
+        return -1  # for a stream, Lightning returns max_steps even when that is not set
 
 
-def settle(given: Given) -> Settings:
+def resolve(args: LightningArgs) -> Settings:
     """Resolve the arguments against each other, as `Trainer()` and the start of `fit()` do."""
-    _refuse_conflicts(given)
-    trainer = _with_debugging_flags(given.trainer)
-    replicas = _replicas(given)
+    validate_args(args)
+    trainer = _apply_debugging_flags(args.trainer)
+
+    devices = trainer["devices"]
+    if devices == "auto":  # on a CPU
+        devices = 1
+    replicas = devices * trainer["num_nodes"]
     shards = replicas if trainer["use_distributed_sampler"] else 1
-    if given.dataloader["sized"] and given.dataloader["dataset_size"] is None:
-        raise ConfigError(
-            "dataloader: dataset_size is missing; give it, or 'sized': False for an endless stream."
+    loader = _build_loader(args.dataloader, shards)
+    num_batches = _limit_batches(args.dataloader, loader, trainer, limit_name="limit_train_batches")
+
+    max_steps, max_epochs = _resolve_limits(trainer)
+    swa_epochs = range(0)
+    if args.swa:
+        swa_epochs = _swa_epochs(args.swa, max_epochs)
+        if args.module["batch_norm"] and max_epochs < NEVER:
+            max_epochs += 1
+
+    val_enabled = False
+    val_batches = 0
+    if args.val_dataloader and trainer["limit_val_batches"] > 0:
+        val_enabled = True
+        val_loader = _build_loader(args.val_dataloader, shards)
+        val_batches = _limit_batches(
+            args.val_dataloader, val_loader, trainer, limit_name="limit_val_batches"
         )
-    loader = _loader(given.dataloader, shards)
-    length = _limited(
-        given.dataloader, loader, "limit_train_batches", trainer["limit_train_batches"]
-    )
 
-    max_steps = NEVER if trainer["max_steps"] == -1 else trainer["max_steps"]
-    max_epochs = trainer["max_epochs"]
-    max_epochs = (
-        1000
-        if max_epochs is None and max_steps == NEVER
-        else NEVER
-        if max_epochs in (None, -1)
-        else max_epochs
-    )
-    swa_epochs = _swa_epochs(given.swa, max_epochs) if given.swa else range(0)
-    if given.swa and given.module["batch_norm"] and max_epochs < NEVER:
-        max_epochs += 1
-
-    val_enabled = given.val_dataloader is not None and trainer["limit_val_batches"] > 0
-    validates = val_enabled and _has_val_batches(given, shards, trainer["limit_val_batches"])
-    save_hook, save_period = _saving(given.checkpoint, trainer, validates)
+    validates = val_batches > 0
+    save_hook, save_interval = _resolve_saves(args.checkpoint, trainer, validates=validates)
     return Settings(
-        given=given,
+        args=args,
         replicas=replicas,
         loader=loader,
-        length=length,
+        num_training_batches=num_batches,
         max_steps=max_steps,
         max_epochs=max_epochs,
         swa_epochs=swa_epochs,
-        scheduled_epochs=tuple(given.accumulation_scheduler),
-        log_period=trainer["log_every_n_steps"] if trainer["logger"] else 0,
-        val_period=_val_period(trainer, length, val_enabled),
+        accumulation_epochs=tuple(args.accumulation_scheduler),
+        log_interval=trainer["log_every_n_steps"] if trainer["logger"] else 0,
+        val_interval=_val_interval(trainer, num_batches, enabled=val_enabled),
         val_epochs=trainer["check_val_every_n_epoch"],
         val_enabled=val_enabled,
         validates=validates,
         save_hook=save_hook,
-        save_period=save_period,
+        save_interval=save_interval,
     )
 
 
-def _with_debugging_flags(given: Arguments) -> dict[str, int]:
-    trainer = dict(given)
-    for key in (
-        "limit_train_batches",
-        "limit_val_batches",
-        "overfit_batches",
-        "val_check_interval",
-    ):
-        trainer[key] = int(trainer[key]) if trainer[key] > 1 else trainer[key]
-    if batches := trainer["fast_dev_run"]:
+def _apply_debugging_flags(arguments: Arguments) -> dict[str, Any]:
+    """The Trainer's arguments, after fast_dev_run, barebones and overfit_batches have had a say."""
+    trainer = dict(arguments)
+    if trainer["check_val_every_n_epoch"] is Explicit.NONE:
+        trainer["check_val_every_n_epoch"] = None
+    for name in _COUNTS_OR_SHARES:
+        if trainer[name] > 1:  # 3.0 is a count
+            trainer[name] = int(trainer[name])
+
+    dev_batches = trainer["fast_dev_run"]
+    if dev_batches:
         trainer.update(
-            limit_train_batches=batches, limit_val_batches=batches, max_steps=batches, max_epochs=1
+            limit_train_batches=dev_batches,
+            limit_val_batches=dev_batches,
+            max_steps=dev_batches,
+            max_epochs=1,
+            val_check_interval=1.0,
+            check_val_every_n_epoch=1,
         )
-        trainer.update(val_check_interval=1.0, check_val_every_n_epoch=1)
-    if trainer["fast_dev_run"] or trainer["barebones"]:
+    if dev_batches or trainer["barebones"]:
         trainer.update(logger=False, enable_checkpointing=False)
-    if batches := trainer["overfit_batches"]:
-        trainer.update(limit_train_batches=batches, limit_val_batches=batches)
+    overfit_batches = trainer["overfit_batches"]
+    if overfit_batches:
+        trainer.update(limit_train_batches=overfit_batches, limit_val_batches=overfit_batches)
     return trainer
 
 
-def _replicas(given: Given) -> int:
-    trainer = given.trainer
-    devices, strategy = trainer["devices"], trainer["strategy"].lower()
-    if devices == "auto" and trainer["accelerator"] != "cpu":
-        raise NotModelled(
-            f"trainer({trainer.spelling('devices')}='auto'): that depends on the machine; give a number."
-        )
-    if strategy in ("dp", "ddp2") or "modelparallel" in strategy:
-        raise NotModelled(
-            f"trainer(strategy={trainer['strategy']!r}): its devices do not each read their own batches; "
-            "leave it out, and give the data-parallel size as devices."
-        )
-    if "deepspeed" in strategy and (
-        trainer["accumulate_grad_batches"] > 1 or given.accumulation_scheduler or given.swa
-    ):
-        raise NotModelled(
-            f"trainer(strategy={trainer['strategy']!r}): DeepSpeed accumulates by its own rules, and refuses SWA; "
-            "multiply batch_size by the factor to plan it approximately."
-        )
-    if "fsdp" in strategy and given.swa:
-        raise ConfigError(
-            f"trainer(strategy={trainer['strategy']!r}): SWA refuses a sharded model; use 'ddp'."
-        )
-    return int((1 if devices == "auto" else devices) * trainer["num_nodes"])
+def _resolve_limits(trainer: Mapping[str, Any]) -> tuple[int, int]:
+    """max_steps and max_epochs."""
+    max_steps = trainer["max_steps"]
+    max_epochs = trainer["max_epochs"]
+    if max_steps == -1:
+        max_steps = NEVER
+    if max_epochs is None and max_steps == NEVER:
+        max_epochs = DEFAULT_MAX_EPOCHS
+    elif max_epochs in (None, -1):
+        max_epochs = NEVER
+    return max_steps, max_epochs
 
 
-def _loader(given: Arguments, shards: int) -> Loader:
-    size, batch_size = given["dataset_size"], given["batch_size"]
-    shards = given["num_replicas"] or (shards if given["sized"] else 1)
+def _build_loader(arguments: Arguments, trainer_shards: int) -> ShardedLoader:
+    if arguments["num_replicas"]:  # the user's own DistributedSampler
+        shards = arguments["num_replicas"]
+    elif arguments["sized"]:
+        shards = trainer_shards
+    else:  # Lightning cannot divide a stream
+        shards = 1
+
+    samples_per_batch = arguments["batch_size"] * shards
+    size = arguments["dataset_size"]
     if size is None:
-        return Loader(ENDLESS, batch_size, batch_size, shards, None)
-    batches, rest = divmod(ceil_div(size, shards), batch_size)
-    if given["drop_last"] or not rest:
-        return Loader(batches, batch_size, batch_size, shards, size)
-    return Loader(batches + 1, batch_size, rest, shards, size)
-
-
-def _limited(given: Arguments, loader: Loader, name: str, limit: int | float) -> int:
-    """The batches that the Trainer expects of a loader."""
-    length = loader.batches if given["sized"] else NEVER
-    if isinstance(limit, int) or not limit or not length:
-        return min(length, int(limit))
-    if length == NEVER:
-        if limit != 1:
-            raise ConfigError(
-                f"trainer({name}={limit}): a stream has no length to take a share of; give an int."
-            )
-        return NEVER
-    if not (
-        batches := int(length * limit)
-    ):  # in floating point, as Lightning does: 0.29 of 100 is 28
-        raise ConfigError(
-            f"trainer({name}={limit}): that share of {length:,} batches is none; use {name}=1 or more."
-        )
-    return batches
-
-
-def _has_val_batches(given: Given, shards: int, limit: int | float) -> bool:
-    assert given.val_dataloader is not None
-    return (
-        _limited(
-            given.val_dataloader, _loader(given.val_dataloader, shards), "limit_val_batches", limit
-        )
-        > 0
+        size = ENDLESS_BATCHES * samples_per_batch
+    one_pass = make_loader(
+        size,
+        samples_per_batch,
+        drop_last=arguments["drop_last"],
+        sampler_length=ceil_div(size, shards) * shards,  # DistributedSampler pads the shards
     )
+    return ShardedLoader(one_pass=one_pass, shards=shards, dataset_size=arguments["dataset_size"])
 
 
-def _val_period(trainer: dict[str, int], length: int, enabled: bool) -> int:
-    interval, epochs = trainer["val_check_interval"], trainer["check_val_every_n_epoch"]
-    where = f"trainer(val_check_interval={interval})"
-    if not length:
-        return 1
-    if enabled and (epochs == 0 or (isinstance(interval, int) and not interval)):
-        name = "check_val_every_n_epoch" if epochs == 0 else "val_check_interval"
+def _limit_batches(
+    arguments: Arguments, loader: ShardedLoader, trainer: Mapping[str, Any], *, limit_name: str
+) -> int:
+    """The batches that the Trainer expects of a loader."""
+    limit = trainer[limit_name]
+    batches = loader.batches if arguments["sized"] else NEVER
+    if isinstance(limit, int) or not limit or not batches:
+        return min(batches, int(limit))
+
+    where = f"trainer({limit_name}={limit})"
+    if batches == NEVER:
+        if limit != 1:
+            raise ConfigError(f"{where}: a stream has no length to take a share of; give an int.")
+        return NEVER
+    limited = int(batches * limit)  # in floating point, as Lightning does: 0.29 of 100 is 28
+    if not limited:
         raise ConfigError(
-            f"trainer({name}=0): Lightning divides by it; use limit_val_batches=0 for no validation."
+            f"{where}: that share of {batches:,} batches is none; use {limit_name}=1 or more."
         )
-    if isinstance(interval, int):
-        if interval > length and epochs is not None and trainer["limit_val_batches"]:
+    return limited
+
+
+def _val_interval(trainer: Mapping[str, Any], num_batches: int, *, enabled: bool) -> int:
+    if not num_batches:
+        return 1
+    interval = trainer["val_check_interval"]
+    val_epochs = trainer["check_val_every_n_epoch"]
+    for name in ("check_val_every_n_epoch", "val_check_interval"):
+        if enabled and isinstance(trainer[name], int) and trainer[name] == 0:
             raise ConfigError(
-                f"{where}: an epoch has only {length:,} batches; "
-                "add check_val_every_n_epoch=None to count across epochs, or use a smaller interval."
+                f"trainer({name}=0): Lightning divides by it; "
+                "use limit_val_batches=0 for no validation."
+            )
+
+    where = f"trainer(val_check_interval={interval})"
+    if isinstance(interval, int):
+        if interval > num_batches and val_epochs is not None and trainer["limit_val_batches"]:
+            raise ConfigError(
+                f"{where}: an epoch has only {num_batches:,} batches; add "
+                "check_val_every_n_epoch=None to count across epochs, or use a smaller interval."
             )
         return interval
-    if length < NEVER:
-        return max(1, int(length * interval))
+    if num_batches < NEVER:
+        return max(1, int(num_batches * interval))
     if interval != 1:
         raise ConfigError(
             f"{where}: a stream has no length to take a share of; give a number of batches."
@@ -263,88 +343,28 @@ def _swa_epochs(swa: Arguments, max_epochs: int) -> range:
                 f"swa(swa_epoch_start={start}): a share needs max_epochs; set it, or give an epoch."
             )
         start = int(max_epochs * start)
-    return range(max(start - 1, 0), max_epochs)
+    return range(max(start - 1, 0), max_epochs)  # swa_epoch_start counts from 1
 
 
-def _saving(checkpoint: Arguments, trainer: dict[str, int], validates: bool) -> tuple[str, int]:
-    steps, epochs, on_epoch_end = (
-        checkpoint[key]
-        for key in ("every_n_train_steps", "every_n_epochs", "save_on_train_epoch_end")
-    )
-    if on_epoch_end is None:  # the integer 1 passes for 1.0 here
-        on_epoch_end = trainer["check_val_every_n_epoch"] == 1 and (
-            not validates or trainer["val_check_interval"] == 1
-        )
-    # save_last writes along with a step's save, but at an epoch or a validation only after a top-k one.
-    if not trainer["enable_checkpointing"] or not (
-        checkpoint["save_top_k"] or (steps and checkpoint["save_last"])
-    ):
-        return EPOCH_END, 0
+def _resolve_saves(
+    checkpoint: Arguments, trainer: Mapping[str, Any], *, validates: bool
+) -> tuple[Hook, int]:
+    """The hook in which ModelCheckpoint saves, and its interval."""
+    steps = checkpoint["every_n_train_steps"]
+    epochs = checkpoint["every_n_epochs"]
+    # save_last writes at each step interval, but at an epoch's only after a top-k save.
+    writes = checkpoint["save_top_k"] or (steps and checkpoint["save_last"])
+    if not writes or not trainer["enable_checkpointing"]:
+        return Hook.EPOCH_END, 0
     if steps:
-        return BATCH_END, steps
-    return (
-        EPOCH_END if on_epoch_end else VALIDATION_END,
-        1 if steps is None and epochs is None else epochs or 0,
-    )
+        return Hook.BATCH_END, steps
+    if steps is None and epochs is None:
+        epochs = 1
 
-
-def _refuse_conflicts(given: Given) -> None:
-    trainer, checkpoint, automatic = (
-        given.trainer,
-        given.checkpoint,
-        given.module["automatic_optimization"],
-    )
-    interval = trainer["val_check_interval"]
-    if (
-        trainer["check_val_every_n_epoch"] is None
-        and "val_check_interval" in trainer.given
-        and type(interval) is float
-    ):
-        raise ConfigError(
-            f"trainer(val_check_interval={interval}): check_val_every_n_epoch=None has no epoch to take a share of; "
-            "give an int, in batches."
-        )
-    if checkpoint["every_n_train_steps"] and checkpoint["every_n_epochs"]:
-        raise ConfigError(
-            "checkpoint: every_n_train_steps and every_n_epochs exclude each other; keep one."
-        )
-    if checkpoint["save_top_k"] > 1 and checkpoint["monitor"] is None:
-        raise ConfigError(
-            f"checkpoint(save_top_k={checkpoint['save_top_k']}): nothing ranks them; give a monitor, or use -1 for all."
-        )
-    if checkpoint["save_last"] == "link" and not checkpoint["save_top_k"]:
-        raise NotModelled(
-            "checkpoint(save_last='link'): with save_top_k=0 it links to nothing; use save_last=True."
-        )
-    if checkpoint.given and (trainer["barebones"] or not trainer["enable_checkpointing"]):
-        raise ConfigError(
-            "checkpoint: the Trainer has checkpointing off; leave it out, or enable_checkpointing=True."
-        )
-    if not automatic and trainer["accumulate_grad_batches"] != 1:
-        factor = trainer["accumulate_grad_batches"]
-        raise ConfigError(
-            f"trainer(accumulate_grad_batches={factor}): manual optimization refuses it; "
-            f"accumulate in training_step, and give each optimizer 'every': {factor}."
-        )
-    if automatic and (
-        len(given.optimizers) > 1
-        or given.optimizers[0]["every"] * given.optimizers[0]["repeats"] > 1
-    ):
-        raise ConfigError(
-            "optimizers: automatic optimization steps one optimizer, once a window; "
-            "use module={'automatic_optimization': False}."
-        )
-    if given.swa and len(given.optimizers) > 1:
-        raise ConfigError(
-            f"swa: it works with one optimizer, not {len(given.optimizers)}; leave it out."
-        )
-
-
-def refuse_at_train_start(given: Given) -> None:
-    """What Lightning refuses only if there is something to train."""
-    if given.accumulation_scheduler and not given.module["automatic_optimization"]:
-        raise ConfigError(
-            "accumulation_scheduler: manual optimization refuses it; accumulate in training_step."
-        )
-    if given.accumulation_scheduler and given.trainer["accumulate_grad_batches"] != 1:
-        raise ConfigError("accumulation_scheduler: accumulate_grad_batches is set too; keep one.")
+    on_epoch_end = checkpoint["save_on_train_epoch_end"]
+    if on_epoch_end is None:
+        # Lightning tests `== 1`, so "after every batch" passes for "once an epoch" here.
+        once_an_epoch = not validates or trainer["val_check_interval"] == 1
+        on_epoch_end = once_an_epoch and trainer["check_val_every_n_epoch"] == 1
+    hook = Hook.EPOCH_END if on_epoch_end else Hook.VALIDATION_END
+    return hook, epochs or 0

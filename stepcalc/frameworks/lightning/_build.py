@@ -1,0 +1,158 @@
+"""From checked arguments to a Plan or a Resume, and how either is pickled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import attrs
+
+from stepcalc.errors import ConfigError
+from stepcalc.frameworks.kit import Rule, finish_resume, internals, rest_of, with_recipe
+from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState, checkpoint_state
+from stepcalc.frameworks.lightning._events import build_rules
+from stepcalc.frameworks.lightning._explain import LightningOrigin
+from stepcalc.frameworks.lightning._inputs import LightningArgs, read_args
+from stepcalc.frameworks.lightning._loop import Fit, build_clock, fresh_fit
+from stepcalc.frameworks.lightning._resume import resumed_fit
+from stepcalc.frameworks.lightning._resume_checks import check_resume
+from stepcalc.frameworks.lightning._settings import Hook, Settings, resolve
+from stepcalc.model.fields import FrozenMap
+from stepcalc.planning.clock import Clock
+from stepcalc.planning.plan import Plan, as_plan, assemble
+from stepcalc.planning.results import Resume
+
+
+def plan_fit(args: LightningArgs) -> Plan:
+    fit = fresh_fit(resolve(args))
+    plan = _assemble_fit(fit, build_clock(fit), past_rules=())
+    return with_recipe(plan, functools.partial(_unpickle_plan, args.as_keywords(), ()))
+
+
+def resume_fit(plan: Plan, saved: CheckpointState, args: LightningArgs) -> Resume:
+    old_fit = lightning_origin(plan).fit
+    new_fit = resumed_fit(old_fit, saved, resolve(args))
+    past_rules = _rules_at_save(plan, saved)
+    clock = build_clock(new_fit, internals(plan).clock, saved.epoch)
+    new_plan = _assemble_fit(new_fit, clock, past_rules)
+    before = rest_of(plan, past_rules, saved.tick)
+
+    epoch = new_plan.start.epoch
+    position = 0
+    for group in new_fit.groups:
+        if group.batches:
+            epoch = group.first_epoch
+            position = group.loader_position
+            break
+    repeated, unseen = _repeated_and_unseen(old_fit.settings, saved, new_fit)
+
+    step = {
+        "tick": saved.tick,
+        "hook": saved.hook.name,
+        "loader_state": saved.loader_state,
+        "keywords": args.as_keywords(),
+    }
+    resume = Resume(
+        plan=_with_resume_recipe(new_plan, plan, {**step, "side": "plan"}),
+        before=_with_resume_recipe(before, plan, {**step, "side": "before"}),
+        epoch=epoch,
+        first_sample=new_fit.settings.loader.samples_read(position),
+        skip_batches=position,
+        repeated_samples=repeated,
+        unseen_samples=unseen,
+    )
+    checks = functools.partial(check_resume, old_fit=old_fit, saved=saved, new_fit=new_fit)
+    return finish_resume(resume, resumed_from=plan, checks=checks)
+
+
+def lightning_origin(plan: object) -> LightningOrigin:
+    """The origin of a plan that is to be resumed, which must be one of Lightning's."""
+    origin = internals(as_plan(plan, "resume", "lightning.plan(...)")).origin
+    if not isinstance(origin, LightningOrigin):
+        raise ConfigError(
+            f"resume(plan=...): that is not a plan for Lightning; use {origin.resume_with}."
+        )
+    return origin
+
+
+def _assemble_fit(fit: Fit, clock: Clock, past_rules: Sequence[Rule]) -> Plan:
+    hooks_and_rules = build_rules(fit, clock, past_rules)
+    hooks = FrozenMap((rule.name, hook) for hook, rule in hooks_and_rules)
+    rules = [rule for _, rule in hooks_and_rules]
+    return assemble(LightningOrigin(fit, hooks), clock, rules, {}, start=fit.start)
+
+
+def _rules_at_save(plan: Plan, saved: CheckpointState) -> list[Rule]:
+    """The plan's rules, with all that happens up to the checkpoint marked as done."""
+    hooks = lightning_origin(plan).hooks
+    rules = []
+    for rule in internals(plan).rules:
+        done_through = saved.tick
+        if hooks[rule.name] > saved.hook:
+            done_through -= 1
+        done = max(rule.done, rule.ticks.count(done_through))
+        rules.append(attrs.evolve(rule, done=done))
+    return rules
+
+
+def _repeated_and_unseen(old: Settings, saved: CheckpointState, new_fit: Fit) -> tuple[int, int]:
+    """The samples read twice, and never, in the interrupted epoch and the first one that runs.
+
+    A sample is known by its place in the epoch's order.
+    """
+    if not new_fit.groups:
+        return 0, 0
+    new = new_fit.settings
+    first = new_fit.groups[0]
+    already_read = old.loader.samples_read(saved.batches_read)
+    abandoned = 0
+    if first.first_epoch > saved.epoch:
+        if old.epoch_is_endless:  # such a stream has no rest to miss, and is read anew
+            return min(already_read, new.loader.samples_read(first.batches)), 0
+        abandoned = max(0, old.loader.samples_read(old.epoch_batches) - already_read)
+        already_read = 0
+
+    start = new.loader.samples_read(first.loader_position)
+    stop = new.loader.samples_read(first.loader_position + first.batches)
+    unbroken_stop = new.loader.samples_read(new.epoch_batches)
+    if first.batches_cut:  # max_steps would have stopped an unbroken run too
+        unbroken_stop = min(unbroken_stop, already_read + stop - start)
+
+    repeated = max(0, min(stop, already_read) - start)
+    still_due = max(0, unbroken_stop - already_read)
+    newly_read = max(0, min(stop, unbroken_stop) - max(start, already_read))
+    return repeated, abandoned + still_due - newly_read
+
+
+def _with_resume_recipe(plan: Plan, resumed_from: Plan, step: Mapping[str, object]) -> Plan:
+    """The resumes are listed and not nested, so that a long chain cannot overflow the stack."""
+    earlier = internals(resumed_from).recipe
+    if not isinstance(earlier, functools.partial) or earlier.func is not _unpickle_plan:
+        return plan
+    keywords, steps = earlier.args
+    return with_recipe(plan, functools.partial(_unpickle_plan, keywords, (*steps, step)))
+
+
+def _unpickle_plan(keywords: Mapping[str, Any], resumes: Sequence[Mapping[str, Any]]) -> Plan:
+    """Pickles name this function, so it must keep its name and its module."""
+    plan = plan_fit(read_args(**keywords))
+    for step in resumes:
+        plan = _replay_resume(plan, **step)
+    return plan
+
+
+def _replay_resume(
+    plan: Plan,
+    *,
+    tick: int,
+    hook: str,
+    loader_state: int | None,
+    keywords: Mapping[str, Any],
+    side: Literal["plan", "before"],
+) -> Plan:
+    saved = checkpoint_state(plan, lightning_origin(plan).fit, tick=tick, hook=Hook[hook])
+    assert saved is not None  # it was found there when the plan was made
+    saved = attrs.evolve(saved, loader_state=loader_state)
+    resume = resume_fit(plan, saved, read_args(**keywords))
+    return resume.plan if side == "plan" else resume.before
