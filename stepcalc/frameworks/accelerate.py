@@ -23,11 +23,21 @@ from stepcalc.frameworks._hf.schedulers import (
     check_scheduler_type,
 )
 from stepcalc.frameworks.arguments import world_size_keyword
-from stepcalc.frameworks.kit import Fix, Option, Rule, Unsupported, at_least, build_finding, checks
+from stepcalc.frameworks.kit import (
+    Fix,
+    Option,
+    Row,
+    Rule,
+    Unsupported,
+    Where,
+    at_least,
+    build_finding,
+    checks,
+)
 from stepcalc.model.event_names import scheduler_event
-from stepcalc.model.fields import FrozenMap, Where, check_bool, check_float, check_int
+from stepcalc.model.fields import FrozenMap, check_bool, check_float, check_int
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_division, format_totals
-from stepcalc.planning.origin import Finding, Row
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.rates import LRPhase, LRSchedule, rescaled
 from stepcalc.points import ALL, NOTHING, Points, ceil_div, each_tick, pick
@@ -238,10 +248,9 @@ def _build_plan(loop: _AccelerateLoop) -> Plan:
     scheduler_steps: Points = ALL
     if loop.scheduler_follows_updates:
         scheduler_steps = pick(clock.updates, each_tick(loop.scheduler_stride))
-    epoch_ends = clock.epochs.ends if clock.epochs else NOTHING
     events = [
         Rule(_SCHEDULER_EVENT, scheduler_steps, label=NOTHING, counts_itself=True),
-        Rule("epoch_end", epoch_ends, label=clock.updates),
+        Rule("epoch_end", kit.epoch_ends(clock), label=clock.updates),
     ]
     lr = _build_lr_schedule(loop, clock.updates, scheduler_steps.count(clock.end))
     recipe = functools.partial(

@@ -1,5 +1,6 @@
-"""Hypothesis draws a configuration, the installed Trainer runs and resumes it, and the prediction must match."""
+"""The installed Trainer runs and resumes a drawn configuration, and the plans must match."""
 
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -10,93 +11,134 @@ from transformers import TrainingArguments, __version__
 
 import stepcalc as sc
 from stepcalc.frameworks import transformers
+from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.transformers_cases import (
+    assert_keeps_same_checkpoints,
     assert_matches,
-    spelt_for,
+    spell_for,
     trainer_changes,
     trainer_configs,
 )
-from tests.live.transformers_recorder import EXAMPLES, FIXED, record, train
+from tests.live.transformers_recorder import (
+    EXAMPLES,
+    FIXED_ARGUMENTS,
+    USE_THREE_PROCESSES,
+    record,
+    train,
+)
 
-WORLD_SIZES = [1] * 18 + [2, 2] + [3] * (EXAMPLES > 500)  # starting a third process is slow
-
-
-def predicted(label, function, *arguments, **keywords):
-    """The answer, or the error that stands for it."""
-    try:
-        answer = function(*arguments, **keywords)
-    except sc.StepcalcError as error:
-        answer = error
-    event(f"{label}: {type(answer).__name__}")
-    return answer
+WORLD_SIZES = [1] * 18 + [2] * 2  # several processes are slow
+if USE_THREE_PROCESSES:
+    WORLD_SIZES.append(3)
 
 
+def assert_trainer_refuses(config, **launch):
+    assert "error" in record(train, config, **launch)
+
+
+def run_and_compare(plan, config, *, first_sample=0, **launch):
+    """Run the Trainer, compare it with the plan, and return its record."""
+    observed = record(train, config, **launch)
+    assert "error" not in observed, observed
+    assert_matches(plan, observed)
+    assert observed["first_sample"] in (None, first_sample)
+    with may_be_refused():
+        assert_keeps_same_checkpoints(plan, observed)
+    return observed
+
+
+def draw_crash(plan, data):
+    """The index of the checkpoint that the next launch resumes from, or None if there is none."""
+    saves = len(plan.events["checkpoint"])
+    return data.draw(st.integers(0, saves - 1)) if saves else None
+
+
+def follow_resumes(plan, config, observed, *, crash, root, data):
+    """Resume twice, each time in the output folder as it stood after a drawn checkpoint."""
+    for launch in (1, 2):
+        if crash is None:
+            return
+        saves = list(plan.events["checkpoint"])
+        checkpoint = saves[crash]
+        changes = spell_for(__version__, data.draw(trainer_changes()))
+        config = {**config, "args": {**config["args"], **changes}}
+        if data.draw(st.integers(0, 19)) == 19:
+            config["world_size"] = 1
+        note(f"resume from {checkpoint} as {config}")
+        keywords = {"args": changes, "world_size": config["world_size"]}
+        folder = root / str(launch)
+        paths = {"folder": folder, "resume_from": folder / f"checkpoint-{checkpoint.step}"}
+        try:
+            resume = transformers.resume(plan, checkpoint, **keywords)
+        except sc.ConfigError:
+            assert_trainer_refuses(config, **paths)
+            return
+        event(f"resume {launch} runs")
+
+        earlier_steps = [plan.start.global_step, *(save.step for save in saves[:crash])]
+        if checkpoint.step not in earlier_steps:  # a state cannot tell two saves of one step apart
+            assert transformers.resume(plan, observed["saved"], **keywords) == resume
+        plan = resume.plan
+        crash = draw_crash(plan, data) if launch == 1 else None
+        observed = run_and_compare(
+            plan,
+            config,
+            first_sample=resume.first_sample,
+            crash=crash,
+            copy_to=root / str(launch + 1),
+            **paths,
+        )
+
+
+@max_refusals(0.25)
 @settings(max_examples=EXAMPLES)
 @given(trainer_configs(WORLD_SIZES), st.data())
 def test_a_run_and_two_resumes(config, data):
-    config["args"] = spelt_for(__version__, config["args"])
+    config["args"] = spell_for(__version__, config["args"])
     event(f"world_size: {config['world_size']}")
-    plan = predicted("run", transformers.plan, **config, version=__version__)
-    with tempfile.TemporaryDirectory() as root:
-        folders, source, first_sample = [Path(root, str(n)) for n in range(4)], None, 0
-        for n in (1, 2, 3):
-            if isinstance(plan, sc.NotModelled):
-                return
-            saves = [] if isinstance(plan, Exception) or n == 3 else list(plan.events["checkpoint"])
-            crash = data.draw(st.integers(0, len(saves) - 1)) if saves else None
-            seen = record(train, config, folders[n - 1], source, crash, folders[n])
-            assert ("error" in seen) == isinstance(plan, sc.ConfigError), (seen, plan)
-            if "error" in seen:
-                return
-            assert_matches(plan, seen)
-            assert seen["first_sample"] in (None, first_sample)
-            if n == 1:
-                assert transformers.compare(plan, seen["state"]).matches
-            if not saves:
-                return
-            changes = spelt_for(__version__, data.draw(trainer_changes()))
-            config = {**config, "args": {**config["args"], **changes}}
-            if data.draw(st.integers(0, 19)) == 19:
-                config = {**config, "world_size": 1}
-            note(f"resume from {saves[crash]} as {config}")
-            how = {"args": changes, "world_size": config["world_size"]}
-            again = predicted(f"resume {n}", transformers.resume, plan, saves[crash], **how)
-            source = folders[n] / f"checkpoint-{saves[crash].step}"
-            if isinstance(again, sc.Resume):
-                earlier = [each.step for each in saves[:crash]] + [plan.start.global_step]
-                if (
-                    saves[crash].step not in earlier
-                ):  # a state cannot tell two saves of one step apart
-                    assert transformers.resume(plan, seen["saved"], **how) == again
-                first_sample, again = again.first_sample, again.plan
-            plan = again
+    with tempfile.TemporaryDirectory() as temporary, may_be_refused():
+        root = Path(temporary)
+        try:
+            plan = transformers.plan(**config, version=__version__)
+        except sc.ConfigError:
+            assert_trainer_refuses(config, folder=root / "0")
+            return
+        crash = draw_crash(plan, data)
+        observed = run_and_compare(plan, config, folder=root / "0", crash=crash, copy_to=root / "1")
+        assert transformers.compare(plan, observed["state"]).matches
+        follow_resumes(plan, config, observed, crash=crash, root=root, data=data)
 
 
+@max_refusals(0.4)
 @settings(max_examples=20)
 @given(trainer_configs([1]))
 def test_live_arguments_give_the_plan_of_their_mapping(config):
-    args = spelt_for(__version__, config.pop("args"))
-    plan = predicted("run", transformers.plan, args=args, **config, version=__version__)
-    if isinstance(plan, sc.Plan):
-        live = TrainingArguments(tempfile.gettempdir(), **FIXED, **args)
-        for form in (live, live.to_dict()):
-            own = transformers.plan(args=form, **config, version=__version__)
-            assert (list(own.timeline()), own.lrs().tolist()) == (
-                list(plan.timeline()),
-                plan.lrs().tolist(),
-            )
+    args = spell_for(__version__, config.pop("args"))
+    expected = None
+    with may_be_refused(sc.ConfigError):
+        expected = transformers.plan(args=args, **config, version=__version__)
+    if expected is None:
+        return
+    live = TrainingArguments(tempfile.gettempdir(), **FIXED_ARGUMENTS, **args)
+    for form in (live, live.to_dict()):
+        plan = transformers.plan(args=form, **config, version=__version__)
+        assert list(plan.timeline()) == list(expected.timeline())
+        assert plan.lrs().tolist() == expected.lrs().tolist()
 
 
-def test_live_arguments_bring_their_release_and_their_limits(tmp_path):
-    heading = repr(
-        transformers.plan(args=TrainingArguments(tmp_path, **FIXED), dataset_size=80)
-    ).splitlines()[0]
-    assert heading == f"Plan for the Trainer of transformers {__version__}"
-    for unknowable in (
-        {"auto_find_batch_size": True},
-        {"accelerator_config": {"split_batches": True}},
-    ):
-        with pytest.raises(sc.NotModelled):
-            transformers.plan(
-                args=TrainingArguments(tmp_path, **FIXED, **unknowable), dataset_size=80
-            )
+def test_live_arguments_bring_their_release_and_stay_out_of_a_pickle(tmp_path):
+    plan = transformers.plan(args=TrainingArguments(tmp_path, **FIXED_ARGUMENTS), dataset_size=80)
+    assert repr(plan).splitlines()[0] == f"Plan for the Trainer of transformers {__version__}"
+    assert plan.assumptions == ()
+    pickled = pickle.dumps(plan)
+    assert b"TrainingArguments" not in pickled
+    assert pickle.loads(pickled) == plan
+
+
+@pytest.mark.parametrize(
+    "unsupported", [{"auto_find_batch_size": True}, {"accelerator_config": {"split_batches": True}}]
+)
+def test_live_arguments_may_be_unsupported(tmp_path, unsupported):
+    live = TrainingArguments(tmp_path, **FIXED_ARGUMENTS, **unsupported)
+    with pytest.raises(sc.NotModelled):
+        transformers.plan(args=live, dataset_size=80)

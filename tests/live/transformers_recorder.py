@@ -1,4 +1,4 @@
-"""Write down what the real Trainer, or a real Accelerate loop, does. No number here comes from a formula."""
+"""Record what the real Trainer, or a real Accelerate loop, does. No number comes from a formula."""
 
 import contextlib
 import copy
@@ -21,7 +21,8 @@ import transformers
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 EXAMPLES = int(os.environ.get("STEPCALC_LIVE_EXAMPLES", "30"))
-FIXED = {
+USE_THREE_PROCESSES = EXAMPLES > 500  # starting a third one is slow
+FIXED_ARGUMENTS = {
     "use_cpu": True,
     "report_to": "none",
     "disable_tqdm": True,
@@ -56,7 +57,7 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(1))
-        self.seen = {
+        self.observed = {
             "timeline": [],
             "batches_per_epoch": [],
             "samples": 0,
@@ -66,79 +67,83 @@ class Model(torch.nn.Module):
 
     def forward(self, x, labels):
         if self.training:
-            if not self.seen["samples"]:
-                self.seen["first_sample"] = int(x[0])
-            self.seen["batches_per_epoch"][-1] += 1
-            self.seen["samples"] += len(x)
+            if not self.observed["samples"]:
+                self.observed["first_sample"] = int(x[0])
+            self.observed["batches_per_epoch"][-1] += 1
+            self.observed["samples"] += len(x)
         return {"loss": (self.weight * x - labels).sin().mean()}
 
-    def note(self, letter, step):
-        self.seen["timeline"].append([letter, sum(self.seen["batches_per_epoch"]), step])
+    def add_event(self, letter, step):
+        batches = sum(self.observed["batches_per_epoch"])
+        self.observed["timeline"].append([letter, batches, step])
 
     def on_update(self, optimizer, *_):
-        self.seen["lr"].append(optimizer.param_groups[0]["lr"])
+        self.observed["lr"].append(optimizer.param_groups[0]["lr"])
 
 
 class Observer(transformers.TrainerCallback):
-    """`crash` counts the saves before the one after which the output folder is copied to `copy_to`."""
+    """Records the events. After the save with index `crash`, it copies the output to `copy_to`."""
 
     def __init__(self, model, crash, copy_to):
-        self.model, self.crash, self.copy_to = model, crash, copy_to
+        self.model = model
+        self.crash = crash
+        self.copy_to = copy_to
+        self.saves = 0
 
     def on_train_begin(self, args, state, control, **_):
-        inner = getattr(
-            self.trainer.optimizer, "optimizer", self.trainer.optimizer
-        )  # under Accelerate's wrapper
-        inner.register_step_pre_hook(self.model.on_update)
+        wrapper = self.trainer.optimizer  # Accelerate's
+        optimizer = getattr(wrapper, "optimizer", wrapper)
+        optimizer.register_step_pre_hook(self.model.on_update)
 
     def on_epoch_begin(self, args, state, control, **_):
-        self.model.seen["batches_per_epoch"].append(0)
+        self.model.observed["batches_per_epoch"].append(0)
 
     def on_step_end(self, args, state, control, **_):
-        self.model.note("u", state.global_step)
-        self.model.note("s", self.trainer.lr_scheduler.last_epoch)
+        self.model.add_event("u", state.global_step)
+        self.model.add_event("s", self.trainer.lr_scheduler.last_epoch)
 
     def on_log(self, args, state, control, logs, **_):
         if "loss" in logs:
-            self.model.note("l", state.global_step)
+            self.model.add_event("l", state.global_step)
 
     def on_evaluate(self, args, state, control, **_):
-        self.model.note("v", state.global_step)
+        self.model.add_event("v", state.global_step)
 
     def on_save(self, args, state, control, **_):
-        if sum(row[0] == "c" for row in self.model.seen["timeline"]) == self.crash:
+        if self.saves == self.crash:
             _barrier()
             if state.is_world_process_zero:
                 shutil.copytree(args.output_dir, self.copy_to)
                 saved = self.copy_to / f"checkpoint-{state.global_step}" / "trainer_state.json"
-                self.model.seen["saved"] = json.loads(saved.read_text())
+                self.model.observed["saved"] = json.loads(saved.read_text())
             _barrier()
-        self.model.note("c", state.global_step)
+        self.saves += 1
+        self.model.add_event("c", state.global_step)
 
 
-class InOrder(transformers.Trainer):
+class SequentialTrainer(transformers.Trainer):
     """A sample's value is then its place in the epoch."""
 
     def _get_train_sampler(self, *_):
-        return (
-            SequentialSampler(self.train_dataset)
-            if isinstance(self.train_dataset, Samples)
-            else None
-        )
+        if isinstance(self.train_dataset, Samples):
+            return SequentialSampler(self.train_dataset)
+        return None
 
 
-def train(config, folder, resume_from=None, crash=None, copy_to=None):
+def train(config, *, folder, resume_from=None, crash=None, copy_to=None):
     model = Model()
     observer = Observer(model, crash, copy_to)
-    args = transformers.TrainingArguments(str(folder), **FIXED, **copy.deepcopy(config["args"]))
-    observer.trainer = trainer = InOrder(
+    drawn_args = copy.deepcopy(config["args"])  # the Trainer changes them in place
+    args = transformers.TrainingArguments(str(folder), **FIXED_ARGUMENTS, **drawn_args)
+    trainer = SequentialTrainer(
         model, args, train_dataset=_data(config), eval_dataset=Samples(3), callbacks=[observer]
     )
+    observer.trainer = trainer
     trainer.train(resume_from_checkpoint=resume_from and str(resume_from))
     _barrier()
     kept = sorted(int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*"))
     return {
-        **model.seen,
+        **model.observed,
         "global_step": trainer.state.global_step,
         "kept": kept,
         "state": vars(trainer.state),
@@ -150,7 +155,8 @@ def accumulate(config):
     from accelerate import Accelerator
     from accelerate.utils import DataLoaderConfiguration, GradientAccumulationPlugin
 
-    args, model = config["args"], Model()
+    args = config["args"]
+    model = Model()
     accelerator = Accelerator(
         cpu=True,
         step_scheduler_with_optimizer=args["step_scheduler_with_optimizer"],
@@ -164,45 +170,58 @@ def accumulate(config):
     )
     sgd = torch.optim.SGD(model.parameters(), lr=args["learning_rate"])
     sgd.register_step_pre_hook(model.on_update)
-    sgd.register_step_post_hook(lambda *_: model.note("u", len(model.seen["lr"])))
-    lengths = args["num_warmup_steps"], args["num_training_steps"]
-    schedule = transformers.get_scheduler(
-        args["lr_scheduler_type"], sgd, *lengths, args["lr_scheduler_kwargs"]
-    )
-    step = schedule.step
-    schedule.step = lambda: (step(), model.note("s", schedule.last_epoch))
+    sgd.register_step_post_hook(lambda *_: model.add_event("u", len(model.observed["lr"])))
+    scheduler = _recorded_scheduler(args, sgd, model)
     loader = DataLoader(_data(config), batch_size=args["batch_size"], drop_last=args["drop_last"])
-    # The model stays unwrapped: processes with unequal numbers of batches would wait for each other.
-    loader, optimizer, scheduler = accelerator.prepare(loader, sgd, schedule)
+    # The model stays unwrapped, or processes with unequal batch counts would wait for each other.
+    loader, optimizer, scheduler = accelerator.prepare(loader, sgd, scheduler)
     for _ in range(args["num_epochs"]):
-        model.seen["batches_per_epoch"].append(0)
+        model.observed["batches_per_epoch"].append(0)
         for batch in loader:
             with accelerator.accumulate(model):
                 accelerator.backward(model(**batch)["loss"])
                 optimizer.step()
                 scheduler.step()
                 optimizer.zero_grad()
-    return {**model.seen, "global_step": len(model.seen["lr"])}
+    return {**model.observed, "global_step": len(model.observed["lr"])}
 
 
-def record(run, config, *more):
-    """The main process's record with the samples of all, or {"error": ...} if the framework refuses."""
+def _recorded_scheduler(args, optimizer, model):
+    scheduler = transformers.get_scheduler(
+        args["lr_scheduler_type"],
+        optimizer,
+        num_warmup_steps=args["num_warmup_steps"],
+        num_training_steps=args["num_training_steps"],
+        scheduler_specific_kwargs=args["lr_scheduler_kwargs"],
+    )
+    real_step = scheduler.step
+
+    def recorded_step():
+        real_step()
+        model.add_event("s", scheduler.last_epoch)
+
+    scheduler.step = recorded_step
+    return scheduler
+
+
+def record(run, config, **launch):
+    """The main process's record, with the samples of all. A refusal is {"error": ...}."""
     if config["world_size"] == 1:
-        return _quietly(run, config, *more)
-    futures = [
-        worker.submit(_quietly, run, config, *more) for worker in _workers(config["world_size"])
-    ]
+        return _quietly(run, config, launch)
+    workers = _workers(config["world_size"])
+    futures = [worker.submit(_quietly, run, config, launch) for worker in workers]
     records = [future.result() for future in futures]
-    return {**records[0], "samples": sum(each.get("samples", 0) for each in records)}
+    samples = sum(observed.get("samples", 0) for observed in records)
+    return {**records[0], "samples": samples}
 
 
-def _quietly(run, *arguments):
+def _quietly(run, config, launch):
     transformers.logging.set_verbosity_error()
     gc.freeze()  # train() collects garbage on entry, which is slow with torch loaded
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         try:
-            return run(*arguments)
+            return run(config, **launch)
         except REFUSALS as error:
             return {"error": repr(error)}
         finally:
@@ -210,7 +229,8 @@ def _quietly(run, *arguments):
 
 
 def _data(config):
-    return (Samples if config["sized"] else Stream)(config["dataset_size"])
+    dataset_class = Samples if config["sized"] else Stream
+    return dataset_class(config["dataset_size"])
 
 
 def _barrier():
@@ -223,10 +243,11 @@ _STORES = tempfile.TemporaryDirectory()
 
 @functools.lru_cache(maxsize=None)
 def _workers(world_size):
-    """One process for each rank, kept for later runs. They meet through a file and talk over loopback."""
-    spawn, store = multiprocessing.get_context("spawn"), Path(_STORES.name) / str(world_size)
+    """One process a rank, kept for later runs. They meet through a file and talk over loopback."""
+    spawn = multiprocessing.get_context("spawn")
+    store = Path(_STORES.name) / str(world_size)
     return [
-        ProcessPoolExecutor(1, spawn, _join, (rank, world_size, store))
+        ProcessPoolExecutor(1, spawn, initializer=_join, initargs=(rank, world_size, store))
         for rank in range(world_size)
     ]
 
@@ -241,5 +262,9 @@ def _join(rank, world_size, store):
         LOCAL_WORLD_SIZE=str(world_size),
     )
     dist.init_process_group(
-        "gloo", f"file://{store}", datetime.timedelta(seconds=120), world_size, rank
+        "gloo",
+        init_method=f"file://{store}",
+        timeout=datetime.timedelta(seconds=120),
+        world_size=world_size,
+        rank=rank,
     )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from stepcalc.frameworks.arguments import global_batch_note
-from stepcalc.frameworks.kit import Fix, Loader
-from stepcalc.planning.origin import Row
+from stepcalc.frameworks.kit import Fix, Loader, Row
 from stepcalc.tables import pluralize
 
 ACCUMULATION = "gradient_accumulation_steps"

@@ -10,7 +10,8 @@ import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, choices
 from stepcalc.frameworks.arguments import likely_typo
-from stepcalc.model.fields import FrozenMap, Where, at_least, check_float, name, one_of
+from stepcalc.frameworks.kit import Where, at_least
+from stepcalc.model.fields import FrozenMap, check_float, name, one_of
 from stepcalc.planning.rates import Segment, joined
 from stepcalc.points import Array
 

@@ -16,16 +16,8 @@ from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks._hf.schedulers import check_scheduler_kwargs, check_scheduler_type
 from stepcalc.frameworks.arguments import world_size_keyword
-from stepcalc.frameworks.kit import Arguments, ArgumentSpec, Option, Unsupported, at_least
-from stepcalc.model.fields import (
-    FrozenMap,
-    Where,
-    check_bool,
-    check_float,
-    field_name,
-    name,
-    one_of,
-)
+from stepcalc.frameworks.kit import Arguments, ArgumentSpec, Option, Unsupported, Where, at_least
+from stepcalc.model.fields import FrozenMap, check_bool, check_float, field_name, name, one_of
 from stepcalc.points import LIMIT
 
 BATCH = "per_device_train_batch_size"

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks.kit import Rule, find_checkpoint, internals
+from stepcalc.frameworks.kit import Rule, Where, find_checkpoint, internals
 from stepcalc.frameworks.transformers._arguments import OPTIONS, argument_error
 from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import CheckpointState, SchedulerState, TrainCall
-from stepcalc.model.fields import FrozenMap, Where, check_float, check_int
+from stepcalc.model.fields import FrozenMap, check_float, check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan, rules_after
 from stepcalc.points import only

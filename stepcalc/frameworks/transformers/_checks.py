@@ -11,7 +11,7 @@ from stepcalc.frameworks.transformers._batches import last_batch_updates
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._settings import Trigger
 from stepcalc.frameworks.transformers._versions import VersionBehavior
-from stepcalc.planning.origin import Finding
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.plan import Plan
 from stepcalc.points import ceil_div
 from stepcalc.tables import pluralize
@@ -139,17 +139,23 @@ def _check_warmup(call: TrainCall) -> Iterator[Finding]:
         yield build_finding("schedule-length", message, fix)
     else:
         steps = call.scheduler_steps_at(call.last_step)
-        fix = Fix({argument: _shorter_warmup(call, steps)})
-        yield from checks.warmup_exceeds_run(scheduler.warmup, steps, fix)
+        yield from checks.warmup_exceeds_run(scheduler.warmup, steps, _fix_warmup(call, steps))
 
 
-def _shorter_warmup(call: TrainCall, scheduler_steps: int) -> float:
+def _fix_warmup(call: TrainCall, scheduler_steps: int) -> Fix:
     """About a tenth of the steps, in the form that the user's argument takes."""
-    if call.config.warmup.argument == "warmup_ratio":
-        fits = call.totals.steps / 10 + 1 < scheduler_steps
-        return 0.1 if fits else 0
+    config = call.config
+    argument = config.warmup.argument
     tenth = scheduler_steps // 10
-    return tenth if tenth > 1 else 0  # some releases refuse a warm-up of one step
+    if argument == "warmup_ratio" and call.totals.steps / 10 + 1 < scheduler_steps:
+        return Fix({argument: 0.1})
+    if argument == "warmup_steps" and tenth > 1:  # some releases refuse a warm-up of one step
+        return Fix({argument: tenth})
+    if not config.needs_warmup:
+        return Fix({argument: 0})
+    if scheduler_steps > 1:
+        return Fix({"warmup_steps": 1})
+    return Fix(note="make the run longer")
 
 
 def _check_stable_decay(call: TrainCall) -> Iterator[Finding]:

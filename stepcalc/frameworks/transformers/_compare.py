@@ -10,14 +10,14 @@ import attrs
 import numpy as np
 
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks.kit import internals
+from stepcalc.frameworks.kit import Where, internals
 from stepcalc.frameworks.transformers._checkpoints import state_count
 from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.frameworks.transformers._settings import Trigger
 from stepcalc.frameworks.transformers._versions import VersionBehavior
-from stepcalc.model.fields import Where, check_float, check_int
+from stepcalc.model.fields import check_float, check_int
 from stepcalc.planning.plan import Plan, all_events
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import Array

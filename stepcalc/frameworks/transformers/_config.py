@@ -18,6 +18,7 @@ from stepcalc.frameworks.kit import (
     Match,
     ResumeChanges,
     Tree,
+    Where,
     apply_overrides,
     ask_for,
     with_assumptions,
@@ -26,7 +27,7 @@ from stepcalc.frameworks.transformers._arguments import BATCH, SPEC, STREAMING_S
 from stepcalc.frameworks.transformers._compare import compare
 from stepcalc.frameworks.transformers._plan import plan
 from stepcalc.frameworks.transformers._resume import resume
-from stepcalc.model.fields import Where, check_int
+from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume

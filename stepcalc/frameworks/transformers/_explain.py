@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepcalc.frameworks._hf.batches import ACCUMULATION, global_batch_row, samples_row
+from stepcalc.frameworks.kit import Row
 from stepcalc.frameworks.transformers._arguments import BATCH
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._settings import TrainerConfig, Trigger
 from stepcalc.frameworks.transformers._versions import NEWEST, Release, VersionBehavior
 from stepcalc.planning.formatting import format_division, format_totals
-from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import Plan
 from stepcalc.tables import pluralize
 

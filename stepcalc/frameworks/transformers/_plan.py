@@ -10,7 +10,15 @@ import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.kit import Origin, Rule, internals, single_optimizer_clock, with_recipe
+from stepcalc.frameworks.kit import (
+    Origin,
+    Row,
+    Rule,
+    Where,
+    internals,
+    single_optimizer_clock,
+    with_recipe,
+)
 from stepcalc.frameworks.transformers._arguments import is_live, read_arguments
 from stepcalc.frameworks.transformers._checks import check_plan
 from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
@@ -19,8 +27,8 @@ from stepcalc.frameworks.transformers._loop import TrainCall, build_call
 from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
 from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import parse_release
-from stepcalc.model.fields import Where, check_bool, check_int
-from stepcalc.planning.origin import Finding, Row
+from stepcalc.model.fields import check_bool, check_int
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.plan import Plan, as_plan, assemble
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import NOTHING, splice

@@ -10,8 +10,13 @@ import attrs
 
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.kit import Rule, finish_resume, internals, rest_of, with_recipe
-from stepcalc.frameworks.transformers._arguments import is_live, override_arguments
+from stepcalc.frameworks.kit import Rule, Where, finish_resume, internals, rest_of, with_recipe
+from stepcalc.frameworks.transformers._arguments import (
+    STREAMING_SWITCHES,
+    argument_error,
+    is_live,
+    override_arguments,
+)
 from stepcalc.frameworks.transformers._checkpoints import (
     STATE_KEYS,
     locate_checkpoint,
@@ -23,7 +28,7 @@ from stepcalc.frameworks.transformers._resume_checks import check_resume
 from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
 from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
-from stepcalc.model.fields import Where, check_int
+from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
@@ -110,6 +115,11 @@ def _changed_config(old: TrainerConfig, args: object, world_size: int | None) ->
     else:
         world_size = check_int(world_size, Where("resume", "world_size", world_size))
         arguments = override_arguments(old.args, args, assumed_world_size=None)
+    for switch in STREAMING_SWITCHES:
+        if old.sized and arguments[switch]:
+            problem = "the first run's data had a length, and a resume keeps it; leave it out"
+            raise argument_error(arguments, switch, problem)
+
     config = resolve_config(
         arguments,
         release=old.release,

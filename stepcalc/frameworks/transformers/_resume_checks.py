@@ -15,7 +15,7 @@ from stepcalc.frameworks.transformers._arguments import BATCH
 from stepcalc.frameworks.transformers._checks import build_fix, fix_accumulation
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._versions import VersionBehavior
-from stepcalc.planning.origin import Finding
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.rates import LRPhase, LRSchedule
 from stepcalc.planning.results import Resume
 from stepcalc.points import ALL, Array

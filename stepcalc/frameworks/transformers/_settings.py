@@ -119,6 +119,12 @@ class TrainerConfig:
         """The three, in the order in which their events happen."""
         return self.logging, self.evaluation, self.saving
 
+    @property
+    def needs_warmup(self) -> bool:
+        """Whether the scheduler crashes without a warm-up, from which it takes its timescale."""
+        has_default = VersionBehavior.DEFAULT_TIMESCALE in self.release
+        return self.scheduler_type == "inverse_sqrt" and not has_default
+
     def intervals(self, total_steps: int) -> FrozenMap[str, int]:
         """Each event's interval in steps."""
         return FrozenMap((trigger.event, trigger.resolve(total_steps)) for trigger in self.triggers)

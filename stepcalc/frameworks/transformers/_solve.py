@@ -10,14 +10,14 @@ import attrs
 from stepcalc._math.divisors import largest_divisor
 from stepcalc.errors import StepcalcError
 from stepcalc.frameworks._hf.batches import ACCUMULATION
+from stepcalc.frameworks.kit import Row, Where
 from stepcalc.frameworks.transformers._arguments import BATCH
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.frameworks.transformers._versions import VersionBehavior
-from stepcalc.model.fields import FrozenMap, Where, check_int
+from stepcalc.model.fields import FrozenMap, check_int
 from stepcalc.planning.events import Event
-from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 from stepcalc.points import ceil_div

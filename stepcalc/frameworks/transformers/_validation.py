@@ -22,10 +22,7 @@ def _validate_data(config: TrainerConfig) -> None:
     if config.sized:
         for switch in STREAMING_SWITCHES:
             if config.args[switch]:
-                problem = (
-                    "a stream has no length; plan the run as a stream from its start "
-                    "(in Python, with sized=False)"
-                )
+                problem = "a stream has no length; pass sized=False"
                 raise argument_error(config.args, switch, problem)
         if config.dataset_size is None:
             raise ConfigError(
@@ -126,7 +123,7 @@ def _validate_release(config: TrainerConfig) -> None:
     since = SCHEDULERS_SINCE.get(kind)
     if since and not config.release.is_at_least(since):
         raise NotModelled(f"lr_scheduler_type={kind!r}: before {since} it is absent or differs.")
-    if kind == "inverse_sqrt" and not config.warmup.value:
+    if config.needs_warmup and not config.warmup.value:
         fix = "give a warm-up"
         _require(config, VersionBehavior.DEFAULT_TIMESCALE, "lr_scheduler_type", fix=fix)
 

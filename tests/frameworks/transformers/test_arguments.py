@@ -7,10 +7,11 @@ import pytest
 import stepcalc as sc
 from stepcalc.frameworks import transformers
 from tests.helpers.builders import steps
+from tests.helpers.transformers_cases import ACCUMULATION, BATCH
 
 
-def plan(args=None, **more):
-    return transformers.plan(args=args, **{"dataset_size": 800, **more})
+def build_plan(args=None, dataset_size=800, **keywords):
+    return transformers.plan(args=args, dataset_size=dataset_size, **keywords)
 
 
 def test_a_recipe_with_old_spellings_and_extra_keys():
@@ -19,30 +20,25 @@ def test_a_recipe_with_old_spellings_and_extra_keys():
         "warmup_ratio": 0.1,
         "learning_rate": "1e-4",
         "save_strategy": False,
+        "per_device_eval_batch_size": 4,
+        "eval_accumulation_steps": 2,
+        "hub_strategy": "end",
+        "max_samples": 9,
+        "bf16": True,
+        "packing": True,
+        "stage": "sft",
+        "vllm_tensor_parallel_size": 2,
+        "resume_from_checkpoint": None,
+        "max_steps": None,
     }
-    recipe.update(
-        per_device_eval_batch_size=4,
-        eval_accumulation_steps=2,
-        hub_strategy="end",
-        max_samples=9,
-        bf16=True,
-    )
-    recipe.update(
-        packing=True,
-        stage="sft",
-        vllm_tensor_parallel_size=2,
-        resume_from_checkpoint=None,
-        max_steps=None,
-    )
-    own = plan(recipe)
-    assert (steps(own.events["validation"]), own.lr("30 updates")) == ([100, 200, 300], 1e-4)
-    assert not own.events["checkpoint"]
-    assert "evaluation_strategy is read as eval_strategy" in repr(own)
-    assert "takes only warmup_steps=0.1" in repr(own)
+    plan = build_plan(recipe)
+    assert steps(plan.events["validation"]) == [100, 200, 300]
+    assert plan.lr("30 updates") == 1e-4
+    assert not plan.events["checkpoint"]
 
 
 def test_explain_marks_what_was_given_and_each_rounding():
-    text = plan({"gradient_accumulation_steps": 8, "logging_steps": 0.1}).explain()
+    text = build_plan({ACCUMULATION: 8, "logging_steps": 0.1}).explain()
     assert re.search(r"gradient_accumulation_steps +8 \(given\)", text)
     assert re.search(r"per_device_train_batch_size +8 \(default\)", text)
     assert re.search(r"processes +1 \(default\)", text)
@@ -50,44 +46,53 @@ def test_explain_marks_what_was_given_and_each_rounding():
     assert "every 4 steps (logging_steps: 0.1 x 39" in text
 
 
+@pytest.mark.parametrize("version", [None, "4.45.0.dev0", "5.27", "6.0.0"])
+def test_the_heading_names_the_release(version):
+    heading = repr(build_plan(version=version)).splitlines()[0]
+    assert heading == f"Plan for the Trainer of transformers {version or '5.27.1'}"
+
+
 @pytest.mark.parametrize(
-    ("version", "heading"),
+    ("args", "keywords", "words"),
     [
-        (None, "5.27.1"),
-        ("4.45.0.dev0", "4.45.0.dev0"),
-        ("5.27", "5.27"),
-        ("6.0.0", "6.0.0"),
+        ({}, {"version": None}, "transformers 5.27.1"),
+        ({}, {"version": "6.0.0"}, "the rules of 5.27.1"),
+        ({}, {"version": "4.45.0.dev0"}, "development build"),
+        ({}, {"world_size": None}, "one device"),
+        ({"evaluation_strategy": "epoch"}, {}, "evaluation_strategy is read as eval_strategy"),
+        ({"warmup_ratio": 0.1}, {}, "takes only warmup_steps=0.1"),
+        ({"save_strategy": "best", "metric_for_best_model": "loss"}, {}, "chances to save"),
+        ({"deepspeed": "zero3.json"}, {}, "DeepSpeed"),
+        ({"max_steps": 9, "dataloader_drop_last": True}, {"sized": False}, "for a stream"),
     ],
 )
-def test_the_heading_names_the_release(version, heading):
-    assert (
-        repr(plan(version=version)).splitlines()[0]
-        == f"Plan for the Trainer of transformers {heading}"
-    )
+def test_an_assumption_is_shown_once(args, keywords, words):
+    plan = build_plan(args, **{"version": "5.27.1", "world_size": 1, **keywords})
+    (assumption,) = plan.assumptions
+    assert words in assumption
+    assert repr(plan).count(assumption) == 1
+    assert plan.explain().count(assumption) == 1
 
 
 @pytest.mark.parametrize(
     ("version", "warmup"), [("4.57.6", 7), ("5.0.0", 30), ("5.14.1", 30), ("5.15.0", 7)]
 )
 def test_which_warm_up_wins(version, warmup):
-    assert plan({"warmup_steps": 7, "warmup_ratio": 0.1}, version=version).lrs().argmax() == warmup
+    plan = build_plan({"warmup_steps": 7, "warmup_ratio": 0.1}, version=version)
+    assert plan.lrs().argmax() == warmup
 
 
 def test_a_resume_may_use_the_other_spelling_or_a_default():
-    first = plan(
-        {"evaluation_strategy": "epoch", "warmup_ratio": 0.5, "save_steps": 10, "max_steps": 50}
-    )
+    args = {"evaluation_strategy": "epoch", "warmup_ratio": 0.5, "save_steps": 10, "max_steps": 50}
     changes = {"eval_strategy": "no", "warmup_steps": 20, "max_steps": None}
-    rest = transformers.resume(first, {"global_step": 10}, args=changes).plan
-    assert (rest.end.global_step, len(rest.events["validation"]), rest.lr("20 updates")) == (
-        300,
-        0,
-        5e-5,
-    )
+    rest = transformers.resume(build_plan(args), {"global_step": 10}, args=changes).plan
+    assert rest.end.global_step == 300
+    assert not rest.events["validation"]
+    assert rest.lr("20 updates") == 5e-5
 
 
 @pytest.mark.parametrize(
-    ("args", "more", "words"),
+    ("args", "keywords", "words"),
     [
         ({"gradient_acumulation_steps": 2}, {}, "did you mean 'gradient_accumulation_steps'"),
         ({"num_epochs": 2}, {}, "did you mean 'num_train_epochs'"),
@@ -101,8 +106,8 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
         ),
         ({"lr_scheduler_kwargs": {"power": 1}}, {}, "leave lr_scheduler_kwargs out"),
         ({"lr_scheduler_type": "polynomial", "learning_rate": 1e-8}, {}, "lr_end"),
-        ({"per_device_train_batch_size": 0}, {}, "at least 1"),
-        ({"per_device_train_batch_size": "auto"}, {}, "whole number"),
+        ({BATCH: 0}, {}, "at least 1"),
+        ({BATCH: "auto"}, {}, "whole number"),
         ({"num_train_epochs": float("nan")}, {}, "finite"),
         ({"logging_steps": True}, {}, "must be a number"),
         ({"save_strategy": "epochs"}, {}, "did you mean 'epoch'"),
@@ -127,13 +132,13 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
         ("args.json", {}, "TrainingArguments"),
     ],
 )
-def test_what_cannot_be_is_refused_with_its_fix(args, more, words):
+def test_a_mistake_is_refused_with_its_fix(args, keywords, words):
     with pytest.raises(sc.ConfigError, match=words):
-        plan(args, **more)
+        build_plan(args, **keywords)
 
 
 @pytest.mark.parametrize(
-    ("args", "more"),
+    ("args", "keywords"),
     [
         ({"num_generations": 8}, {}),
         ({"context_parallel_size": 8}, {}),
@@ -149,67 +154,53 @@ def test_what_cannot_be_is_refused_with_its_fix(args, more, words):
         ({"lr_scheduler_type": "reduce_lr_on_plateau"}, {}),
         ({"lr_scheduler_type": "warmup_stable_decay"}, {"version": "4.45.2"}),
         ({"max_steps": 500, "dataloader_num_workers": 2}, {"sized": False}),
-        (
-            {"max_steps": 5, "gradient_accumulation_steps": 200},
-            {"sized": False, "version": "5.27.0"},
-        ),
+        ({"max_steps": 5, ACCUMULATION: 200}, {"sized": False, "version": "5.27.0"}),
         ({}, {"version": "4.6.1"}),
     ],
 )
-def test_what_is_not_modelled_is_declined(args, more):
+def test_what_cannot_be_predicted_is_not_modelled(args, keywords):
     with pytest.raises(sc.NotModelled):
-        plan(args, **more)
+        build_plan(args, **keywords)
 
 
-def test_neutral_values_of_what_is_not_modelled_change_nothing():
-    neutral = {
+def test_harmless_values_of_unsupported_arguments_change_nothing():
+    harmless = {
         "auto_find_batch_size": False,
         "tp_size": 0,
+        "cp_size": "1",
         "_n_gpu": 1,
         "accelerator_config": {"even_batches": True},
     }
-    assert plan(neutral) == plan()
+    assert build_plan(harmless) == build_plan()
 
 
 @pytest.mark.parametrize(
-    ("args", "words"),
+    ("changes", "words"),
     [({"world_size": 4}, "the keyword world_size="), ({"epochs": 5}, "'num_train_epochs'")],
 )
-def test_a_resume_refuses_a_wrong_name_too(args, words):
+def test_a_resume_refuses_a_wrong_name_too(changes, words):
+    plan = build_plan({"num_train_epochs": 3})
     with pytest.raises(sc.ConfigError, match=words):
-        transformers.resume(plan({"num_train_epochs": 3}), {"global_step": 10}, args=args)
+        transformers.resume(plan, {"global_step": 10}, args=changes)
 
 
-def test_another_name_is_ignored_where_it_can_mislead_nobody():
-    assert plan({"world_size": 1}) == plan()
-    assert plan({"epochs": 9, "num_train_epochs": 2}) == plan({"num_train_epochs": 2})
-    first = plan({"world_size": 4}, world_size=4)
-    for given, size in ((None, 32), (2, 16)):
-        rest = transformers.resume(
-            first, {"global_step": 10}, args={"world_size": 4}, world_size=given
-        ).plan
-        assert rest.at("11 updates").samples - rest.start.samples == size
+def test_another_tools_name_is_ignored_where_it_can_mislead_nobody():
+    assert build_plan({"world_size": 1}) == build_plan()
+    assert build_plan({"epochs": 9, "num_train_epochs": 2}) == build_plan({"num_train_epochs": 2})
+
+
+@pytest.mark.parametrize(("world_size", "global_batch"), [(None, 32), (2, 16)])
+def test_a_resume_may_repeat_the_old_world_size_among_its_arguments(world_size, global_batch):
+    args = {"world_size": 4}
+    plan = build_plan(args, world_size=4)
+    rest = transformers.resume(plan, {"global_step": 10}, args=args, world_size=world_size).plan
+    assert rest.at("11 updates").samples - rest.start.samples == global_batch
 
 
 def test_explain_lists_the_ignored_keys_briefly():
-    assert (
-        "ignored"
-        not in plan({"max_steps": 5, "auto_find_batch_size": False, "hub_token": None}).explain()
-    )
-    assert re.search(r"ignored in args +bf16, seed\n", plan({"bf16": True, "seed": 1}).explain())
-    assert "key7 and 92 more" in plan({f"key{i}": i for i in range(100)}).explain()
-
-
-def test_a_bare_step_is_refused_with_the_form_that_works():
-    with pytest.raises(sc.ConfigError, match=re.escape("{'global_step': 60}")):
-        transformers.resume(plan(), 60)
-
-
-def test_a_fix_says_that_it_changes_the_global_batch():
-    own = plan(
-        {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 8},
-        dataset_size=272,
-        world_size=2,
-    )
-    (fix,) = (finding.fix for finding in sc.check(own) if finding.code == "short-window")
-    assert fix == "use gradient_accumulation_steps=2, which changes the global batch from 64 to 16."
+    none_ignored = build_plan({"max_steps": 5, "auto_find_batch_size": False, "hub_token": None})
+    assert "ignored" not in none_ignored.explain()
+    two_ignored = build_plan({"bf16": True, "seed": 1})
+    assert re.search(r"ignored in args +bf16, seed\n", two_ignored.explain())
+    many_ignored = build_plan({f"key{number}": number for number in range(100)})
+    assert "key7 and 92 more" in many_ignored.explain()

@@ -1,38 +1,49 @@
-"""Each finding of a Trainer plan or resume is there when it should be, and its fix makes it go."""
-
-import contextlib
+"""Each finding of a Trainer plan or resume is there when it should be, and its fix removes it."""
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc.frameworks import transformers
-from tests.frameworks.transformers.test_plan import ACCUMULATION, BATCH, drawn
+from stepcalc.planning.findings import fix_data
+from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.transformers_cases import (
-    VERSIONS,
-    alike,
-    changes_in,
+    ACCUMULATION,
+    BATCH,
+    OLD_VERSIONS,
+    SAFE_SCHEDULERS,
+    assert_gone,
+    checkpoints,
     codes,
-    spelt_for,
+    only_finding,
+    spell_for,
     trainer_changes,
-    trainer_configs,
+    versioned_configs,
 )
 
 SOUND = {BATCH: 4, "logging_steps": 5, "save_steps": 6}
-BY_STEPS = {"eval_strategy": "steps", "load_best_model_at_end": True}
-versions = st.sampled_from(["5.27.1"] * len(VERSIONS) + VERSIONS)
+KEEP_BEST = {"eval_strategy": "steps", "load_best_model_at_end": True}
+LONG_DECAY = {
+    "lr_scheduler_type": "warmup_stable_decay",
+    "lr_scheduler_kwargs": {"num_decay_steps": 99},
+}
 
 
-def plan(args, version=None, **more):
+def build_plan(args, version=None, dataset_size=100, **keywords):
     return transformers.plan(
-        args={**SOUND, **args}, version=version, **{"dataset_size": 100, **more}
+        args={**SOUND, **args}, version=version, dataset_size=dataset_size, **keywords
     )
 
 
-def test_a_sound_run_and_its_resume_draw_nothing():
-    sound = plan({"warmup_steps": 0.1, **BY_STEPS, "eval_steps": 3})
-    assert codes(sound) == codes(transformers.resume(sound, {"global_step": 30})) == []
+def mechanical_findings(subject):
+    return [finding for finding in sc.check(subject) if finding.changes]
+
+
+def test_a_sound_run_and_its_resume_have_no_findings():
+    plan = build_plan({"warmup_steps": 0.1, **KEEP_BEST, "eval_steps": 3})
+    assert codes(plan) == []
+    assert codes(transformers.resume(plan, {"global_step": 30})) == []
 
 
 @pytest.mark.parametrize(
@@ -44,19 +55,17 @@ def test_a_sound_run_and_its_resume_draw_nothing():
         ("limit-overridden", {"max_steps": 0}, None),
         ("short-window", {ACCUMULATION: 32}, None),
         ("short-window", {ACCUMULATION: 7}, "4.45.2"),
-        ("dropped-samples", {BATCH: 16 * 2 + 8, "dataloader_drop_last": True}, None),
+        ("dropped-samples", {BATCH: 40, "dataloader_drop_last": True}, None),
         ("dropped-samples", {BATCH: 7, ACCUMULATION: 9}, "4.51.3"),
         ("warmup-exceeds-run", {"warmup_steps": 500}, None),
         ("warmup-exceeds-run", {"warmup_ratio": 1.0}, "4.57.6"),
-        ("schedule-length", {"warmup_steps": 5, "lr_scheduler_type": "constant"}, None),
         (
-            "schedule-length",
-            {
-                "lr_scheduler_type": "warmup_stable_decay",
-                "lr_scheduler_kwargs": {"num_decay_steps": 99},
-            },
-            None,
+            "warmup-exceeds-run",
+            {"warmup_steps": 50, "max_steps": 12, "lr_scheduler_type": "inverse_sqrt"},
+            "4.36.2",
         ),
+        ("schedule-length", {"warmup_steps": 5, "lr_scheduler_type": "constant"}, None),
+        ("schedule-length", LONG_DECAY, None),
         ("never-fires", {"logging_steps": 500}, None),
         ("never-fires", {"eval_steps": 6}, None),
         ("never-fires", {"evaluation_strategy": "epoch", "eval_delay": 100}, None),
@@ -64,22 +73,35 @@ def test_a_sound_run_and_its_resume_draw_nothing():
         ("no-final-checkpoint", {}, "4.40.2"),
         (
             "save-without-validation",
-            {**BY_STEPS, "max_steps": 130, "eval_steps": 0.02, "save_steps": 0.1},
+            {**KEEP_BEST, "max_steps": 130, "eval_steps": 0.02, "save_steps": 0.1},
             None,
         ),
-        ("save-without-validation", {**BY_STEPS, "eval_steps": 6}, "5.3.0"),
+        ("save-without-validation", {**KEEP_BEST, "eval_steps": 6}, "5.3.0"),
     ],
 )
 def test_a_warning_and_its_fix(code, args, version):
-    (finding,) = (each for each in sc.check(plan(args, version)) if each.code == code)
+    finding = only_finding(build_plan(args, version), code)
     assert finding.severity == "warning"
-    assert code not in codes(plan({**args, **changes_in(finding.fix)}, version))
+    assert code not in codes(build_plan({**args, **finding.changes}, version))
 
 
 def test_fp16_is_only_a_note():
-    (finding,) = sc.check(plan({"fp16": True}))
+    (finding,) = sc.check(build_plan({"fp16": True}))
     assert (finding.code, finding.severity) == ("scheduler-clock", "note")
-    assert codes(plan(changes_in(finding.fix))) == []
+    assert codes(build_plan(finding.changes)) == []
+
+
+def test_a_fix_has_the_users_own_spelling():
+    plan = build_plan({"evaluation_strategy": "steps", "save_strategy": "epoch", "eval_steps": 7})
+    finding = only_finding(plan, "save-without-validation")
+    assert finding.changes == {"evaluation_strategy": "epoch", "save_strategy": "epoch"}
+
+
+def test_a_fix_says_that_it_changes_the_global_batch():
+    plan = build_plan({ACCUMULATION: 8}, dataset_size=272, world_size=2)
+    assert only_finding(plan, "short-window").fix == (
+        "use gradient_accumulation_steps=2, which changes the global batch from 64 to 16."
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,14 +120,11 @@ def test_fp16_is_only_a_note():
     ],
 )
 def test_a_resumes_warning_and_its_fix(code, step, changes, version):
-    def resume(**fix):
-        return transformers.resume(
-            plan({}, version), {"global_step": step}, args={**changes, **fix}
-        )
-
-    (finding,) = (each for each in sc.check(resume()) if each.code == code)
+    plan = build_plan({}, version)
+    state = {"global_step": step}
+    finding = only_finding(transformers.resume(plan, state, args=changes), code)
     assert finding.severity == "warning"
-    assert code not in codes(resume(**changes_in(finding.fix)))
+    assert code not in codes(transformers.resume(plan, state, args={**changes, **finding.changes}))
 
 
 @pytest.mark.parametrize(
@@ -117,62 +136,65 @@ def test_a_resumes_warning_and_its_fix(code, step, changes, version):
     ],
 )
 def test_a_fix_for_the_first_run(code, args, version):
-    def resume(**fix):
-        first = plan({**args, **fix}, version)
-        return transformers.resume(first, first.events["checkpoint"][1])
+    def resume_second_save(first_args):
+        plan = build_plan(first_args, version)
+        return transformers.resume(plan, plan.events["checkpoint"][1])
 
-    (finding,) = (each for each in sc.check(resume()) if each.code == code)
-    assert code not in codes(resume(**changes_in(finding.fix.replace("in the first run, ", ""))))
-
-
-def test_fixes_that_are_not_arguments():
-    eight = plan({}, world_size=8, dataset_size=800)
-    assert (
-        "world_size=8"
-        in sc.check(transformers.resume(eight, {"global_step": 6}, world_size=6))[0].fix
-    )
-    assert codes(transformers.resume(eight, {"global_step": 6}, world_size=8)) == []
-    old, new = (
-        transformers.resume(plan({ACCUMULATION: 4}, each), {"global_step": 6})
-        for each in ("4.56.2", "4.57")
-    )
-    assert "transformers 4.57 or later" in sc.check(old)[0].fix
-    assert (codes(old, "warning"), codes(new, "warning")) == (
-        ["resume-progress", "no-final-checkpoint"],
-        [],
-    )
-    edited = transformers.resume(
-        plan({}), {"global_step": 6, "save_steps": 9}, args={"save_steps": 9}
-    )
-    assert codes(edited) == []
+    finding = only_finding(resume_second_save(args), code)
+    assert finding.changes == {}  # the resume itself can do nothing
+    assert code not in codes(resume_second_save({**args, **fix_data(finding).changes}))
 
 
-@given(trainer_configs(), versions)
-def test_every_fix_of_a_plan_works(config, version):
-    args = spelt_for(version, config.pop("args"))
-    for finding in sc.check(drawn(transformers.plan, args=args, **config, version=version)):
-        changes = (
-            {"num_train_epochs": None}
-            if "leave out" in finding.fix[:9]
-            else changes_in(finding.fix)
-        )
-        with contextlib.suppress(sc.NotModelled):
-            assert not alike(
-                finding, transformers.plan(args={**args, **changes}, **config, version=version)
-            )
+def test_a_fix_may_bring_back_the_world_size():
+    plan = build_plan({}, world_size=8, dataset_size=800)
+    resume = transformers.resume(plan, {"global_step": 6}, args={BATCH: 2}, world_size=6)
+    assert only_finding(resume, "resume-data").changes == {"world_size": 8, BATCH: 4}
+    assert codes(transformers.resume(plan, {"global_step": 6}, world_size=8)) == []
 
 
-@given(trainer_configs(), versions, trainer_changes(), st.integers(0, 9))
-def test_every_fix_of_a_resume_works(config, version, changes, index):
-    config["args"], changes = spelt_for(version, config["args"]), spelt_for(version, changes)
-    first = drawn(transformers.plan, **config, version=version)
-    saves = first.events["checkpoint"]
-    # That scheduler crashes whenever a total happens to equal its warm-up.
-    assume(saves and {**config["args"], **changes}["lr_scheduler_type"] != "polynomial")
-    saved = saves[index % len(saves)]
-    for finding in sc.check(drawn(transformers.resume, first, saved, args=changes)):
-        if fix := changes_in(finding.fix):
-            with contextlib.suppress(sc.NotModelled):
-                assert not alike(
-                    finding, transformers.resume(first, saved, args={**changes, **fix})
-                )
+def test_a_newer_release_mends_a_lost_update():
+    old = transformers.resume(build_plan({ACCUMULATION: 4}, "4.56.2"), {"global_step": 6})
+    assert codes(old, "warning") == ["resume-progress", "no-final-checkpoint"]
+    assert "transformers 4.57 or later" in only_finding(old, "resume-progress").fix
+    new = transformers.resume(build_plan({ACCUMULATION: 4}, "4.57"), {"global_step": 6})
+    assert codes(new, "warning") == []
+
+
+def test_editing_the_state_changes_an_interval():
+    state = {"global_step": 6, "save_steps": 9}
+    assert codes(transformers.resume(build_plan({}), state, args={"save_steps": 9})) == []
+
+
+@max_refusals(0.2)
+@given(versioned_configs())
+def test_every_fix_of_a_plan_works(config):
+    findings = ()
+    with may_be_refused(sc.ConfigError):
+        findings = mechanical_findings(transformers.plan(**config))
+    for finding in findings:
+        args = {**config["args"], **finding.changes}
+        with may_be_refused():
+            assert_gone(finding, transformers.plan(**{**config, "args": args}))
+
+
+@max_refusals(0.2)
+@given(
+    versioned_configs(OLD_VERSIONS[1:], schedulers=SAFE_SCHEDULERS),
+    trainer_changes(SAFE_SCHEDULERS),
+    st.sampled_from([None, None, None, 2]),
+    st.data(),
+)
+def test_every_fix_of_a_resume_works(config, changes, world_size, data):
+    changes = spell_for(config["version"], changes)
+    findings = ()
+    with may_be_refused(sc.ConfigError):
+        plan = transformers.plan(**config)
+        checkpoint = data.draw(checkpoints(plan))
+        resume = transformers.resume(plan, checkpoint, args=changes, world_size=world_size)
+        findings = mechanical_findings(resume)
+    for finding in findings:
+        args = {**changes, **finding.changes}
+        fixed_world_size = args.pop("world_size", world_size)
+        with may_be_refused():
+            fixed = transformers.resume(plan, checkpoint, args=args, world_size=fixed_world_size)
+            assert_gone(finding, fixed)
