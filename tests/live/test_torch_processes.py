@@ -13,13 +13,14 @@ import time
 import pytest
 import torch
 
-from tests.live.torch_processes import EXAMPLE, example, in_world, train
+import stepcalc as sc
+from tests.live.torch_processes import EXAMPLE, LOOPBACK, run_as_rank, run_example, train
 
-PATIENCE = 300  # seconds after which a child counts as hung
-DATA = {
-    "padded": {"samples": 45},
-    "one rank is all padding": {"samples": 37, "data": {"last_batch": "fill"}},
-    "carried": {"samples": 44, "data": {"leftover": "carry"}},
+TIMEOUT = 300  # seconds after which a child counts as hung
+DATASETS = {
+    "padded": sc.Data(45),
+    "one rank is all padding": sc.Data(37, last_batch="fill"),
+    "carried": sc.Data(44, leftover="carry"),
 }
 
 
@@ -37,111 +38,135 @@ def child(target, *arguments):
         process.join()
 
 
-def finish(*processes):
-    for process in processes:
-        process.join(PATIENCE)
-        assert process.exitcode == 0
+def run_together(*commands):
+    """Run each (function, *arguments) in a child, all at once, and wait until all succeed."""
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(child(*command)) for command in commands]
+        for process in processes:
+            process.join(TIMEOUT)
+            assert process.exitcode == 0
 
 
-def results(folder):
-    return torch.load(folder / "checkpoint.pt", weights_only=True)["model"], (
-        folder / "log.txt"
-    ).read_text()
+def saved_weights(folder):
+    return torch.load(folder / "checkpoint.pt", weights_only=True)["model"]
+
+
+def read_log(folder):
+    return (folder / "log.txt").read_text()
+
+
+def log_size(folder):
+    path = folder / "log.txt"
+    return path.stat().st_size if path.exists() else 0
+
+
+def run_example_and_kill(folder, *, after_log_size, delay):
+    """Kill the example soon after its log passes a size. Return whether it was still running."""
+    with child(run_example, folder) as process:
+        deadline = time.monotonic() + TIMEOUT
+        while process.is_alive() and log_size(folder) <= after_log_size:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        time.sleep(delay)
+    return process.exitcode == -signal.SIGKILL
 
 
 def test_the_example_ends_bit_for_bit_the_same_however_often_it_is_killed(tmp_path):
-    whole, killed, chance = tmp_path / "whole", tmp_path / "killed", random.Random(0)
-    with child(example, whole) as process:
-        finish(process)
-    weights, log = results(whole)
-    assert [int(line.split()[1]) for line in log.splitlines() if "loss" in line] == list(
-        range(2, 321, 2)
-    )
-    assert float(log.split()[-1]) > 0.9  # it learnt
+    whole = tmp_path / "whole"
+    run_together((run_example, whole))
+    log = read_log(whole)
+    logged_steps = [int(line.split()[1]) for line in log.splitlines() if "loss" in line]
+    assert logged_steps == list(range(2, 321, 2))
+    final_accuracy = float(log.split()[-1])
+    assert final_accuracy > 0.9
 
-    kills, journal = 0, killed / "log.txt"
-    for size in sorted(chance.sample(range(len(log) * 9 // 10), 8)):
-        with child(example, killed) as process:
-            deadline = time.monotonic() + PATIENCE
-            while process.is_alive() and not (journal.exists() and journal.stat().st_size > size):
-                assert time.monotonic() < deadline
-                time.sleep(0.001)
-            time.sleep(chance.uniform(0, 0.02))
-        kills += process.exitcode == -signal.SIGKILL
-    with child(example, killed) as process:
-        finish(process)
-    assert kills >= 4
-    assert results(killed)[1] == log
-    torch.testing.assert_close(results(killed)[0], weights, rtol=0, atol=0)
+    killed = tmp_path / "killed"
+    rng = random.Random(0)
+    log_sizes = sorted(rng.sample(range(len(log) * 9 // 10), 8))
+    was_killed = [
+        run_example_and_kill(killed, after_log_size=size, delay=rng.uniform(0, 0.02))
+        for size in log_sizes
+    ]
+    assert was_killed.count(True) >= 4
+
+    run_together((run_example, killed))
+    assert read_log(killed) == log
+    torch.testing.assert_close(saved_weights(killed), saved_weights(whole), rtol=0, atol=0)
 
 
-def test_the_example_starts_under_torchrun_and_ends_alone(tmp_path):
-    options = ["--epochs", "2", "--dropout", "0"]
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = [
+        return probe.getsockname()[1]
+
+
+def torchrun_two_processes(*script):
+    command = [
         sys.executable,
         "-m",
         "torch.distributed.run",
         "--nproc_per_node=2",
-        f"--master_port={port}",
+        f"--master_port={free_port()}",
+        "--master_addr=127.0.0.1",
+        "--local_addr=127.0.0.1",
+        *script,
     ]
-    loopback = ["--master_addr=127.0.0.1", "--local_addr=127.0.0.1"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    command = [*torchrun, *loopback, EXAMPLE, tmp_path / "two", *options, "--pause-after", "40"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": LOOPBACK}
     with subprocess.Popen(command, env=environment) as launcher:
         try:
-            assert launcher.wait(PATIENCE) == 0
+            assert launcher.wait(TIMEOUT) == 0
         finally:
-            launcher.terminate()  # which, unlike a kill, it passes on to its workers
-    assert results(tmp_path / "two")[1].splitlines()[-1].startswith("step 40 ")
-    with child(example, tmp_path / "two", *options) as rest, child(
-        example, tmp_path / "one", *options
-    ) as alone:
-        finish(rest, alone)
-    torch.testing.assert_close(
-        results(tmp_path / "two")[0], results(tmp_path / "one")[0], rtol=0, atol=1e-4
-    )
+            launcher.terminate()  # unlike a kill, it passes this on to its workers
+
+
+def test_the_example_starts_under_torchrun_and_ends_alone(tmp_path):
+    options = ["--epochs", "2", "--dropout", "0"]
+    moved = tmp_path / "moved"
+    alone = tmp_path / "alone"
+    torchrun_two_processes(EXAMPLE, moved, *options, "--pause-after", "40")
+    assert read_log(moved).splitlines()[-1].startswith("step 40 ")
+
+    run_together((run_example, moved, *options), (run_example, alone, *options))
+    torch.testing.assert_close(saved_weights(moved), saved_weights(alone), rtol=0, atol=1e-4)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Where two processes have saved each of their runs."""
+    """A folder in which two processes have saved each of their runs."""
     folder = tmp_path_factory.mktemp("gloo")
     train(folder, "begun on one", stop_at=5)
-    jobs = [{"name": name, **options} for name, options in DATA.items()] + [
+    jobs = [{"name": name, "data": data} for name, data in DATASETS.items()]
+    jobs += [
         {"name": "begun on two", "stop_at": 5},
         {"name": "ended on two", "load": "begun on one"},
         {"name": "dropout", "dropout": 0.5},
         {"name": "dropout begun", "dropout": 0.5, "stop_at": 5},
         {"name": "dropout ended", "dropout": 0.5, "load": "dropout begun"},
     ]
-    with child(in_world, 0, 2, folder, jobs) as first, child(
-        in_world, 1, 2, folder, jobs
-    ) as second:
-        finish(first, second)
+    world_size = 2
+    run_together(*[(run_as_rank, rank, world_size, folder, jobs) for rank in range(world_size)])
     return folder
 
 
-def assert_same(folder, *names, **tolerance):
-    first, second = (torch.load(folder / name, weights_only=True) for name in names)
-    for key in ("model", "log"):
-        torch.testing.assert_close(first[key], second[key], **tolerance)
+def assert_same_training(first_path, second_path, **tolerance):
+    first = torch.load(first_path, weights_only=True)
+    second = torch.load(second_path, weights_only=True)
+    torch.testing.assert_close(first["model"], second["model"], **tolerance)
+    torch.testing.assert_close(first["log"], second["log"], **tolerance)
 
 
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("name", DATASETS)
 def test_two_processes_match_one_with_the_same_global_batch(folder, name):
-    train(folder, "alone", **DATA[name])
-    assert_same(folder, name, "alone")
+    train(folder, "alone", data=DATASETS[name])
+    assert_same_training(folder / name, folder / "alone")
 
 
 def test_a_run_moves_between_two_processes_and_one(folder):
     train(folder, "alone")
     train(folder, "ended on one", load="begun on two")
-    assert_same(folder, "ended on one", "alone")
-    assert_same(folder, "ended on two", "alone")
+    assert_same_training(folder / "ended on one", folder / "alone")
+    assert_same_training(folder / "ended on two", folder / "alone")
 
 
 def test_each_rank_gets_its_own_random_state_back(folder):
-    assert_same(folder, "dropout", "dropout ended", rtol=0, atol=0)
+    assert_same_training(folder / "dropout", folder / "dropout ended", rtol=0, atol=0)

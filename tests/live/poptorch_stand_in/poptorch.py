@@ -1,11 +1,12 @@
 """A strict stand-in for PopTorch 3.4, which trains on the CPU and rejects what PopTorch rejects.
 
-The device is a private copy of the model and optimizer, so the host's are stale until they are copied.
-It is stricter than PopTorch in one way: reading the host's weights does not copy them implicitly.
+The device is a private copy of the model and optimizer, so the host's are stale until they are
+copied. It is stricter than PopTorch in one way: reading the host's weights does not copy them.
 """
 
 import copy
 import enum
+import itertools
 import os
 import types
 
@@ -18,10 +19,11 @@ class Error(Exception):
 
 
 class ReductionType(enum.Enum):
-    Mean, Sum = "mean", "sum"
+    Mean = "mean"
+    Sum = "sum"
 
 
-class _Group:
+class _OptionGroup:
     """Options that only their setters change, and only until they are used."""
 
     def __init__(self, **values):
@@ -33,12 +35,13 @@ class _Group:
     def _set(self, **values):
         if self.frozen:
             raise AttributeError("Can't modify frozen Options")
-        assert all(type(value) is type(vars(self)[name]) for name, value in values.items()), values
+        for name, value in values.items():
+            assert type(value) is type(getattr(self, name)), f"{name}={value!r} has the wrong type"
         vars(self).update(values)
         return self
 
 
-class _Training(_Group):
+class _Training(_OptionGroup):
     def gradientAccumulation(self, n):
         return self._set(gradient_accumulation=n)
 
@@ -46,21 +49,22 @@ class _Training(_Group):
         return self._set(reduction=reduction)
 
 
-class _Distributed(_Group):
+class _Distributed(_OptionGroup):
     def configureProcessId(self, process_id, num_processes):
         return self._set(processId=process_id, numProcesses=num_processes)
 
 
-class Options(_Group):
+class Options(_OptionGroup):
     def __init__(self):
-        rank, size = os.getenv("OMPI_COMM_WORLD_RANK", "0"), os.getenv("OMPI_COMM_WORLD_SIZE", "1")
+        process_id = int(os.getenv("OMPI_COMM_WORLD_RANK", "0"))
+        num_processes = int(os.getenv("OMPI_COMM_WORLD_SIZE", "1"))
         super().__init__(
             device_iterations=1,
             replication_factor=1,
             input_group_size=1,
             random_seed=0,
             Training=_Training(gradient_accumulation=1, reduction=ReductionType.Mean),
-            Distributed=_Distributed(processId=int(rank), numProcesses=int(size)),
+            Distributed=_Distributed(processId=process_id, numProcesses=num_processes),
         )
 
     def deviceIterations(self, n):
@@ -76,7 +80,7 @@ class Options(_Group):
         return self._set(random_seed=seed)
 
     def clone(self):
-        return copy.deepcopy(self)._freeze(False)
+        return copy.deepcopy(self)._freeze(frozen=False)
 
     def _freeze(self, frozen=True):
         for group in (self, self.Training, self.Distributed):
@@ -84,10 +88,12 @@ class Options(_Group):
         return self
 
     @property
-    def _passes(self):
-        return (
-            self.device_iterations * self.Training.gradient_accumulation * self.replication_factor
-        )
+    def _micro_batches_per_update(self):
+        return self.Training.gradient_accumulation * self.replication_factor
+
+    @property
+    def _micro_batches_per_call(self):
+        return self.device_iterations * self._micro_batches_per_update
 
 
 class DataLoader(torch.utils.data.DataLoader):
@@ -101,30 +107,42 @@ class DataLoader(torch.utils.data.DataLoader):
         **kwargs,
     ):
         assert isinstance(options, Options)
-        self.combinedBatchSize = size = batch_size * options._freeze()._passes
-        process, processes = options.Distributed.processId, options.Distributed.numProcesses
-        if processes > 1 and auto_distributed_partitioning:
-            share, extra = divmod(len(dataset), processes)
-            share, extra = (share - share % size, 0) if drop_last else (share, extra)
-            first = process * share + min(process, extra)
-            dataset = Subset(dataset, range(first, first + share + (process < extra)))
-        super().__init__(dataset, batch_size=size, drop_last=drop_last, **kwargs)
+        options._freeze()
+        self.combinedBatchSize = batch_size * options._micro_batches_per_call
+        if options.Distributed.numProcesses > 1 and auto_distributed_partitioning:
+            dataset = self._shard(dataset, options.Distributed, drop_last)
+        super().__init__(dataset, batch_size=self.combinedBatchSize, drop_last=drop_last, **kwargs)
+
+    def _shard(self, dataset, distributed, drop_last):
+        """This process's consecutive samples. The first processes get one extra each, if any."""
+        process = distributed.processId
+        size, extra = divmod(len(dataset), distributed.numProcesses)
+        if drop_last:
+            size -= size % self.combinedBatchSize
+            extra = 0
+        start = process * size + min(process, extra)
+        if process < extra:
+            size += 1
+        return Subset(dataset, range(start, start + size))
 
 
 class _KeepsDeviceState:
     """Only these optimizers bring the device's state back, and they refuse any other state."""
 
-    _read = _loaded = None
+    _device_optimizer = None  # set when a model is compiled
+    _loaded_state = None
 
     def state_dict(self):
-        state = self._read() if self._read else self._loaded
+        state = self._loaded_state
+        if self._device_optimizer:
+            state = self._device_optimizer.state_dict()["state"]
         return {**super().state_dict(), "ipu_state": copy.deepcopy(state)}
 
     def load_state_dict(self, state):
         if "ipu_state" not in state:
             raise RuntimeError("Only IPU optimizer states can be loaded onto the IPU.")
         super().load_state_dict(state)
-        self._loaded = state["ipu_state"]
+        self._loaded_state = state["ipu_state"]
 
 
 class _SGD(_KeepsDeviceState, torch.optim.SGD):
@@ -142,107 +160,132 @@ def identity_loss(x, reduction):
     return getattr(x, reduction)()
 
 
-class trainingModel:
-    """The model returns its loss, alone or last in a tuple. A call returns the outputs of its last micro-batch."""
+def trainingModel(model, options, optimizer):
+    return PoplarExecutor(model, options, optimizer)
+
+
+class PoplarExecutor:
+    """Trains a model that returns its loss, alone or last in a tuple.
+
+    A call returns the outputs of its last micro-batch.
+    """
 
     def __init__(self, model, options, optimizer):
-        self.model, self.options = model, options._freeze().clone()._freeze()
-        self._device = self._shapes = self._compiled_in = None
-        self._dirty = False
+        self.model = model
+        self.options = options._freeze().clone()._freeze()
+        self._device_model = None
+        self._compiled_shapes = None
+        self._compiled_constants = None
+        self._is_host_stale = False
         self.setOptimizer(optimizer)
 
     def isCompiled(self):
-        return self._device is not None
+        return self._device_model is not None
 
     def compile(self, *args, **kwargs):
         inputs = [*args, *kwargs.values()]
-        assert len(inputs[0]) % self.options._passes == 0, "Invalid batch dimension"
-        self._shapes, self._device = [each.shape for each in inputs], copy.deepcopy(self.model)
-        twins = dict(zip(self.model.parameters(), self._device.parameters()))
-        groups = [
-            {"params": [twins[each] for each in group["params"]]}
-            for group in self._optimizer.param_groups
-        ]
-        kind = next(
-            kind
-            for kind in type(self._optimizer).__mro__
-            if kind.__module__.startswith("torch.optim")
-        )
-        self._stepper = kind(groups, lr=1.0)
-        self._compiled_in = [_constants(group) for group in self._groups]
-        self._random = torch.Generator().manual_seed(self.options.random_seed).get_state()
-        if isinstance(self._optimizer, _KeepsDeviceState):
-            self._stepper.load_state_dict(
-                {**self._stepper.state_dict(), "state": self._optimizer._loaded or {}}
-            )
-            self._optimizer._read = lambda: self._stepper.state_dict()["state"]
+        assert len(inputs[0]) % self.options._micro_batches_per_call == 0, "Invalid batch dimension"
+        self._compiled_shapes = [tensor.shape for tensor in inputs]
+        self._compiled_constants = _constants(self._group_settings)
+        self._device_model = copy.deepcopy(self.model)
+        self._device_optimizer = self._build_device_optimizer()
+        self._rng_state = torch.Generator().manual_seed(self.options.random_seed).get_state()
+
+    def _build_device_optimizer(self):
+        """A plain torch optimizer of the same kind, for the device's copy of the model."""
+        host = self._host_optimizer
+        on_device = dict(zip(self.model.parameters(), self._device_model.parameters()))
+        groups = []
+        for group in host.param_groups:
+            groups.append({"params": [on_device[parameter] for parameter in group["params"]]})
+        bases = type(host).__mro__
+        torch_class = next(base for base in bases if base.__module__.startswith("torch.optim"))
+        optimizer = torch_class(groups, lr=1.0)
+
+        if isinstance(host, _KeepsDeviceState):
+            state = optimizer.state_dict()
+            state["state"] = host._loaded_state or {}
+            optimizer.load_state_dict(state)
+            host._device_optimizer = optimizer
+        return optimizer
 
     def setOptimizer(self, optimizer):
-        groups = [
-            {key: value for key, value in group.items() if key != "params"}
-            for group in optimizer.param_groups
-        ]
-        if self._compiled_in not in (None, [_constants(group) for group in groups]):
+        settings = [_without(group, {"params"}) for group in optimizer.param_groups]
+        if self.isCompiled() and _constants(settings) != self._compiled_constants:
             raise Error("An optimizer attribute that was compiled in as a constant has changed")
-        self._optimizer, self._groups = optimizer, groups
+        self._host_optimizer = optimizer
+        self._group_settings = settings
 
     def __call__(self, *args, **kwargs):
         if not self.isCompiled():
             self.compile(*args, **kwargs)
         inputs = [*args, *kwargs.values()]
-        if [each.shape for each in inputs] != self._shapes:
-            raise Error(
-                "Shape mismatch: the inputs differ from those that the model was compiled for"
-            )
-        for group, uploaded in zip(self._stepper.param_groups, self._groups):
-            group.update(uploaded)
-        options = self.options
-        passes = zip(*(each.chunk(options._passes) for each in inputs))
-        window = options._passes // options.device_iterations
+        if [tensor.shape for tensor in inputs] != self._compiled_shapes:
+            raise Error("Shape mismatch: the model was compiled for other inputs")
+        for group, settings in zip(self._device_optimizer.param_groups, self._group_settings):
+            group.update(settings)
+
+        micro_batches = _split(args, kwargs, self.options._micro_batches_per_call)
         with torch.random.fork_rng(devices=[]):
-            torch.set_rng_state(self._random)
-            for _ in range(options.device_iterations):
-                self._stepper.zero_grad()
-                for _, part in zip(range(window), passes):
-                    output = self._device(
-                        *part[: len(args)], **dict(zip(kwargs, part[len(args) :]))
-                    )
-                    loss = output[-1] if isinstance(output, tuple) else output
-                    (
-                        loss / window if options.Training.reduction is ReductionType.Mean else loss
-                    ).backward()
-                self._stepper.step()
-            self._random = torch.get_rng_state()
-        self._dirty = True
-        return (
-            tuple(each.detach() for each in output)
-            if isinstance(output, tuple)
-            else output.detach()
-        )
+            torch.set_rng_state(self._rng_state)
+            for _ in range(self.options.device_iterations):
+                output = self._update(micro_batches)
+            self._rng_state = torch.get_rng_state()
+        self._is_host_stale = True
+
+        if isinstance(output, tuple):
+            return tuple(tensor.detach() for tensor in output)
+        return output.detach()
+
+    def _update(self, micro_batches):
+        """Take one step on the next micro-batches, and return the output of the last."""
+        count = self.options._micro_batches_per_update
+        self._device_optimizer.zero_grad()
+        for args, kwargs in itertools.islice(micro_batches, count):
+            output = self._device_model(*args, **kwargs)
+            loss = output[-1] if isinstance(output, tuple) else output
+            if self.options.Training.reduction is ReductionType.Mean:
+                loss = loss / count
+            loss.backward()
+        self._device_optimizer.step()
+        return output
 
     def copyWeightsToHost(self):
-        self._need_executable()
-        self.model.load_state_dict(self._device.state_dict())
-        self._dirty = False
+        self._require_compiled()
+        self.model.load_state_dict(self._device_model.state_dict())
+        self._is_host_stale = False
 
     def copyWeightsToHostIfNeeded(self):
-        if self._dirty:
+        if self._is_host_stale:
             self.copyWeightsToHost()
 
     @property
     def rng_state(self):
-        self._need_executable()
-        return self._random.tolist()
+        self._require_compiled()
+        return self._rng_state.tolist()
 
     @rng_state.setter
     def rng_state(self, state):
-        self._need_executable()
-        self._random = torch.tensor(state, dtype=torch.uint8)
+        self._require_compiled()
+        self._rng_state = torch.tensor(state, dtype=torch.uint8)
 
-    def _need_executable(self):
+    def _require_compiled(self):
         if not self.isCompiled():
             raise Error("Model has not been compiled or has been destroyed.")
 
 
-def _constants(group):
-    return {key: value for key, value in group.items() if key not in ("lr", "initial_lr")}
+def _split(args, kwargs, count):
+    """Yield the positional and keyword arguments of each micro-batch in a call's input."""
+    for index in range(count):
+        micro_args = [tensor.chunk(count)[index] for tensor in args]
+        micro_kwargs = {name: tensor.chunk(count)[index] for name, tensor in kwargs.items()}
+        yield micro_args, micro_kwargs
+
+
+def _constants(group_settings):
+    """The optimizer's settings that cannot change once the model is compiled."""
+    return [_without(settings, {"lr", "initial_lr"}) for settings in group_settings]
+
+
+def _without(mapping, keys):
+    return {key: value for key, value in mapping.items() if key not in keys}
