@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from stepcalc._run.explain import phases_run, update_reaching
 from stepcalc._run.fixes import Fixes
-from stepcalc._run.lr_schedule import Term
+from stepcalc._run.lr_schedule import SWA_AVERAGE, SchedulerPhase
+from stepcalc._run.optimizer_steps import step_unit
 from stepcalc._run.resolved import ResolvedRun
 from stepcalc.amounts import Amount
 from stepcalc.model.cadences import Every, cadence_amounts
@@ -36,21 +37,23 @@ def check_run(resolved: ResolvedRun, plan: Plan) -> Iterator[Finding]:
 
 def _check_data(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
     data = resolved.run.data
-    phase = phases_run(resolved)[-1][0]
-    if not phase.body or plan.end.epoch == plan.start.epoch:
+    phase = phases_run(resolved)[-1]
+    if not phase.full_epoch or plan.end.epoch == plan.start.epoch:
         return
     if data.leftover == "flush":
         accumulation = phase.batch.accumulation
-        yield from checks.short_window(phase.body.batches, accumulation, fixes.carry_leftover())
+        yield from checks.short_window(
+            phase.full_epoch.batches, accumulation, fixes.carry_leftover()
+        )
     if data.samples:
-        _, dropped = resolved.layout.waste(plan.end.batches)
+        _, dropped = resolved.layout.padded_and_dropped(plan.end.batches)
         yield from checks.dropped_samples(
             dropped, data.samples, fixes.drop_nothing(), cause="The run", epochs=plan.end.epoch
         )
 
 
 def _check_global_step(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
-    amounts_by_setting = {"length": [resolved.length]}
+    amounts_by_setting = {"length": [resolved.target.length]}
     for name, cadence in resolved.cadences.items():
         amounts_by_setting[name] = list(cadence_amounts(cadence))
 
@@ -67,28 +70,30 @@ def _single_count(amounts: list[Amount]) -> int | None:
     return None
 
 
-def _schedulers_to_come(resolved: ResolvedRun, plan: Plan) -> Iterator[tuple[Optimizer, Term, int]]:
+def _schedulers_to_come(
+    resolved: ResolvedRun, plan: Plan
+) -> Iterator[tuple[Optimizer, SchedulerPhase, int]]:
     """Each scheduler that sets a learning rate in this plan, and the tick at which it stops."""
-    for schedule in resolved.schedules.values():
-        stops = [phase.begin for phase in schedule.terms[1:]]
+    for lr in resolved.lrs.values():
+        stops = [phase.start for phase in lr.phases[1:]]
         stops.append(plan.end.batches)
-        for phase, stop in zip(schedule.terms, stops):
-            if isinstance(phase.source, Scheduler) and max(phase.begin, plan.start.batches) < stop:
-                yield schedule.optimizer, phase, stop
+        for phase, stop in zip(lr.phases, stops):
+            if isinstance(phase.source, Scheduler) and max(phase.start, plan.start.batches) < stop:
+                yield lr.optimizer, phase, stop
 
 
 def _check_curve_length(
-    fixes: Fixes, optimizer: Optimizer, phase: Term, *, stop: int
+    fixes: Fixes, optimizer: Optimizer, phase: SchedulerPhase, *, stop: int
 ) -> Iterator[Finding]:
     """Compare a curve with the part of the run in which it sets the learning rate."""
     plan = fixes.plan
     clock = fixes.resolved.clock
-    curve = phase.shape
-    first = clock.value_at(phase.axis, phase.begin)
+    curve = phase.curve
+    first = clock.value_at(phase.axis, phase.start)
     last = clock.value_at(phase.axis, stop)
-    if curve.warm >= last > first:
+    if curve.warmup_end >= last > first:
         yield from checks.warmup_exceeds_run(
-            curve.warm - first,
+            curve.warmup_end - first,
             last - first,
             fixes.shorter_warmup(optimizer, phase, last - first),
             unit=phase.axis,
@@ -124,24 +129,24 @@ def _check_curve_length(
 
 
 def _check_scheduler_cadence(
-    fixes: Fixes, optimizer: Optimizer, phase: Term, *, stop: int
+    fixes: Fixes, optimizer: Optimizer, phase: SchedulerPhase, *, stop: int
 ) -> Iterator[Finding]:
     """Warn if a scheduler never steps, or only after a time at 0 or after its whole warm-up."""
     scheduler = phase.scheduler
     if not scheduler.every:
         return
     clock = fixes.resolved.clock
-    ticks = fixes.resolved.schedules[optimizer.name].ticks[phase.event]
-    first_step = min(ticks.first_tick_at(ticks.count(phase.begin) + 1), stop)
-    optimizer_steps = clock.counter(f"{optimizer.name} steps")
-    steps_before = optimizer_steps.count(first_step) - optimizer_steps.count(phase.begin)
+    ticks = fixes.resolved.lrs[optimizer.name].ticks[phase.event]
+    first_step = min(ticks.first_tick_at(ticks.count(phase.start) + 1), stop)
+    optimizer_steps = clock.counter(step_unit(optimizer.name))
+    steps_before = optimizer_steps.count(first_step) - optimizer_steps.count(phase.start)
     if steps_before <= optimizer.repeats or first_step <= fixes.plan.start.batches:
         return
 
-    first_lr = internals(fixes.plan).lr_schedules[optimizer.name].lr_at(phase.begin)
-    at_start = clock.value_at(phase.axis, phase.begin)
+    first_lr = internals(fixes.plan).lr_schedules[optimizer.name].lr_at(phase.start)
+    at_start = clock.value_at(phase.axis, phase.start)
     at_first_step = clock.value_at(phase.axis, first_step)
-    skips_warmup = at_start < phase.shape.warm < at_first_step
+    skips_warmup = at_start < phase.curve.warmup_end < at_first_step
     never_steps = first_step == stop and scheduler.curve.kind != "constant"
     if first_lr == 0 or skips_warmup or never_steps:
         message = (
@@ -155,8 +160,8 @@ def _check_built_in_events(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> I
     for optimizer in resolved.run.optimizers:
         event = optimizer_event(optimizer.name)
         yield from checks.never_fires(plan, event, fixes.step_every_update(optimizer))
-    if "swa_average" in plan.events:
-        yield from checks.never_fires(plan, "swa_average", fixes.average_sooner())
+    if SWA_AVERAGE in plan.events:
+        yield from checks.never_fires(plan, SWA_AVERAGE, fixes.average_sooner())
 
 
 def _check_user_events(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Finding]:

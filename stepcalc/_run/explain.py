@@ -1,216 +1,272 @@
-"""A Run's working in words."""
+"""The rows of a Run's table, and the derivation that `plan.explain()` gives."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from stepcalc._run.batches import Phase, shard_of
-from stepcalc._run.lr_schedule import Term
+from stepcalc._run.batches import DataPosition
+from stepcalc._run.lr_schedule import SWA_SCHEDULER, SchedulerPhase
+from stepcalc._run.phases import Phase, load_samples, real_samples, samples_per_replica
 from stepcalc._run.resolved import ResolvedRun
-from stepcalc.amounts import Amount
+from stepcalc.model.data import Data
+from stepcalc.model.event_names import optimizer_event
 from stepcalc.model.optimizers import Scheduler
-from stepcalc.model.run import Change, counted_optimizers
+from stepcalc.model.run import Change, Run, counted_optimizers
 from stepcalc.planning.formatting import format_division, format_number, format_totals
 from stepcalc.planning.origin import Row
-from stepcalc.points import NEVER, Number
+from stepcalc.planning.plan import Plan
+from stepcalc.points import Number
 from stepcalc.tables import pluralize
 
-if TYPE_CHECKING:
-    from stepcalc.planning.plan import Plan
+_Item = TypeVar("_Item")
 
-T = TypeVar("T")
-
-
-def phases_run(resolved: ResolvedRun) -> list[tuple[Phase, int]]:
-    """Each phase that runs a batch, with the tick where it stops; or the first, if the run is empty."""
-    stretches = [
-        (phase, high)
-        for phase, low, high in resolved.layout.stretches(0, resolved.clock.end)
-        if low < high
-    ]
-    return stretches or [(resolved.layout.phase_at(0), 0)]
+_MAX_LISTED = 4  # phases, resumes or schedulers
 
 
-def update_reaching(resolved: ResolvedRun, term: Term, reading: Number) -> int | None:
-    """The update at which a curve's axis reaches a reading, or None if the run ends first."""
-    tick = resolved.clock.tick(term.axis, reading) if term.axis else NEVER
-    return resolved.clock.updates.count(tick) if tick <= resolved.clock.end else None
+def phases_run(resolved: ResolvedRun) -> list[Phase]:
+    """The phases that run at least one batch, or for an empty run, the first."""
+    ranges = resolved.layout.stretches(0, resolved.clock.end)
+    phases = [phase for phase, start, stop in ranges if start < stop]
+    return phases or [resolved.layout.phase_at(0)]
 
 
-def _updates_an_epoch(phase: Phase) -> Number:
-    assert phase.body
-    windows = Fraction(phase.body.batches, phase.batch.accumulation)
+def update_reaching(resolved: ResolvedRun, phase: SchedulerPhase, value: Number) -> int | None:
+    """The update at which a curve's axis reaches a value, or None if the run ends first."""
+    if not phase.axis:
+        return None
+    clock = resolved.clock
+    tick = clock.tick(phase.axis, value)
+    return clock.updates.count(tick) if tick <= clock.end else None
+
+
+# The table.
+
+
+def table_rows(resolved: ResolvedRun) -> Iterator[Row]:
+    phases = phases_run(resolved)
+    first = phases[0]
+    last = phases[-1]
+    if first.full_epoch and last.full_epoch:
+        updates = _format_range(_updates_per_epoch(first), _updates_per_epoch(last))
+        batches = _format_range(first.full_epoch.batches, last.full_epoch.batches)
+        yield "per epoch", f"{updates} updates, {batches} batches"
+
+    if all(phase.batch == first.batch for phase in phases):
+        yield "global batch", str(first.batch)
+    else:
+        sizes = f"{first.batch.global_size:,} to {last.batch.global_size:,} samples"
+        yield "global batch", f"{sizes} in {len(phases):,} phases"
+
+    if resolved.run.data.samples:
+        padded, dropped = resolved.layout.padded_and_dropped(resolved.clock.end)
+        yield "samples", f"{padded:,} padded, {dropped:,} dropped in all"
+    yield from _warmup_rows(resolved)
+
+
+def _warmup_rows(resolved: ResolvedRun) -> Iterator[Row]:
+    for name, lr in resolved.lrs.items():
+        if not lr.phases or not lr.phases[0].curve.warmup_end:
+            continue
+        phase = lr.phases[0]
+        label = f"warm-up of {name}" if len(resolved.lrs) > 1 else "warm-up"
+        update = update_reaching(resolved, phase, phase.curve.warmup_end)
+        if update is None:
+            yield label, "longer than the run"
+        else:
+            yield label, pluralize(update, "update")
+
+
+def _updates_per_epoch(phase: Phase) -> Number:
+    assert phase.full_epoch
+    windows = Fraction(phase.full_epoch.batches, phase.batch.accumulation)
     return windows if phase.data.leftover == "carry" else math.ceil(windows)
 
 
-def _span(first: str, last: str) -> str:
-    return first if first == last else f"{first} to {last}"
+def _format_range(first: Number, last: Number) -> str:
+    first_text = format_number(first)
+    last_text = format_number(last)
+    if first_text == last_text:
+        return first_text
+    return f"{first_text} to {last_text}"
 
 
-def facts(resolved: ResolvedRun) -> Iterator[Row]:
-    phases = [phase for phase, _ in phases_run(resolved)]
-    first, last = phases[0], phases[-1]
-    if first.body and last.body:
-        updates = _span(*(format_number(_updates_an_epoch(phase)) for phase in (first, last)))
-        yield (
-            "per epoch",
-            f"{updates} updates, {_span(f'{first.body.batches:,}', f'{last.body.batches:,}')} batches",
-        )
-    if len({phase.batch for phase in phases}) == 1:
-        yield "global batch", str(last.batch)
-    else:
-        yield (
-            "global batch",
-            f"{first.batch.global_size:,} to {last.batch.global_size:,} samples in {len(phases):,} phases",
-        )
-    if resolved.run.data.samples:
-        yield (
-            "samples",
-            "{:,} padded, {:,} dropped in all".format(*resolved.layout.waste(resolved.clock.end)),
-        )
-    for name, schedule in resolved.schedules.items():
-        for term in schedule.terms[:1]:
-            if term.shape.warm:
-                update = update_reaching(resolved, term, term.shape.warm)
-                label = f"warm-up of {name}" if len(resolved.schedules) > 1 else "warm-up"
-                yield (
-                    label,
-                    "longer than the run" if update is None else pluralize(update, "update"),
-                )
+# The derivation.
 
 
-def _ends(items: Sequence[T], most: int) -> Sequence[T | None]:
-    """The items, with None for those in the middle if there are too many to read."""
-    return items if len(items) <= most else [*items[: most - 1], None, items[-1]]
-
-
-def working(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
-    run, clock, phases = resolved.run, resolved.clock, phases_run(resolved)
-    nominal = f", with a nominal epoch of {run.data.epoch}" if run.data.epoch else ""
-    yield (
-        "data",
-        pluralize(run.data.samples, "sample")
-        if run.data.samples
-        else f"an endless stream{nominal}",
-    )
-    for item in _ends(phases, 4):
-        if item is None:
-            yield "", f"… {len(phases) - 4:,} more phases"
-            continue
-        since = f"from update {item[0].opening['updates']:,}: " if len(phases) > 1 else ""
-        yield "batch", f"{since}{item[0].batch}"
-        yield from _epoch(item[0])
-    for change in _ends(plan.run.changes if plan.run else (), 4):
-        yield (
-            "resumed",
-            f"after update {clock.updates.count(change.at):,}, {_changed(change)}"
-            if change
-            else "…",
-        )
-    yield "length", _length(resolved)
+def explanation_rows(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
+    yield "data", _describe_data(resolved.run.data)
+    yield from _phase_rows(resolved)
+    yield from _resume_rows(resolved)
+    yield "length", _describe_length(resolved)
     yield "total", format_totals(plan.end)
-    names = counted_optimizers(run)
-    sum_of = " + ".join(f"{plan.end.steps[name]:,} of {name}" for name in names)
-    yield "global_step", f"{plan.end.global_step:,}: {sum_of or 'one for each update'}"
-    for name, schedule in resolved.schedules.items():
-        optimizer = schedule.optimizer
-        if len(resolved.schedules) > 1 or plan.end.steps[name] != plan.end.updates:
-            yield (
-                f"optimizer/{name}",
-                f"{optimizer.every!r} x {optimizer.repeats}: {pluralize(plan.end.steps[name], 'step')}",
-            )
-        for term in _ends(schedule.terms, 4):
-            yield from _term(resolved, term) if term else [("", "…")]
+    yield "global_step", _describe_global_step(resolved.run, plan)
+    yield from _optimizer_rows(resolved, plan)
     for name, cadence in resolved.cadences.items():
         yield name, f"{cadence!r}: {plan.events[name]}"
 
 
-def _epoch(phase: Phase) -> Iterator[Row]:
-    data, batch, body = phase.data, phase.batch, phase.body
-    if not body:
-        return
-    batches = body.batches
+def _abridge(items: Sequence[_Item]) -> Sequence[_Item | None]:
+    """The items, with one None for those in the middle if there are too many to read."""
+    if len(items) <= _MAX_LISTED:
+        return items
+    return [*items[: _MAX_LISTED - 1], None, items[-1]]
+
+
+def _describe_data(data: Data) -> str:
     if data.samples:
-        each, batches = shard_of(data, batch, data.samples)
-        yield (
-            "  per replica",
-            format_division(
-                data.samples, batch.replicas, each, "samples", f"shards={data.shards!r}"
-            ),
-        )
-        yield (
-            "  batches",
-            format_division(
-                each, batch.micro, batches, "an epoch", f"last_batch={data.last_batch!r}"
-            ),
-        )
-    else:
-        yield "  batches", f"{batches:,} an epoch, for {data.epoch}"
-    updates, cause = _updates_an_epoch(phase), f"leftover={data.leftover!r}"
-    if updates.denominator == 1:
-        yield (
-            "  updates",
-            format_division(batches, batch.accumulation, int(updates), "an epoch", cause),
-        )
-    else:
-        yield (
-            "  updates",
-            f"{batches:,} / {batch.accumulation:,} = {format_number(updates)} an epoch on average ({cause})",
-        )
-    if data.samples and (body.samples != body.real or body.real != data.samples):
-        yield (
-            "  samples",
-            f"{body.samples:,} an epoch: {body.samples - body.real:,} padded, {data.samples - body.real:,} dropped",
-        )
+        return pluralize(data.samples, "sample")
+    if data.epoch:
+        return f"an endless stream, with a nominal epoch of {data.epoch}"
+    return "an endless stream"
 
 
-def _changed(change: Change) -> str:
-    kept = "" if change.length else f" (keeping the {change.keep})"
-    parts = [f"a new batch{kept}"] if change.batch else []
-    parts += [f"a length of {change.length}"] * bool(change.length) + [
-        f"a new rate for {name}" for name in change.lr
-    ]
-    parts += [f"a new cadence for {name}" for name in change.events]
-    return "with " + " and ".join(parts or ["no change"])
+def _phase_rows(resolved: ResolvedRun) -> Iterator[Row]:
+    phases = phases_run(resolved)
+    for phase in _abridge(phases):
+        if phase is None:
+            yield "", f"… {len(phases) - _MAX_LISTED:,} more phases"
+            continue
+        if len(phases) > 1:
+            yield "batch", f"from update {phase.counts_before['updates']:,}: {phase.batch}"
+        else:
+            yield "batch", str(phase.batch)
+        yield from _epoch_rows(phase)
 
 
-def _length(resolved: ResolvedRun) -> str:
-    goal, clock = resolved.goal, resolved.clock
-    flushed = clock.end and not resolved.layout.counters["updates"].has(clock.end)
-    flush = ", which closes a short last window" if flushed else ""
-    if not isinstance(goal, Amount):
-        place = f"{goal.offset:,} samples" + (
-            f" into epoch {goal.epoch:,}" if resolved.run.data.samples else ""
-        )
-        return f"to the same place in the data, {place} (rounding={resolved.run.rounding!r}){flush}"
-    unit = clock.unit(goal.unit)
-    reading = clock.value_at(unit, clock.end)
-    if reading == goal.value:
-        return f"{goal}{flush}"
-    return f"{goal} falls between two updates: rounding={resolved.run.rounding!r} ends at {format_number(reading)} {unit}"
-
-
-def _term(resolved: ResolvedRun, term: Term) -> Iterator[Row]:
-    clock, shape = resolved.clock, term.shape
-    since = f"from update {clock.updates.count(term.begin):,}, " if term.begin else ""
-    if not isinstance(term.source, Scheduler):
-        yield (
-            term.event,
-            f"{since}{'annealed to' if term.event == 'swa_scheduler' else 'a fixed rate of'} {term.source}",
-        )
+def _epoch_rows(phase: Phase) -> Iterator[Row]:
+    data = phase.data
+    epoch = phase.full_epoch
+    if not epoch:
         return
-    curve = term.source.curve
-    yield term.event, f"{since}{curve!r}, stepping {term.source.every or 'with its optimizer'}"
-    if shape.warm > clock.value_at(term.axis, term.begin):
-        given, cause = curve.parts[0].settings.get("warmup"), ""
-        if given and not term.begin and not resolved.start:
-            unit, size = clock.absolute(given)
-            reached = clock.value_at(unit, min(clock.end, clock.tick(unit, size)))
-            if size < reached and (given.share or unit != term.axis):
-                cause = f" ({given} is {format_number(size)} {unit}, rounded up to a whole update)"
-        yield "  warm-up", f"ends at {format_number(shape.warm)} {term.axis}{cause}"
-    if shape.end is not None:
-        yield "  curve", f"ends at {format_number(shape.end)} {term.axis}"
+    if not data.samples:
+        yield "  batches", f"{epoch.batches:,} an epoch, for {data.epoch}"
+        yield "  updates", _derive_updates(phase, epoch.batches)
+        return
+
+    batch = phase.batch
+    per_replica = samples_per_replica(data, batch, data.samples)
+    cause = f"shards={data.shards!r}"
+    division = format_division(data.samples, batch.replicas, per_replica, "samples", cause)
+    yield "  per replica", division
+
+    batches = load_samples(data, batch, data.samples).batches
+    cause = f"last_batch={data.last_batch!r}"
+    yield "  batches", format_division(per_replica, batch.micro, batches, "an epoch", cause)
+    yield "  updates", _derive_updates(phase, batches)
+
+    dropped = data.samples - real_samples(epoch)
+    if epoch.padded or dropped:
+        waste = f"{epoch.padded:,} padded, {dropped:,} dropped"
+        yield "  samples", f"{epoch.samples:,} an epoch: {waste}"
+
+
+def _derive_updates(phase: Phase, batches: int) -> str:
+    accumulation = phase.batch.accumulation
+    updates = _updates_per_epoch(phase)
+    cause = f"leftover={phase.data.leftover!r}"
+    if updates.denominator == 1:
+        return format_division(batches, accumulation, int(updates), "an epoch", cause)
+    division = f"{batches:,} / {accumulation:,} = {format_number(updates)}"
+    return f"{division} an epoch on average ({cause})"
+
+
+def _resume_rows(resolved: ResolvedRun) -> Iterator[Row]:
+    for change in _abridge(resolved.run.changes):
+        if change is None:
+            yield "resumed", "…"
+        else:
+            update = resolved.clock.updates.count(change.at)
+            yield "resumed", f"after update {update:,}, with {_describe_change(change)}"
+
+
+def _describe_change(change: Change) -> str:
+    parts = []
+    if change.batch and change.length:
+        parts.append("a new batch")
+    elif change.batch:
+        parts.append(f"a new batch (keeping the {change.keep})")
+    if change.length:
+        parts.append(f"a length of {change.length}")
+    parts += [f"a new learning rate for {name}" for name in change.lr]
+    parts += [f"a new cadence for {name}" for name in change.events]
+    return " and ".join(parts) or "no change"
+
+
+def _describe_length(resolved: ResolvedRun) -> str:
+    goal = resolved.target.goal
+    clock = resolved.clock
+    rounding = f"rounding={resolved.run.rounding!r}"
+    flush = ""
+    if clock.end and not resolved.layout.counters["updates"].has(clock.end):
+        flush = ", which closes a short last window"
+
+    if isinstance(goal, DataPosition):
+        place = f"{goal.offset:,} samples"
+        if resolved.run.data.samples:
+            place += f" into epoch {goal.epoch:,}"
+        return f"to the same place in the data, {place} ({rounding}){flush}"
+
+    unit = clock.unit(goal.unit)
+    reached = clock.value_at(unit, clock.end)
+    if reached == goal.value:
+        return f"{goal}{flush}"
+    return f"{goal} falls between two updates: {rounding} ends at {format_number(reached)} {unit}"
+
+
+def _describe_global_step(run: Run, plan: Plan) -> str:
+    terms = [f"{plan.end.steps[name]:,} of {name}" for name in counted_optimizers(run)]
+    derivation = " + ".join(terms) or "one for each update"
+    return f"{plan.end.global_step:,}: {derivation}"
+
+
+def _optimizer_rows(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
+    for name, lr in resolved.lrs.items():
+        steps = plan.end.steps[name]
+        if len(resolved.lrs) > 1 or steps != plan.end.updates:
+            frequency = f"{lr.optimizer.every!r} x {lr.optimizer.repeats}"
+            yield optimizer_event(name), f"{frequency}: {pluralize(steps, 'step')}"
+        for phase in _abridge(lr.phases):
+            if phase is None:
+                yield "", "…"
+            else:
+                yield from _scheduler_rows(resolved, phase)
+
+
+def _scheduler_rows(resolved: ResolvedRun, phase: SchedulerPhase) -> Iterator[Row]:
+    clock = resolved.clock
+    since = ""
+    if phase.start:
+        since = f"from update {clock.updates.count(phase.start):,}, "
+
+    source = phase.source
+    if not isinstance(source, Scheduler):
+        if phase.event == SWA_SCHEDULER:
+            yield phase.event, f"{since}annealed to {source}"
+        else:
+            yield phase.event, f"{since}a fixed learning rate of {source}"
+        return
+
+    yield phase.event, f"{since}{source.curve!r}, stepping {source.every or 'with its optimizer'}"
+    curve = phase.curve
+    if curve.warmup_end > clock.value_at(phase.axis, phase.start):
+        end = f"{format_number(curve.warmup_end)} {phase.axis}"
+        yield "  warm-up", f"ends at {end}{_warmup_rounding(resolved, phase)}"
+    if curve.end is not None:
+        yield "  curve", f"ends at {format_number(curve.end)} {phase.axis}"
+
+
+def _warmup_rounding(resolved: ResolvedRun, phase: SchedulerPhase) -> str:
+    """Why the warm-up of a new run is longer than it was written, or nothing if it is not."""
+    warmup = phase.scheduler.curve.parts[0].settings.get("warmup")
+    if not warmup or phase.start or resolved.start:
+        return ""
+    clock = resolved.clock
+    unit, size = clock.absolute(warmup)
+    is_converted = warmup.share or unit != phase.axis
+    reached = clock.value_at(unit, min(clock.end, clock.tick(unit, size)))
+    if is_converted and size < reached:
+        return f" ({warmup} is {format_number(size)} {unit}, rounded up to a whole update)"
+    return ""

@@ -9,7 +9,8 @@ from fractions import Fraction
 
 import attrs
 
-from stepcalc._run.lr_schedule import Term
+from stepcalc._run.lr_schedule import SWA_SCHEDULER, SchedulerPhase
+from stepcalc._run.per_epoch import fires_at_epoch_starts
 from stepcalc._run.resolved import ResolvedRun
 from stepcalc.amounts import Amount, share, updates
 from stepcalc.lr import chain
@@ -96,7 +97,7 @@ class Fixes:
 
     # Learning rates.
 
-    def shorter_warmup(self, optimizer: Optimizer, phase: Term, available: Number) -> Fix:
+    def shorter_warmup(self, optimizer: Optimizer, phase: SchedulerPhase, available: Number) -> Fix:
         scheduler = phase.scheduler
         if scheduler.curve.parts[0].kind == "one_cycle":  # its rise is a part of its length
             return Fix(note="give the one-cycle curve a smaller rise, or an earlier until")
@@ -111,11 +112,11 @@ class Fixes:
             note="or a small share such as '5%'",
         )
 
-    def end_curve_with_run(self, optimizer: Optimizer, phase: Term) -> Fix:
+    def end_curve_with_run(self, optimizer: Optimizer, phase: SchedulerPhase) -> Fix:
         scheduler = phase.scheduler
         parts = scheduler.curve.parts
         run_end = self.resolved.clock.value_at(phase.axis, self.plan.end.batches)
-        if len(parts) > 1 and phase.shape.bend > run_end:
+        if len(parts) > 1 and phase.curve.last_warmup_end > run_end:
             return Fix(note="shorten the chain's earlier curves, so that its last one has room")
         curve = _with_settings(scheduler.curve, -1, until=None)
         return self._new_scheduler(
@@ -126,7 +127,7 @@ class Fixes:
             note="so that the curve ends with the run",
         )
 
-    def step_with_optimizer(self, optimizer: Optimizer, phase: Term) -> Fix:
+    def step_with_optimizer(self, optimizer: Optimizer, phase: SchedulerPhase) -> Fix:
         return self._new_scheduler(
             optimizer,
             phase,
@@ -136,10 +137,16 @@ class Fixes:
         )
 
     def _new_scheduler(
-        self, optimizer: Optimizer, phase: Term, scheduler: Scheduler, *, python: str, note: str
+        self,
+        optimizer: Optimizer,
+        phase: SchedulerPhase,
+        scheduler: Scheduler,
+        *,
+        python: str,
+        note: str,
     ) -> Fix:
         """Put a scheduler in the place of this phase's, wherever the user gave that."""
-        if optimizer.swa and phase.event == "swa_scheduler":
+        if optimizer.swa and phase.event == SWA_SCHEDULER:
             swa = attrs.evolve(optimizer.swa, lr=scheduler)
             return self._new_optimizer(attrs.evolve(optimizer, swa=swa), python=python, note=note)
         if not self.is_resumed:
@@ -147,7 +154,7 @@ class Fixes:
             return self._new_optimizer(optimizer, python=python, note=note)
 
         change = self.latest_change
-        if optimizer.name in change.lr and phase.begin == change.at:
+        if optimizer.name in change.lr and phase.start == change.at:
             return Fix({"lr": {**change.lr, optimizer.name: scheduler}}, note, python=python)
         # A curve that is under way would start again from its beginning, so the user must choose.
         return NEW_LR
@@ -160,7 +167,7 @@ class Fixes:
     def fire_on_updates(self, name: str) -> Fix:
         cadence = self.resolved.cadences[name]
         carries = self.resolved.run.data.leftover == "carry"
-        if carries and any(map(_fires_at_epoch_starts, cadence.rules)):
+        if carries and any(map(fires_at_epoch_starts, cadence.rules)):
             return Fix(note=f"count {name!r} in updates, and not from 0 in each epoch")
         return self._new_cadences({name: self._in_updates(cadence)})
 
@@ -206,12 +213,6 @@ def _with_settings(curve: Curve, index: int, **settings: object) -> Curve:
     if curve.kind == "chain":
         return chain(*parts)
     return parts[0]
-
-
-def _fires_at_epoch_starts(rule: Cadence) -> bool:
-    if not isinstance(rule, Every) or rule.per != "epoch":
-        return False
-    return rule.start is not None and rule.start.value == 0
 
 
 def _rule_in_updates(rule: Cadence, accumulation: int) -> Cadence:

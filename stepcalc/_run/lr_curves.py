@@ -1,4 +1,4 @@
-"""From a curve's amounts to legs over a counter."""
+"""From a learning-rate curve, written in amounts, to segments over one counter: its axis."""
 
 from __future__ import annotations
 
@@ -14,157 +14,258 @@ from stepcalc.planning.clock import Clock
 from stepcalc.planning.rates import Segment, joined, rescaled
 from stepcalc.points import NEVER, Number
 
+# On these axes, one optimizer step is not a distance of 1.
+_DATA_AXES = ("epochs", "samples", "tokens")
 
-@attrs.frozen
-class Ruler:
-    """Measures amounts on the `axis` of a curve that starts at reading `zero`, tick `origin`.
 
-    `reaching(unit, value)` gives a clock that goes that far, since a curve may outlast its run.
+@attrs.frozen(kw_only=True)
+class UnitConverter:
+    """Converts a curve's amounts to values of its axis.
+
+    Attributes:
+        clock: The run's counters.
+        extend_clock: Gives a clock that reaches some value of some unit after the run's end.
+        axis: The unit that the curve runs on.
+        start_tick: Where the curve starts.
+        start: The axis's value there.
     """
 
     clock: Clock
-    reaching: Callable[[str, Number], Clock]
+    extend_clock: Callable[[str, Number], Clock]
     axis: str
-    origin: int
-    zero: Number
+    start_tick: int
+    start: Number
 
-    def _convert(self, unit: str, value: Number) -> Number:
-        clock = self.reaching(unit, value)
-        return max(self.zero, clock.value_at(self.axis, min(clock.tick(unit, value), NEVER)))
+    @property
+    def run_end(self) -> Number:
+        return self.clock.value_at(self.axis, self.clock.end)
 
-    def after(self, amount: Amount) -> Number:
-        """The reading at which the amount has passed since the curve's start."""
+    def after_start(self, amount: Amount) -> Number:
+        """The value at which the amount has passed since the curve's start."""
         if amount.share and amount.value == 1:
-            return max(self.zero, self.clock.value_at(self.axis, self.clock.end))
-        unit, size = self.clock.absolute(amount, min(self.origin, self.clock.end))
+            return max(self.start, self.run_end)
+        unit, size = self._size(amount)
         if unit == self.axis and not amount.share:
-            return self.zero + size
-        return (
-            self._convert(unit, self.clock.value_at(unit, self.origin) + size)
-            if size
-            else self.zero
-        )
+            return self.start + size
+        if size == 0:
+            return self.start
+        return self._convert(unit, self.clock.value_at(unit, self.start_tick) + size)
 
     def before(self, amount: Amount, end: Number) -> Number:
-        """The reading that lies the amount before `end`."""
-        unit, size = self.clock.absolute(amount, min(self.origin, self.clock.end))
+        """The value that lies the amount before `end`."""
+        unit, size = self._size(amount)
         if unit == self.axis and not amount.share:
             return end - size
-        clock = self.reaching(self.axis, end)
-        return self._convert(unit, max(0, clock.value_at(unit, clock.tick(self.axis, end)) - size))
+        clock = self._clock_reaching(self.axis, end)
+        end_in_unit = clock.value_at(unit, clock.tick(self.axis, end))
+        return self._convert(unit, max(0, end_in_unit - size))
 
-    def from_reading(self, zero: Number) -> Ruler:
-        clock = self.reaching(self.axis, zero)
-        return attrs.evolve(
-            self, origin=max(self.origin, min(clock.tick(self.axis, zero), NEVER)), zero=zero
-        )
+    def starting_at(self, start: Number) -> UnitConverter:
+        """The converter for the next curve of a chain."""
+        clock = self._clock_reaching(self.axis, start)
+        tick = min(clock.tick(self.axis, start), NEVER)
+        return attrs.evolve(self, start_tick=max(self.start_tick, tick), start=start)
+
+    def _size(self, amount: Amount) -> tuple[str, Number]:
+        """A share is one of what is left of the run from the curve's start."""
+        return self.clock.absolute(amount, min(self.start_tick, self.clock.end))
+
+    def _convert(self, unit: str, value: Number) -> Number:
+        clock = self._clock_reaching(unit, value)
+        tick = min(clock.tick(unit, value), NEVER)
+        return max(self.start, clock.value_at(self.axis, tick))
+
+    def _clock_reaching(self, unit: str, value: Number) -> Clock:
+        if value <= self.clock.value_at(unit, self.clock.end):
+            return self.clock
+        return self.extend_clock(unit, value)  # a curve may outlast its run
 
 
-@attrs.frozen
-class Shape:
-    """A curve in numbers. Its first warm-up ends at reading `warm`, its last at `bend`, and the curve at `end`."""
+@attrs.frozen(kw_only=True)
+class ResolvedCurve:
+    """A curve in values of its axis.
 
-    legs: Sequence[Segment]
-    warm: Number
-    bend: Number
+    Attributes:
+        segments: Its formulas, in order.
+        warmup_end: Where its warm-up ends.
+        last_warmup_end: The same, or in a chain, where the warm-up of the last curve ends.
+        end: Where it ends, or None if it goes on for ever.
+    """
+
+    segments: Sequence[Segment]
+    warmup_end: Number
+    last_warmup_end: Number
     end: Number | None
 
-    def stretched(self, reading: Number, end: Number, fresh: Shape) -> Shape:
-        """From this reading or the end of the warm-up, stretch what is left so that it lasts to `end`."""
-        pivot = max(reading, self.bend)
-        # If the warm-up left the rest no length, there is nothing to stretch, so take that of the `fresh` shape.
-        source, low = (
-            (fresh, fresh.bend) if reading < self.bend >= (self.end or 0) else (self, pivot)
-        )
-        if source.end is None or pivot >= end or low >= source.end:
+    def stretched(self, now: Number, end: Number, fresh: ResolvedCurve) -> ResolvedCurve:
+        """Stretch what is left after `now` and after the warm-up, so that it lasts until `end`.
+
+        `fresh` is the same curve as a new run of that length would have it.
+        """
+        start = max(now, self.last_warmup_end)
+        source = self
+        source_start = start
+        if now < self.last_warmup_end and (self.end or 0) <= self.last_warmup_end:
+            # The warm-up had left no room for the rest, so there is nothing to stretch.
+            source = fresh
+            source_start = fresh.last_warmup_end
+        if source.end is None or start >= end or source_start >= source.end:
             return self
-        later = rescaled(source.legs, low, pivot, Fraction(end - pivot, source.end - low))
-        return attrs.evolve(self, legs=joined([*self.legs, *later]), end=end)
+
+        factor = Fraction(end - start, source.end - source_start)
+        rest = rescaled(source.segments, old=source_start, new=start, factor=factor)
+        return attrs.evolve(self, segments=joined([*self.segments, *rest]), end=end)
 
 
-def shape_of(curve: Curve, ruler: Ruler) -> Shape:
-    shapes = [_single(curve.parts[0], ruler)]
+def single_curve(
+    segments: Sequence[Segment], *, warmup_end: Number, end: Number | None
+) -> ResolvedCurve:
+    return ResolvedCurve(
+        segments=joined(segments), warmup_end=warmup_end, last_warmup_end=warmup_end, end=end
+    )
+
+
+def resolve_curve(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
+    first = last = _resolve_part(curve.parts[0], converter)
+    segments = list(first.segments)
     for part in curve.parts[1:]:
-        assert shapes[-1].end is not None
-        ruler = ruler.from_reading(shapes[-1].end)
-        shapes.append(_single(part, ruler))
-    return attrs.evolve(
-        shapes[-1],
-        legs=joined([leg for shape in shapes for leg in shape.legs]),
-        warm=shapes[0].warm,
+        assert last.end is not None  # a chain's earlier curves have an until
+        converter = converter.starting_at(last.end)
+        last = _resolve_part(part, converter)
+        segments += last.segments
+    return ResolvedCurve(
+        segments=joined(segments),
+        warmup_end=first.warmup_end,
+        last_warmup_end=last.warmup_end,
+        end=last.end,
     )
 
 
-def fall(
-    begin: Number, end: Number, high: float, low: float, shape: str, parameter: float = 0.0
+def decay(
+    start: Number, end: Number, *, from_lr: float, to_lr: float, shape: str, power: float = 0.0
 ) -> list[Segment]:
-    """Go from `high` to `low`, and stay there. A fall of no length is at its end value at once."""
-    legs = [Segment(begin, high, low, shape, begin, end - begin, parameter)] if end > begin else []
-    return [*legs, Segment(max(begin, end), low)]
+    """Go from one learning rate to another, and stay there. With no length, it is there at once."""
+    if end <= start:
+        return [Segment(start, to_lr)]
+    falling = Segment(
+        start, from_lr, low=to_lr, shape=shape, origin=start, width=end - start, parameter=power
+    )
+    return [falling, Segment(end, to_lr)]
 
 
-def _single(curve: Curve, ruler: Ruler) -> Shape:
-    settings, kind, zero = curve.settings, curve.kind, ruler.zero
-    peak, floor = settings["peak"], settings.get("floor", 0.0)
-    warm = ruler.after(settings["warmup"]) if "warmup" in settings else zero
-    end = ruler.after(curve.until) if curve.until else None
-    if kind in ENDLESS:
-        leg = _endless(curve, ruler, warm)
-        legs, top = [leg], _value(leg, warm) if kind == "cyclic" else peak
-        if end is not None:
-            legs.append(Segment(max(warm, end), _value(leg, max(warm, end))))
-        return Shape(
-            joined([Segment(zero, top, 0.0, "linear up", zero, warm - zero), *legs]),
-            warm,
-            warm,
-            end,
-        )
+def _rise(
+    start: Number, end: Number, *, to_lr: float, from_lr: float = 0.0, shape: str = "linear"
+) -> Segment:
+    return Segment(start, to_lr, low=from_lr, shape=f"{shape} up", origin=start, width=end - start)
+
+
+def _resolve_part(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
+    warmup_end = converter.start
+    if "warmup" in curve.settings:
+        warmup_end = converter.after_start(curve.settings["warmup"])
+    end = converter.after_start(curve.until) if curve.until else None
+
+    if curve.kind in ENDLESS:
+        return _endless_curve(curve, converter, warmup_end=warmup_end, end=end)
     assert end is not None
-    if kind == "one_cycle":
-        # As in torch, a part's last step already has its end value.
-        last = 1 if ruler.axis not in ("epochs", "samples", "tokens") else 0
-        warm = max(zero, zero + settings["rise"] * (end - zero) - last)
-        rise = Segment(zero, peak, settings["start"], f"{settings['shape']} up", zero, warm - zero)
-        return Shape(
-            joined([rise, *fall(warm, end - last, peak, floor, settings["shape"])]), warm, warm, end
-        )
-    begin = (
-        max(warm, ruler.before(settings["decay"], end)) if kind == "warmup_stable_decay" else warm
-    )
-    shape = {"polynomial": "power", "warmup_stable_decay": settings.get("shape")}.get(kind) or kind
-    legs = fall(begin, end, peak, floor, shape, settings.get("power", 0.0))
-    if settings.get("cycles", 1) > 1 and end > begin:
-        legs[0] = attrs.evolve(
-            legs[0], width=Fraction(end - begin, settings["cycles"]), part="fraction"
-        )
-    return Shape(
-        joined(
-            [Segment(zero, peak, 0.0, "linear up", zero, warm - zero), Segment(warm, peak), *legs]
-        ),
-        warm,
-        warm,
+    if curve.kind == "one_cycle":
+        return _one_cycle(curve, converter, end)
+    return _decaying_curve(curve, converter, warmup_end=warmup_end, end=end)
+
+
+def _decaying_curve(
+    curve: Curve, converter: UnitConverter, *, warmup_end: Number, end: Number
+) -> ResolvedCurve:
+    settings = curve.settings
+    peak = settings["peak"]
+    decay_start = warmup_end
+    shape: str = curve.kind
+    if curve.kind == "polynomial":
+        shape = "power"
+    elif curve.kind == "warmup_stable_decay":
+        shape = settings["shape"]
+        decay_start = max(warmup_end, converter.before(settings["decay"], end))
+
+    falling = decay(
+        decay_start,
         end,
+        from_lr=peak,
+        to_lr=settings["floor"],
+        shape=shape,
+        power=settings.get("power", 0.0),
     )
+    cycles = settings.get("cycles", 1)
+    if cycles > 1 and end > decay_start:
+        cycle_length = Fraction(end - decay_start, cycles)
+        falling[0] = attrs.evolve(falling[0], width=cycle_length, part="fraction")
+
+    warmup = _rise(converter.start, warmup_end, to_lr=peak)
+    plateau = Segment(warmup_end, peak)
+    return single_curve([warmup, plateau, *falling], warmup_end=warmup_end, end=end)
 
 
-def _endless(curve: Curve, ruler: Ruler, warm: Number) -> Segment:
-    settings, peak = curve.settings, curve.settings["peak"]
-    scale = settings.get("timescale") or settings.get("every") or settings.get("period")
-    width = ruler.after(scale) - ruler.zero if scale else 0
-    if not width:
-        return Segment(warm, peak)
+def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedCurve:
+    settings = curve.settings
+    peak = settings["peak"]
+    shape = settings["shape"]
+    start = converter.start
+    # As in torch, the last step of the rise and of the fall already has its end value.
+    one_step = 0 if converter.axis in _DATA_AXES else 1
+    peak_at = max(start, start + settings["rise"] * (end - start) - one_step)
+
+    rising = _rise(start, peak_at, from_lr=settings["start"], to_lr=peak, shape=shape)
+    falling = decay(peak_at, end - one_step, from_lr=peak, to_lr=settings["floor"], shape=shape)
+    return single_curve([rising, *falling], warmup_end=peak_at, end=end)
+
+
+def _endless_curve(
+    curve: Curve, converter: UnitConverter, *, warmup_end: Number, end: Number | None
+) -> ResolvedCurve:
+    """A curve that needs no end. If it is given one, it keeps its value from there."""
+    main = _endless_segment(curve, converter, warmup_end)
+    warmup_lr = curve.settings["peak"]
+    if curve.kind == "cyclic":  # a cycle need not start at its peak
+        warmup_lr = _lr_at(main, warmup_end)
+
+    segments = [_rise(converter.start, warmup_end, to_lr=warmup_lr), main]
+    if end is not None:
+        hold_from = max(warmup_end, end)
+        segments.append(Segment(hold_from, _lr_at(main, hold_from)))
+    return single_curve(segments, warmup_end=warmup_end, end=end)
+
+
+def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> Segment:
+    settings = curve.settings
+    peak = settings["peak"]
+    timescale = settings.get("timescale") or settings.get("every") or settings.get("period")
+    width = converter.after_start(timescale) - converter.start if timescale else 0
+    if width == 0:
+        return Segment(start, peak)
     if curve.kind == "inverse_sqrt":
-        return Segment(warm, peak, 0.0, "inverse sqrt", warm, width)
+        return Segment(start, peak, shape="inverse sqrt", origin=start, width=width)
     if curve.kind == "step_decay":
         return Segment(
-            warm, peak, 0.0, "exponential", ruler.zero, width, settings["factor"], "whole"
+            start,
+            peak,
+            shape="exponential",
+            origin=converter.start,  # the stairs count from before the warm-up
+            width=width,
+            parameter=settings["factor"],
+            part="whole",
         )
     return Segment(
-        warm, peak, settings["floor"], "triangle", warm, width, float(settings["rise"]), "fraction"
+        start,
+        peak,
+        low=settings["floor"],
+        shape="triangle",
+        origin=start,
+        width=width,
+        parameter=float(settings["rise"]),
+        part="fraction",
     )
 
 
-def _value(leg: Segment, x: Number) -> float:
-    """A leg's value at a reading that need not be whole."""
-    moved = attrs.evolve(leg, begin=0, origin=leg.origin - x)
+def _lr_at(segment: Segment, x: Number) -> float:
+    """A segment takes only whole numbers, so move it until x, which need not be one, is at 0."""
+    moved = attrs.evolve(segment, begin=0, origin=segment.origin - x)
     return float(np.max(moved.values(np.zeros(1, dtype=np.int64))))

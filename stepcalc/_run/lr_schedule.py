@@ -1,231 +1,355 @@
-"""One optimizer's rate through a run: its scheduler, any that resumes bring in, and SWA."""
+"""The stage that finds an optimizer's learning rate: its scheduler, any later ones, and SWA."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Callable, Optional
 
 import attrs
 
-from stepcalc._run.lr_curves import Ruler, Shape, fall, shape_of
-from stepcalc._run.triggers import Firing, continued
+from stepcalc._run.cadence_state import CadenceState, find_moment
+from stepcalc._run.lr_curves import ResolvedCurve, UnitConverter, decay, resolve_curve, single_curve
+from stepcalc._run.optimizer_steps import OptimizerSteps, step_unit
+from stepcalc._run.triggers import continue_ticks
 from stepcalc.amounts import Amount, share
 from stepcalc.errors import ConfigError
 from stepcalc.model.cadences import Cadence, Every
+from stepcalc.model.event_names import scheduler_event
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.planning.clock import Clock
+from stepcalc.planning.events import Rule
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
-from stepcalc.points import ALL, NEVER, NOTHING, Number, Points, only
+from stepcalc.points import ALL, NEVER, NOTHING, Number, Points, only, pick
+
+SWA_SCHEDULER = "swa_scheduler"
+SWA_AVERAGE = "swa_average"
+SWA_BATCH_NORM = "swa_batch_norm"
+
+_WHOLE_RUN = share(1)
 
 
-@attrs.frozen
-class Term:
-    """The rate from tick `begin` on: a shape over `axis`, read whenever `event` fires.
+@attrs.frozen(kw_only=True)
+class SchedulerPhase:
+    """The part of a run in which one curve, or one fixed value, sets the learning rate.
 
-    `source` is what the user gave. An axis of "" is the event's own count.
+    Attributes:
+        start: The tick from which it applies.
+        source: What the user gave.
+        event: The event at which the learning rate is read from the curve.
+        axis: The unit that the curve runs on, or "" for the number of those events.
+        curve: The curve, in values of that axis.
+        ends_with_run: Whether the curve is stretched when a resume moves the run's end.
     """
 
-    begin: int
+    start: int
     source: float | Scheduler
     event: str
     axis: str
-    shape: Shape
+    curve: ResolvedCurve
     ends_with_run: bool = False
 
     @property
     def scheduler(self) -> Scheduler:
+        """The source, where it is known not to be a fixed value."""
         assert isinstance(self.source, Scheduler)
         return self.source
 
 
-Rulers = Callable[
-    [Optional[str], int], Ruler
-]  # an axis, or None for the optimizer's steps, and the curve's first tick
+@attrs.frozen(kw_only=True, eq=False)
+class OptimizerLR:
+    """One optimizer's learning rate over the whole run.
 
-
-class Schedule:
-    """The terms of one optimizer's rate, and the ticks of its scheduler and SWA events, over the whole run.
-
-    The optimizer steps at the ticks `stepped`. `new` is a rate that a resume brings in.
+    Attributes:
+        optimizer: The optimizer, as the Run has it.
+        source: The learning rate or scheduler that it was given last, SWA's apart.
+        phases: What sets the learning rate, in order. Empty if it has none.
+        ticks: The ticks of its scheduler's event and of its SWA events, by name.
+        states: What a resume needs of those that have a cadence of their own, by name.
+        swa_start: The tick at which SWA takes over, or NEVER.
+        swa_cadence: When SWA averages the weights, or None without SWA.
     """
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        stepped: Points,
-        firing: Firing,
-        rulers: Rulers,
-        earlier: Schedule | None,
-        new: float | Scheduler | None,
-    ) -> None:
-        start, swa = firing.start, optimizer.swa
-        self.optimizer, self.event = optimizer, f"scheduler/{optimizer.name}"
-        self.swa_start: int = firing.marking("swa_start").when(swa.start) if swa else NEVER
-        averaging = earlier is not None and earlier.swa_start <= start
-        if averaging and new is not None:
-            raise ConfigError(
-                f"SWA sets the rate of {optimizer.name!r} from batch {self.swa_start}; leave lr out."
-            )
-        new = new if earlier else optimizer.lr
-        self.lr: float | Scheduler | None = earlier.lr if earlier and new is None else new
+    optimizer: Optimizer
+    source: float | Scheduler | None
+    phases: Sequence[SchedulerPhase]
+    ticks: Mapping[str, Points]
+    states: Mapping[str, CadenceState]
+    swa_start: int
+    swa_cadence: Cadence | None = None
 
-        # Until SWA has begun, its term is worked out afresh.
-        self.terms: list[Term] = (
-            [t for t in earlier.terms if averaging or t.event == self.event] if earlier else []
-        )
-        if new is not None:
-            firing.replace(self.event)
-            self.terms.append(_term(new, self.event, rulers, start))
-        elif self.terms:
-            self.terms[-1] = _stretched(self.terms[-1], rulers, start)
+    def schedule(self, clock: Clock) -> LRSchedule:
+        """The learning rate in the form that a Plan looks it up in."""
+        steps = clock.counter(step_unit(self.optimizer.name))
+        return LRSchedule(steps, [self._lr_phase(phase, clock) for phase in self.phases])
 
-        self.ticks: dict[str, Points] = dict(earlier.ticks) if earlier else {}
-        self._add(
-            self.event,
-            _steps(self.event, self.lr, stepped, firing).within(-1, self.swa_start),
-            start,
-        )
-        if not swa:
-            return
-        clock = firing.clock
-        self.every: Cadence = (
-            earlier.every if earlier and averaging else _from_start(swa, clock, self.swa_start)
-        )
-        self._add_swa(swa, stepped, firing)
-        if self.terms and not averaging and self.swa_start <= clock.end:
-            self.terms.append(self._swa_term(swa, clock, rulers))
+    def _lr_phase(self, phase: SchedulerPhase, clock: Clock) -> LRPhase:
+        ticks = self.ticks[phase.event]
+        segments = phase.curve.segments
+        if not phase.axis:
+            return LRPhase(phase.start, segments, axis=ticks, ticks=ticks)
+        if phase.axis == "epochs":
+            return LRPhase(phase.start, _epochs_to_ticks(phase, clock), axis=ALL, ticks=ticks)
 
-    def _add(self, event: str, ticks: Points, start: int) -> None:
-        self.ticks[event] = (
-            continued(self.ticks[event], ticks, start) if event in self.ticks else ticks
-        )
+        if isinstance(phase.source, Scheduler):
+            follows_optimizer = phase.source.every is None
+        else:
+            follows_optimizer = phase.event != SWA_SCHEDULER
+        in_step = 0
+        if follows_optimizer and phase.axis == step_unit(self.optimizer.name):
+            in_step = self.optimizer.repeats  # then lookups need only the step's number
+        axis = clock.counter(phase.axis)
+        return LRPhase(phase.start, segments, axis=axis, ticks=ticks, in_step=in_step)
 
-    def _add_swa(self, swa: SWA, stepped: Points, firing: Firing) -> None:
-        averages = firing.counted("swa_average", self.every)
-        steps = (
-            _steps("swa_scheduler", swa.lr, stepped, firing)
-            if isinstance(swa.lr, Scheduler)
-            else averages
-        )
-        self._add("swa_scheduler", steps.within(self.swa_start), firing.start)
-        self._add("swa_average", averages.within(self.swa_start), firing.start)
-        if swa.batch_norm:
-            end = firing.clock.end
-            self._add(
-                "swa_batch_norm",
-                only(end) if self.ticks["swa_average"].count(end) else NOTHING,
-                firing.start,
-            )
 
-    def _swa_term(self, swa: SWA, clock: Clock, rulers: Rulers) -> Term:
-        if isinstance(swa.lr, Scheduler):
-            return _term(swa.lr, "swa_scheduler", rulers, self.swa_start)
-        return _anneal(swa, self.rate(clock).lr_at(self.swa_start), rulers, self.swa_start)
+def _epochs_to_ticks(phase: SchedulerPhase, clock: Clock) -> list[Segment]:
+    """Move a curve from epochs to ticks, because an axis must count in whole numbers."""
+    assert clock.epochs
+    segments = []
+    for tick, epochs_done, batches_per_epoch in clock.epochs.lines(phase.start, clock.end):
+        segments += rescaled(
+            phase.curve.segments, old=epochs_done, new=tick, factor=batches_per_epoch
+        )
+    return segments
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class LRInputs:
+    """What one optimizer's learning rate is worked out from.
+
+    Attributes:
+        optimizer: The optimizer.
+        steps: The stage before this one.
+        extend_clock: Gives a clock that reaches some value of some unit after the run's end.
+        previous: The learning rate before the resume, or None for a new run.
+    """
+
+    optimizer: Optimizer
+    steps: OptimizerSteps
+    extend_clock: Callable[[str, Number], Clock]
+    previous: OptimizerLR | None
 
     @property
-    def events(self) -> Mapping[str, Points]:
-        """The ticks of each event that this optimizer has: without a Scheduler, nothing steps one."""
-        scheduled = any(
-            term.event == self.event and isinstance(term.source, Scheduler) for term in self.terms
-        )
-        return {
-            name: ticks for name, ticks in self.ticks.items() if scheduled or name != self.event
-        }
+    def start(self) -> int:
+        return self.steps.compiler.point.tick
 
-    def rate(self, clock: Clock) -> LRSchedule:
-        return LRSchedule(
-            clock.counter(f"{self.optimizer.name} steps"),
-            [self._regime(term, clock) for term in self.terms],
-        )
+    @property
+    def swa_has_begun(self) -> bool:
+        return self.previous is not None and self.previous.swa_start <= self.start
 
-    def _regime(self, term: Term, clock: Clock) -> LRPhase:
-        ticks, legs = self.ticks[term.event], term.shape.legs
-        if (
-            term.axis == "epochs" and clock.epochs
-        ):  # put the legs on the clock, so that readings stay whole numbers
-            lines = clock.epochs.lines(term.begin, clock.end)
-            return LRPhase(
-                term.begin,
-                [leg for at, done, pace in lines for leg in rescaled(legs, done, at, pace)],
-                ALL,
-                ticks,
-            )
-        follows = (
-            not term.source.every
-            if isinstance(term.source, Scheduler)
-            else term.event == self.event
-        )
-        in_step = (
-            self.optimizer.repeats if follows and term.axis == f"{self.optimizer.name} steps" else 0
-        )
-        return LRPhase(
-            term.begin, legs, clock.counter(term.axis) if term.axis else ticks, ticks, in_step
+    def converter(self, unit: str | None, start_tick: int) -> UnitConverter:
+        """For a curve that starts at this tick, on this unit or else on the optimizer's steps."""
+        clock = self.steps.clock
+        axis = clock.unit(unit or step_unit(self.optimizer.name))
+        return UnitConverter(
+            clock=clock,
+            extend_clock=self.extend_clock,
+            axis=axis,
+            start_tick=start_tick,
+            start=clock.value_at(axis, start_tick),
         )
 
+    def optimizer_ticks(self) -> Points:
+        """The ticks after the resume point at which the optimizer steps, each once."""
+        update_numbers = self.steps.update_numbers[self.optimizer.name]
+        return pick(self.steps.clock.updates, update_numbers).within(self.start)
 
-def _steps(event: str, lr: float | Scheduler | None, stepped: Points, firing: Firing) -> Points:
-    if not isinstance(lr, Scheduler):
-        return NOTHING
-    return firing.counted(event, lr.every) if lr.every else stepped.within(firing.start)
+    def compile(
+        self, event: str, cadence: Cadence, *, is_new: bool = False
+    ) -> tuple[Points, CadenceState]:
+        state = None
+        if self.previous and not is_new:
+            state = self.previous.states[event]
+        triggers = self.steps.compiler.compile(cadence, state)
+        triggers.validate_countable(event)
+        return triggers.ticks, triggers.state
+
+    def with_past(self, event: str, ticks: Points) -> Points:
+        """An event's ticks over the whole run, given those from the resume point on."""
+        if not self.previous:
+            return ticks
+        return continue_ticks(self.previous.ticks[event], ticks, self.start)
 
 
-def _term(lr: float | Scheduler, event: str, rulers: Rulers, begin: int) -> Term:
-    if not isinstance(lr, Scheduler):
-        return Term(begin, lr, event, rulers(None, begin).axis, Shape([Segment(0, lr)], 0, 0, None))
-    ruler = rulers(lr.curve.on, begin)
-    shape = shape_of(lr.curve, ruler)
-    return Term(begin, lr, event, ruler.axis, shape, _ends_with_run(lr, shape, ruler))
+def resolve_lr(inputs: LRInputs, new_lr: float | Scheduler | None) -> OptimizerLR:
+    """`new_lr` is the learning rate of a new run, or one that a resume brings in."""
+    lr = _resolve_scheduler(inputs, new_lr)
+    if inputs.optimizer.swa:
+        return _add_swa(lr, inputs.optimizer.swa, inputs)
+    return lr
 
 
-def _ends_with_run(lr: Scheduler, shape: Shape, ruler: Ruler) -> bool:
-    """By its words, even if a chain's first parts outlast the run; or because its length is the run's."""
-    return lr.curve.until == share(1) or shape.end == ruler.clock.value_at(
-        ruler.axis, ruler.clock.end
+def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> OptimizerLR:
+    """Everything but SWA's events and its phase, unless that has begun."""
+    optimizer = inputs.optimizer
+    previous = inputs.previous
+    event = scheduler_event(optimizer.name)
+    swa_start = _swa_start(inputs)
+    if inputs.swa_has_begun and new_lr is not None:
+        raise ConfigError(
+            f"SWA sets the learning rate of {optimizer.name!r} from batch {swa_start}; "
+            "leave lr out."
+        )
+
+    phases = list(previous.phases) if previous else []
+    if not inputs.swa_has_begun:  # until then, SWA's phase is worked out afresh
+        phases = [phase for phase in phases if phase.event == event]
+    source = new_lr
+    if new_lr is not None:
+        phases.append(_new_phase(new_lr, inputs, event=event, start=inputs.start))
+    elif previous:
+        source = previous.source
+        if phases:
+            phases[-1] = _stretch_to_new_end(phases[-1], inputs)
+
+    states = {}
+    if not isinstance(source, Scheduler):
+        ticks = NOTHING
+    elif source.every:
+        ticks, states[event] = inputs.compile(event, source.every, is_new=new_lr is not None)
+    else:
+        ticks = inputs.optimizer_ticks()
+    return OptimizerLR(
+        optimizer=optimizer,
+        source=source,
+        phases=phases,
+        ticks={event: inputs.with_past(event, ticks.within(-1, swa_start))},
+        states=states,
+        swa_start=swa_start,
     )
 
 
-def _stretched(term: Term, rulers: Rulers, start: int) -> Term:
-    """A curve that ends with the run, and by its own words still should, is stretched to the new end."""
-    if not term.ends_with_run:
-        return term
-    assert isinstance(term.source, Scheduler)
-    ruler = rulers(term.axis, term.begin)
-    fresh = shape_of(term.source.curve, ruler)
-    if not _ends_with_run(term.source, fresh, ruler):
-        return attrs.evolve(term, ends_with_run=False)
-    now, end = (ruler.clock.value_at(term.axis, tick) for tick in (start, ruler.clock.end))
-    return attrs.evolve(term, shape=term.shape.stretched(now, end, fresh))
+def _new_phase(
+    source: float | Scheduler, inputs: LRInputs, *, event: str, start: int
+) -> SchedulerPhase:
+    if isinstance(source, Scheduler):
+        converter = inputs.converter(source.curve.on, start)
+        axis = converter.axis
+        curve = resolve_curve(source.curve, converter)
+        ends_with_run = _ends_with_run(source, curve, converter)
+    else:
+        axis = step_unit(inputs.optimizer.name)
+        curve = single_curve([Segment(0, source)], warmup_end=0, end=None)
+        ends_with_run = False
+    return SchedulerPhase(
+        start=start, source=source, event=event, axis=axis, curve=curve, ends_with_run=ends_with_run
+    )
 
 
-def _from_start(swa: SWA, clock: Clock, start: int) -> Cadence:
+def _ends_with_run(scheduler: Scheduler, curve: ResolvedCurve, converter: UnitConverter) -> bool:
+    """Whether it says so, even if a chain's first curves outlast the run, or has that length."""
+    return scheduler.curve.until == _WHOLE_RUN or curve.end == converter.run_end
+
+
+def _stretch_to_new_end(phase: SchedulerPhase, inputs: LRInputs) -> SchedulerPhase:
+    """Stretch a curve that ended with the run, if it would also end with a run like the new one."""
+    if not phase.ends_with_run:
+        return phase
+    converter = inputs.converter(phase.axis, phase.start)
+    fresh = resolve_curve(phase.scheduler.curve, converter)
+    if not _ends_with_run(phase.scheduler, fresh, converter):
+        return attrs.evolve(phase, ends_with_run=False)
+    now = converter.clock.value_at(phase.axis, inputs.start)
+    return attrs.evolve(phase, curve=phase.curve.stretched(now, converter.run_end, fresh))
+
+
+# Stochastic weight averaging.
+
+
+def _swa_start(inputs: LRInputs) -> int:
+    swa = inputs.optimizer.swa
+    if not swa:
+        return NEVER
+    previous_tick = inputs.previous.swa_start if inputs.previous else None
+    return find_moment(swa.start, inputs.steps.compiler.point, previous_tick)
+
+
+def _add_swa(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> OptimizerLR:
+    clock = inputs.steps.clock
+    if inputs.swa_has_begun:
+        assert inputs.previous and inputs.previous.swa_cadence
+        cadence = inputs.previous.swa_cadence
+    else:
+        cadence = _averaging_cadence(swa, clock, lr.swa_start)
+
+    states = dict(lr.states)
+    averages, states[SWA_AVERAGE] = inputs.compile(SWA_AVERAGE, cadence)
+    if not isinstance(swa.lr, Scheduler):
+        scheduler_steps = averages
+    elif swa.lr.every:
+        scheduler_steps, states[SWA_SCHEDULER] = inputs.compile(SWA_SCHEDULER, swa.lr.every)
+    else:
+        scheduler_steps = inputs.optimizer_ticks()
+
+    ticks = dict(lr.ticks)
+    ticks[SWA_SCHEDULER] = inputs.with_past(SWA_SCHEDULER, scheduler_steps.within(lr.swa_start))
+    ticks[SWA_AVERAGE] = inputs.with_past(SWA_AVERAGE, averages.within(lr.swa_start))
+    if swa.batch_norm:
+        closing_pass = only(clock.end) if ticks[SWA_AVERAGE].count(clock.end) else NOTHING
+        ticks[SWA_BATCH_NORM] = inputs.with_past(SWA_BATCH_NORM, closing_pass)
+
+    phases = list(lr.phases)
+    if phases and not inputs.swa_has_begun and lr.swa_start <= clock.end:
+        phases.append(_swa_phase(lr, swa, inputs))
+    return attrs.evolve(lr, phases=phases, ticks=ticks, states=states, swa_cadence=cadence)
+
+
+def _averaging_cadence(swa: SWA, clock: Clock, swa_start: int) -> Cadence:
+    """An amount counts from SWA's start, but whole epochs fall on epoch ends."""
     if isinstance(swa.every, Cadence):
         return swa.every
-    unit, step = clock.absolute(swa.every)
-    if start > clock.end or not step:
+    unit, interval = clock.absolute(swa.every)
+    if swa_start > clock.end or interval == 0:
         return Every(swa.every)
-    origin = clock.value_at(unit, start)
-    origin = math.floor(origin) if unit == "epochs" and step.denominator == 1 else origin
-    return Every(Amount(step, unit), start=Amount(origin + step, unit))
+    start = clock.value_at(unit, swa_start)
+    if unit == "epochs" and interval.denominator == 1:
+        start = math.floor(start)
+    return Every(Amount(interval, unit), start=Amount(start + interval, unit))
 
 
-def _anneal(swa: SWA, rate: float, rulers: Rulers, begin: int) -> Term:
-    """As torch's SWALR: from the rate in force to SWA's, in steps at `every`."""
-    zero: Number
+def _swa_phase(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> SchedulerPhase:
+    if isinstance(swa.lr, Scheduler):
+        return _new_phase(swa.lr, inputs, event=SWA_SCHEDULER, start=lr.swa_start)
+
+    # As torch's SWALR does: anneal from the current learning rate to SWA's.
+    current_lr = lr.schedule(inputs.steps.clock).lr_at(lr.swa_start)
+    start: Number
     end: Number
-    if isinstance(swa.every, Amount) and (swa.every.unit, swa.every.share) == (
-        swa.anneal.unit,
-        swa.anneal.share,
-    ):
-        axis, zero, end = "", 0, Fraction(swa.anneal.value, swa.every.value)
+    every = swa.every
+    anneal = swa.anneal
+    if isinstance(every, Amount) and every.unit == anneal.unit and every.share == anneal.share:
+        axis = ""  # count the scheduler's own steps, so that they are equal
+        start = 0
+        end = Fraction(anneal.value, every.value)
     else:
-        ruler = rulers(swa.anneal.unit, begin)
-        axis, zero, end = ruler.axis, ruler.zero, ruler.after(swa.anneal)
-    return Term(
-        begin,
-        swa.lr,
-        "swa_scheduler",
-        axis,
-        Shape(fall(zero, end, rate, swa.lr, swa.shape), zero, zero, None),  # type: ignore[arg-type]
+        converter = inputs.converter(anneal.unit, lr.swa_start)
+        axis = converter.axis
+        start = converter.start
+        end = converter.after_start(anneal)
+    segments = decay(start, end, from_lr=current_lr, to_lr=swa.lr, shape=swa.shape)
+    return SchedulerPhase(
+        start=lr.swa_start,
+        source=swa.lr,
+        event=SWA_SCHEDULER,
+        axis=axis,
+        curve=single_curve(segments, warmup_end=start, end=None),
     )
+
+
+# Events.
+
+
+def scheduler_rules(lrs: Sequence[OptimizerLR], global_step: Points) -> Iterator[Rule]:
+    """The events of every scheduler and then those of SWA. A scheduler numbers its own steps."""
+    for lr in lrs:
+        event = scheduler_event(lr.optimizer.name)
+        sources = [phase.source for phase in lr.phases if phase.event == event]
+        if any(isinstance(source, Scheduler) for source in sources):
+            yield Rule(event, lr.ticks[event], label=NOTHING, counts_itself=True)
+    for lr in lrs:
+        swa = lr.optimizer.swa
+        if swa:
+            yield Rule(SWA_SCHEDULER, lr.ticks[SWA_SCHEDULER], label=NOTHING, counts_itself=True)
+            yield Rule(SWA_AVERAGE, lr.ticks[SWA_AVERAGE], label=global_step)
+            if swa.batch_norm:
+                yield Rule(SWA_BATCH_NORM, lr.ticks[SWA_BATCH_NORM], label=global_step)

@@ -1,78 +1,287 @@
-"""From batch phases as users write them to starts that the data alone decides."""
+"""One batch size from some tick on: its epochs, its updates and its samples."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
 
 import attrs
 
-from stepcalc._run.batches import Boundary, Layout
-from stepcalc._run.optimizer_steps import far_clock
-from stepcalc.amounts import RUN, Amount, updates
-from stepcalc.errors import ConfigError, NotModelled, error_context
-from stepcalc.model.cadences import cadence_amounts
+from stepcalc.amounts import Amount
+from stepcalc.errors import ConfigError
 from stepcalc.model.data import Batch, Data
-from stepcalc.model.optimizers import Optimizer
-from stepcalc.model.run import Run, counted_optimizers
-from stepcalc.planning.clock import Clock
-from stepcalc.planning.epochs import Epochs
-from stepcalc.points import ALL, LIMIT, NEVER
-
-AT_ONCE = Amount(0, "batches")
-_SOME_EPOCHS = Epochs([(0, 0)], 1)
+from stepcalc.planning.epochs import Breakpoint, Epochs
+from stepcalc.planning.loader import Loader, make_loader, pass_samples, pass_updates, repeat_passes
+from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, ceil_div, each_tick, splice
 
 
-def schedule_of(run: Run, phases: Sequence[Boundary], length: Amount) -> list[Boundary]:
-    """The phases with each start in batches, updates, samples, tokens or epochs."""
-    data, counters = run.data, {"tokens": ALL} if phases[0][1].sequence_length else {}
-    names = [each.name for each in run.optimizers]
-    units = Clock(
-        counters, names, _SOME_EPOCHS if data.samples or data.epoch else None, 0
-    )  # only to check units
-    if data.epoch:
-        with error_context(f"Data(epoch='{data.epoch}')"):
-            units.unit(data.epoch.unit)
-    return [
-        (_plain(run, start, length, units) if start.value else AT_ONCE, batch)
-        for start, batch in phases
-    ]
+@attrs.frozen(kw_only=True, eq=False)
+class Phase:
+    """One batch size from tick `at` on, as if it lasted for ever.
 
+    Attributes:
+        data: The run's data.
+        batch: The batch size.
+        at: The tick at which the phase starts.
+        counts_before: The run's updates, samples and tokens by then.
+        epoch: The epochs that are complete by then.
+        consumed: How much of the next epoch is read by then, in samples or a nominal epoch's unit.
+        partial_epoch: The rest of that epoch. None for a stream without epochs.
+        full_epoch: Each later epoch. None for a stream without epochs.
+        counters: The updates, samples and tokens. Only their rise after `at` means anything.
+    """
 
-def _plain(run: Run, start: Amount, length: Amount, units: Clock) -> Amount:
-    if start.share:
-        if start.unit not in (RUN, length.unit):
-            fix = f"use a bare share, which counts the length's {length.unit}"
-            raise ConfigError(f"batch: '{start}' depends on the phases themselves; {fix}.")
-        start = Amount(start.value * length.value, length.unit)
-    with error_context(f"the phase at '{start}'"):
-        unit = units.unit(start.unit)
-    if not unit.endswith("steps"):
-        return start
-    needed = counted_optimizers(run) if unit == "steps" else [unit[: -len(" steps")]]
-    optimizers = [each for each in run.optimizers if each.name in needed]
-    if not optimizers:
-        return updates(start.value)
-    if not all(map(_ignores_the_data, optimizers)):
-        raise NotModelled(
-            f"batch: '{start}' counts an optimizer whose rhythm is not in updates; use updates here."
+    data: Data
+    batch: Batch
+    at: int
+    counts_before: Mapping[str, int]
+    epoch: int
+    consumed: int
+    partial_epoch: Loader | None
+    full_epoch: Loader | None
+    counters: Mapping[str, Points]
+
+    @property
+    def min_update_size(self) -> int:
+        """No update of this phase has fewer samples."""
+        sizes = [self.batch.global_size]
+        for epoch in (self.partial_epoch, self.full_epoch):
+            if epoch and (_has_short_batch(epoch) or epoch.batches % self.batch.accumulation):
+                sizes.append(epoch.last_batch_size)
+        return min(sizes)
+
+    def rise(self, unit: str, start: int, stop: int) -> int:
+        """How far a counter rises between two ticks. `stop` closes a window, if only by a flush."""
+        counter = self.counters.get(unit, ALL)
+        if unit == "updates" and stop > start:
+            return int(counter.count(stop - 1) + 1 - counter.count(start))
+        return int(counter.count(stop) - counter.count(start))
+
+    def epochs_ended(self, tick: int) -> tuple[int, int]:
+        """How many epochs end in this phase by a tick, and the tick of the last one, or `at`."""
+        if not self.partial_epoch or not self.full_epoch:
+            return 0, self.at
+        first_end = self.at + self.partial_epoch.batches
+        if tick < first_end:
+            return 0, self.at
+        full_epochs, batch_in_epoch = divmod(tick - first_end, self.full_epoch.batches)
+        return full_epochs + 1, tick - batch_in_epoch
+
+    def breakpoints(self, stop: int) -> list[Breakpoint]:
+        """The first and the last epoch end up to `stop`. Progress between them is even."""
+        ended, last_end = self.epochs_ended(stop)
+        if not ended or not self.partial_epoch:
+            return []
+        first = (self.at + self.partial_epoch.batches, self.epoch + 1)
+        if stop >= NEVER:
+            return [first]
+        return [first, (last_end, self.epoch + ended)]
+
+    def first_tick_at(self, amount: Amount, latest: Breakpoint) -> int:
+        """The tick that reaches an amount if this phase goes on, or 0 if it is already reached.
+
+        `latest` is the last breakpoint of the run's epochs so far.
+        """
+        if amount.unit == "epochs":
+            return self._first_tick_at_epochs(amount.value, latest)
+        counter = self.counters.get(amount.unit, ALL)
+        before = self.at if amount.unit == "batches" else self.counts_before[amount.unit]
+        missing = math.ceil(amount.value) - before
+        if missing <= 0:
+            return 0
+        return counter.first_tick_at(counter.count(self.at) + missing)
+
+    def _first_tick_at_epochs(self, epochs: Number, latest: Breakpoint) -> int:
+        assert self.full_epoch
+        _, epochs_done = latest
+        if epochs <= epochs_done:
+            return 0
+        later = [(tick, done) for tick, done in self.breakpoints(NEVER) if done > epochs_done]
+        return Epochs([latest, *later], self.full_epoch.batches).first_tick_at(epochs)
+
+    def first_update_from(self, tick: int) -> int:
+        updates = self.counters["updates"]
+        return updates.first_tick_at(updates.count(tick - 1) + 1)
+
+    def followed_by(self, batch: Batch, tick: int) -> Phase:
+        """The phase that takes over from this one at a tick."""
+        counts_before = {
+            unit: count + self.rise(unit, self.at, tick)
+            for unit, count in self.counts_before.items()
+        }
+        ended, last_end = self.epochs_ended(tick)
+        epoch_unit = self.data.epoch.unit if self.data.epoch else "samples"
+        consumed = self.rise(epoch_unit, last_end, tick)
+        if not ended:
+            consumed += self.consumed
+        return _build_phase(
+            self.data,
+            batch,
+            at=tick,
+            counts_before=counts_before,
+            epoch=self.epoch + ended,
+            consumed=consumed,
         )
-    alone = attrs.evolve(run, optimizers=optimizers, global_step="all", changes=())
-    clock = far_clock(
-        alone, Layout(Data(), [(AT_ONCE, Batch(1))]), NEVER, 0, None, unit, start.value
+
+
+def first_phase(data: Data, batch: Batch) -> Phase:
+    counts = {"updates": 0, "samples": 0}
+    if batch.sequence_length:
+        counts["tokens"] = 0
+    return _build_phase(data, batch, at=0, counts_before=counts, epoch=0, consumed=0)
+
+
+def _build_phase(
+    data: Data,
+    batch: Batch,
+    *,
+    at: int,
+    counts_before: Mapping[str, int],
+    epoch: int,
+    consumed: int,
+) -> Phase:
+    epoch_size = data.epoch.value if data.epoch else data.samples
+    partial_epoch = full_epoch = None
+    counters = _even_counters(batch, at)
+    if epoch_size:
+        partial_epoch = full_epoch = _load_epoch(data, batch, epoch_size)
+        _validate_epoch(data, batch, full_epoch)
+        if consumed:
+            partial_epoch = _load_epoch(data, batch, max(0, epoch_size - consumed))
+        counters.update(_uneven_counters(data, batch, at, partial=partial_epoch, full=full_epoch))
+    return Phase(
+        data=data,
+        batch=batch,
+        at=at,
+        counts_before=counts_before,
+        epoch=epoch,
+        consumed=consumed,
+        partial_epoch=partial_epoch,
+        full_epoch=full_epoch,
+        counters=counters,
     )
-    return updates(min(clock.tick(unit, start.value), LIMIT))
 
 
-def _ignores_the_data(optimizer: Optimizer) -> bool:
-    restarts = any(getattr(rule, "per", "run") == "epoch" for rule in optimizer.every.rules)
-    return not restarts and all(
-        amount.unit == "updates" and not amount.share for amount in cadence_amounts(optimizer.every)
+def _validate_epoch(data: Data, batch: Batch, epoch: Loader) -> None:
+    if not epoch.batches:
+        raise ConfigError(
+            f"{data!r} with {batch!r}: an epoch has no batch, since all of it is dropped; "
+            "use a smaller batch, or shards='pad', last_batch='keep' and leftover='flush'."
+        )
+    if epoch.samples * (batch.sequence_length or 1) > LIMIT:
+        raise ConfigError(
+            f"{data!r}: one epoch's samples or tokens would pass 2**63 - 1; use less data."
+        )
+
+
+# The batches of one epoch.
+
+
+def samples_per_replica(data: Data, batch: Batch, samples: int) -> int:
+    if data.shards == "pad":
+        return ceil_div(samples, batch.replicas)
+    return samples // batch.replicas
+
+
+def load_samples(data: Data, batch: Batch, samples: int) -> Loader:
+    """The batches that some of a dataset's samples make, before a last window is dropped."""
+    samples_per_batch = batch.micro * batch.replicas
+    sampler_length = samples_per_replica(data, batch, samples) * batch.replicas
+    return make_loader(
+        min(samples, sampler_length),  # what the sampler drops cannot fill the last batch
+        samples_per_batch,
+        drop_last=data.last_batch == "drop",
+        pad_to=samples_per_batch if data.last_batch == "fill" else 1,
+        sampler_length=sampler_length,
     )
 
 
-def with_sequence_length(batch: Batch, length: int | None) -> Batch:
-    """A resume's new batch keeps the run's sequence length unless it has its own."""
-    if batch.sequence_length and not length:
-        fix = "give the run's first Batch a sequence_length too"
-        raise ConfigError(f"resume(batch={batch!r}): the run so far counted no tokens; {fix}.")
-    return attrs.evolve(batch, sequence_length=batch.sequence_length or length)
+def real_samples(epoch: Loader) -> int:
+    """The samples of an epoch that are not padding."""
+    return epoch.samples_read(epoch.batches)
+
+
+def _load_epoch(data: Data, batch: Batch, size: Number) -> Loader:
+    """The batches of an epoch of this size, in samples or in a nominal epoch's unit."""
+    if data.epoch:
+        samples_per_batch = batch.micro * batch.replicas
+        samples = _nominal_batches(Amount(size, data.epoch.unit), batch) * samples_per_batch
+        loader = make_loader(samples, samples_per_batch, drop_last=False)
+    else:
+        loader = load_samples(data, batch, int(size))
+
+    leftover = loader.batches % batch.accumulation
+    if leftover and data.leftover == "drop":
+        batches = loader.batches - leftover
+        return attrs.evolve(loader, batches=batches, last_batch_size=loader.samples_per_batch)
+    return loader
+
+
+def _nominal_batches(size: Amount, batch: Batch) -> int:
+    """A nominal epoch is rounded up to whole updates, unless it is given in batches."""
+    if size.unit == "batches":
+        return math.ceil(size.value)
+    per_update = {
+        "updates": 1,
+        "samples": batch.global_size,
+        "tokens": batch.global_size * (batch.sequence_length or 1),
+    }
+    return math.ceil(Fraction(size.value, per_update[size.unit])) * batch.accumulation
+
+
+def _has_short_batch(epoch: Loader) -> bool:
+    return epoch.last_batch_size < epoch.samples_per_batch
+
+
+# The counters.
+
+
+def _even_counters(batch: Batch, start: int) -> dict[str, Points]:
+    """The counters if every batch and window is full. Plain strides are the quickest to read."""
+    samples_per_batch = batch.micro * batch.replicas
+    counters = {"updates": ALL, "samples": each_tick(samples_per_batch)}
+    if batch.accumulation > 1:
+        counters["updates"] = Stride(batch.accumulation, start + batch.accumulation)
+    if batch.sequence_length:
+        counters["tokens"] = each_tick(samples_per_batch * batch.sequence_length)
+    return counters
+
+
+def _uneven_counters(
+    data: Data, batch: Batch, start: int, *, partial: Loader, full: Loader
+) -> dict[str, Points]:
+    """Those counters that a short last window or a short last batch makes uneven."""
+
+    def over_epochs(one_epoch: Callable[[Loader, int], Points]) -> Points:
+        full_start = start if partial is full else start + partial.batches
+        full_epochs = repeat_passes(functools.partial(one_epoch, full), full_start, full.batches)
+        if full_start == start:
+            return full_epochs
+        return splice([(start, one_epoch(partial, start)), (full_start, full_epochs)])
+
+    def updates(epoch: Loader, epoch_start: int) -> Points:
+        return pass_updates(epoch_start, epoch.batches, batch.accumulation, flush=True)
+
+    def tokens(epoch: Loader, epoch_start: int) -> Points:
+        return pass_samples(_in_tokens(epoch, batch.sequence_length or 1), epoch_start)
+
+    counters = {}
+    has_short_window = partial.batches % batch.accumulation or full.batches % batch.accumulation
+    if has_short_window and data.leftover == "flush":
+        counters["updates"] = over_epochs(updates)
+    if _has_short_batch(partial) or _has_short_batch(full):
+        counters["samples"] = over_epochs(pass_samples)
+        if batch.sequence_length:
+            counters["tokens"] = over_epochs(tokens)
+    return counters
+
+
+def _in_tokens(epoch: Loader, sequence_length: int) -> Loader:
+    return Loader(
+        dataset_size=epoch.dataset_size * sequence_length,
+        samples_per_batch=epoch.samples_per_batch * sequence_length,
+        batches=epoch.batches,
+        last_batch_size=epoch.last_batch_size * sequence_length,
+    )

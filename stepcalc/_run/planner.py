@@ -33,8 +33,8 @@ class RunOrigin(Origin):
     def title(self) -> str:
         if self.source is not None:
             return self.source.title
-        length = self.resolved.length
-        if self.resolved.goal == length:
+        length = self.resolved.target.length
+        if self.resolved.target.goal == length:
             return f"Plan for {length}"
         return f"Plan for {length}, resumed with another batch"
 
@@ -50,7 +50,7 @@ class RunOrigin(Origin):
         return self.resolved.batch_at(tick).global_size
 
     def batch_change_ticks(self) -> Sequence[int]:
-        return [phase.at for phase in self.resolved.layout.phases]
+        return self.resolved.layout.phase_ticks
 
     def assumptions(self) -> Iterable[str]:
         return () if self.source is None else self.source.assumptions()
@@ -58,12 +58,12 @@ class RunOrigin(Origin):
     def facts(self, plan: Plan) -> Iterable[Row]:
         if self.source is not None:
             yield from self.source.facts(plan)
-        yield from explain.facts(self.resolved)
+        yield from explain.table_rows(self.resolved)
 
     def working(self, plan: Plan) -> Iterable[Row]:
         if self.source is not None:
             yield from self.source.working(plan)
-        yield from explain.working(self.resolved, plan)
+        yield from explain.explanation_rows(self.resolved, plan)
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
         if self.source is not None:  # its user cannot apply a fix in the names of a Run

@@ -1,242 +1,193 @@
-"""A Run worked out: its layout, end, counters, rates and events, one change after another."""
+"""Work out a Run, in a pipeline of stages.
+
+    target -> batches -> end -> optimizer steps -> learning rates -> the user's events
+
+Each stage is a pure function of the run, the stages before it and, after a resume, what the same
+stage gave before that resume. So a run with changes goes through the pipeline once for each.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from stepcalc._run.batch_schedule import BatchSchedule, resolve_batches, resume_batches
 from stepcalc._run.batches import Layout
-from stepcalc._run.lr_curves import Ruler
-from stepcalc._run.lr_schedule import Schedule
-from stepcalc._run.optimizer_steps import Stepping, far_clock
-from stepcalc._run.phases import AT_ONCE, schedule_of, with_sequence_length
-from stepcalc._run.triggers import continued
-from stepcalc.amounts import Amount, updates
+from stepcalc._run.length import Target, resolve_end, resume_target
+from stepcalc._run.lr_schedule import LRInputs, OptimizerLR, resolve_lr, scheduler_rules
+from stepcalc._run.optimizer_steps import (
+    OptimizerSteps,
+    extended_clock,
+    optimizer_rules,
+    resolve_optimizer_steps,
+)
+from stepcalc._run.user_events import UserEvents, resolve_user_events
 from stepcalc.errors import ConfigError, error_context
-from stepcalc.model.cadences import Cadence, cadence_amounts
-from stepcalc.model.data import Batch, batch_phases
-from stepcalc.model.optimizers import Optimizer
+from stepcalc.model.cadences import Cadence
+from stepcalc.model.data import Batch
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule
 from stepcalc.planning.rates import LRSchedule
-from stepcalc.points import NEVER, NOTHING, Number, Points, pick
+from stepcalc.points import Number, Points
 
 
-@attrs.frozen
-class DataPosition:
-    """A point in the data: so many samples into an epoch, or into a stream."""
-
-    epoch: int
-    offset: int
-
-
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class ResolvedRun:
-    """A run as it stands after a change, or with no `earlier` resolved as it first was.
+    """A whole run as it stands after its last change. It does not refer to the one before.
 
-    All that happened up to the change is taken over from `earlier`, which is not kept.
+    Attributes:
+        run: The Run, with its changes.
+        start: The tick of the last change, or 0.
+        target: What the run aims for.
+        batches: Its batch sizes, and the batches, updates and epochs that they make.
+        steps: When its optimizers step.
+        lrs: Each optimizer's learning rate, by name.
+        user_events: The events that the user named.
+        rules: The sources of all events, in the order in which they fire at one tick.
     """
 
-    def __init__(
-        self, run: Run, earlier: ResolvedRun | None = None, change: Change | None = None
-    ) -> None:
-        change = change or Change(at=0)
-        self.run, self.start, self._earlier = run, change.at, earlier
-        self.names = [optimizer.name for optimizer in run.optimizers]
-        if earlier and (
-            change.at > earlier.clock.end or earlier.clock.updates.latest(change.at) != change.at
-        ):
-            raise ConfigError(
-                f"Change(at={change.at}): that batch is no update of this run; let sc.resume record it."
-            )
-        self.length: Amount = change.length or (earlier.length if earlier else run.length)
-        self.goal: Amount | DataPosition = self._goal(change)
-        self.phases: Sequence[
-            tuple[Amount, Batch, int]
-        ]  # each phase's start as given, its batch, and its tick
-        self.layout: Layout = self._layout(change)
-        end = self._end()
-        if end < self.start:
-            fix = "a length counts from the original start"
-            raise ConfigError(
-                f"resume(length='{self.length}'): the run is already past that; {fix}."
-            )
-        clock = self.layout.clock(self.names, end)
-        clock.validate_range()
-        self.stepping: Stepping = Stepping(
-            run, self.layout, clock, end, self.start, earlier.stepping if earlier else None
-        )
-        self.clock: Clock = self.stepping.clock
-        self.clock.validate_range()
-        self.schedules: dict[str, Schedule] = {
-            each.name: self._schedule(each, change) for each in run.optimizers
-        }
-        self.cadences: Mapping[str, Cadence] = {
-            **(earlier.cadences if earlier else run.events),
-            **change.events,
-        }
-        self.events: dict[str, Points] = {name: self._event(name, change) for name in self.cadences}
-        self.rules: list[Rule] = list(self._rules())
-        self._earlier = None
-        self.stepping.firing.finish()
+    run: Run
+    start: int
+    target: Target
+    batches: BatchSchedule
+    steps: OptimizerSteps
+    lrs: Mapping[str, OptimizerLR]
+    user_events: UserEvents
+    rules: Sequence[Rule]
+
+    @property
+    def layout(self) -> Layout:
+        return self.batches.layout
+
+    @property
+    def clock(self) -> Clock:
+        return self.steps.clock
+
+    @property
+    def cadences(self) -> Mapping[str, Cadence]:
+        """The latest cadence of each of the user's events."""
+        return self.user_events.cadences
+
+    @property
+    def events(self) -> Mapping[str, Points]:
+        """The ticks of each of the user's events."""
+        return self.user_events.ticks
 
     def batch_at(self, tick: int) -> Batch:
         """The Batch of the update that follows this tick."""
         return self.layout.phase_at(tick).batch
 
     def lr_schedules(self) -> dict[str, LRSchedule]:
-        schedules = self.schedules.items()
-        return {name: schedule.rate(self.clock) for name, schedule in schedules if schedule.terms}
-
-    def _goal(self, change: Change) -> Amount | DataPosition:
-        earlier = self._earlier
-        if not earlier or change.length:
-            return self.length
-        if change.batch is None or (
-            change.keep == "samples" and isinstance(earlier.goal, DataPosition)
-        ):
-            return earlier.goal  # the place first aimed for, so that roundings do not add up
-        if change.keep == "updates":
-            return updates(earlier.clock.updates.count(earlier.clock.end))
-        return DataPosition(*earlier.layout.place(earlier.clock.end))
-
-    def _layout(self, change: Change) -> Layout:
-        earlier, phases = self._earlier, batch_phases(change.batch or self.run.batch)
-        if earlier:
-            batch = earlier.layout.phase_at(self.start).batch
-            if change.batch:
-                phases = [
-                    (start, with_sequence_length(new, batch.sequence_length))
-                    for start, new in phases
-                ]
-            else:
-                phases = [(AT_ONCE, batch)] + [
-                    phase[:2] for phase in earlier.phases if phase[2] > self.start
-                ]
-                flushed = earlier.layout.counters["updates"].latest(self.start) != self.start
-                if self.goal == earlier.goal or not (
-                    flushed or any(start.share for start, _ in phases)
-                ):
-                    self.phases = earlier.phases
-                    return earlier.layout
-        layout = Layout(
-            self.run.data,
-            schedule_of(self.run, phases, self.length),
-            earlier.layout if earlier else None,
-            self.start,
-        )
-        self.phases = [(*phase, tick) for phase, tick in zip(phases, layout.begins)]
-        return layout
-
-    def _end(self) -> int:
-        clock, goal = self.layout.clock(self.names, NEVER), self.goal
-        if isinstance(goal, DataPosition):
-            goal = self._amount_at(goal, clock)
-        with error_context(f"length='{goal}'"):
-            unit, value, up = clock.unit(goal.unit), goal.value, self.run.rounding == "up"
-        if unit == "batches":
-            return math.ceil(value) if up else math.floor(value)
-        if unit == "epochs" and value.denominator == 1:
-            return clock.first_tick_at(unit, value)
-        if unit.endswith("steps"):
-            if any(
-                each.share
-                for optimizer in self.run.optimizers
-                for each in cadence_amounts(optimizer.every)
-            ):
-                raise ConfigError(
-                    f"length='{goal}': an optimizer's rhythm is a share of this; use updates instead."
-                )
-            clock = self._far_clock(NEVER, unit, value)
-        tick = clock.tick(unit, value)
-        if tick >= NEVER:
-            raise ConfigError(
-                f"length='{goal}': the optimizers stop before that; shorten it, or let them go on."
-            )
-        return (
-            tick
-            if up or clock.value_at(unit, tick) == value
-            else int(clock.updates.latest(tick - 1))
-        )
-
-    def _amount_at(self, place: DataPosition, clock: Clock) -> Amount:
-        if not (self.run.data.samples and clock.epochs):
-            return Amount(place.offset, "samples")
-        opened, closed = (
-            clock.value_at("samples", clock.epochs.first_tick_at(place.epoch + n)) for n in (0, 1)
-        )
-        if 0 < place.offset < closed - opened:
-            return Amount(opened + place.offset, "samples")
-        return Amount(place.epoch + (place.offset > 0), "epochs")
-
-    def _far_clock(self, end: int, unit: str, value: Number) -> Clock:
-        return far_clock(
-            self.run,
-            self.layout,
-            end,
-            self.start,
-            self._earlier.stepping if self._earlier else None,
-            unit,
-            value,
-        )
-
-    def _schedule(self, optimizer: Optimizer, change: Change) -> Schedule:
-        clock, name = self.clock, optimizer.name
-
-        def reaching(unit: str, value: Number) -> Clock:
-            return (
-                clock
-                if clock.value_at(unit, clock.end) >= value
-                else self._far_clock(clock.end, unit, value)
-            )
-
-        def ruler(unit: str | None, origin: int) -> Ruler:
-            axis = clock.unit(unit or f"{name} steps")
-            return Ruler(clock, reaching, axis, origin, clock.value_at(axis, origin))
-
-        stepped, earlier = (
-            pick(clock.updates, self.stepping.stepped[name]),
-            self._earlier.schedules[name] if self._earlier else None,
-        )
-        new = change.lr.get(name)
-        with error_context(f"the lr or swa of Optimizer({name!r})"):
-            return Schedule(optimizer, stepped, self.stepping.firing, ruler, earlier, new)
-
-    def _event(self, name: str, change: Change) -> Points:
-        firing, cadence = self.stepping.firing, self.cadences[name]
-        if name in change.events:
-            firing.replace(name)
-        with error_context(f"events[{name!r}]={cadence!r}"):
-            ticks = firing.ticks(name, cadence)
-        return (
-            continued(self._earlier.events.get(name, NOTHING), ticks, self.start)
-            if self._earlier
-            else ticks
-        )
-
-    def _rules(self) -> Iterator[Rule]:
-        yield from self.stepping.rules()
-        scheduled = {
-            name: ticks
-            for schedule in self.schedules.values()
-            for name, ticks in schedule.events.items()
-        }
-        global_step = self.clock.counter("steps")
-        for name in sorted(scheduled, key=lambda name: name.startswith("swa")):
-            counts_itself = "scheduler" in name
-            yield Rule(
-                name, scheduled[name], NOTHING if counts_itself else global_step, counts_itself
-            )
-        if self.clock.epochs:
-            yield Rule("epoch_end", self.clock.epochs.ends, global_step)
-        for name, ticks in self.events.items():
-            yield Rule(name, ticks, global_step)
+        """The schedule of each optimizer that has a learning rate."""
+        return {name: lr.schedule(self.clock) for name, lr in self.lrs.items() if lr.phases}
 
 
 def resolve_run(run: Run) -> ResolvedRun:
-    resolved = ResolvedRun(run)
+    """Work out a run and all of its changes."""
+    target = Target(length=run.length, goal=run.length)
+    batches = resolve_batches(run, run.length)
+    resolved = _resolve_stages(run, target, batches, change=None, previous=None)
     for change in run.changes:
-        resolved = ResolvedRun(run, resolved, change)
+        resolved = resolve_change(run, change, resolved)
     return resolved
+
+
+def resolve_change(run: Run, change: Change, previous: ResolvedRun) -> ResolvedRun:
+    """Work out one more of the run's changes. All that happened before it stays as it was."""
+    clock = previous.clock
+    if change.at > clock.end or clock.updates.latest(change.at) != change.at:
+        raise ConfigError(
+            f"Change(at={change.at}): that batch is no update of this run; let sc.resume record it."
+        )
+    target = resume_target(change, previous.target, layout=previous.layout, clock=clock)
+    goal_moved = target.goal != previous.target.goal
+    batches = resume_batches(
+        run, change, previous.batches, length=target.length, goal_moved=goal_moved
+    )
+    return _resolve_stages(run, target, batches, change=change, previous=previous)
+
+
+def _resolve_stages(
+    run: Run,
+    target: Target,
+    batches: BatchSchedule,
+    *,
+    change: Change | None,
+    previous: ResolvedRun | None,
+) -> ResolvedRun:
+    """The stages from the end on, which are the same for a new run and for a change."""
+    layout = batches.layout
+    start = change.at if change else 0
+    previous_steps = previous.steps if previous else None
+
+    data_clock = resolve_end(run, target, layout, start=start, previous=previous_steps)
+    steps = resolve_optimizer_steps(
+        run, layout, data_clock, horizon=data_clock.end, start=start, previous=previous_steps
+    )
+    steps.clock.validate_range()
+
+    lrs = _resolve_lrs(run, layout, steps, change=change, previous=previous)
+    user_events = resolve_user_events(
+        change.events if change else run.events,
+        steps.compiler,
+        previous.user_events if previous else None,
+    )
+    return ResolvedRun(
+        run=run,
+        start=start,
+        target=target,
+        batches=batches,
+        steps=steps,
+        lrs=lrs,
+        user_events=user_events,
+        rules=tuple(_rules_in_order(run, steps, lrs=lrs, user_events=user_events)),
+    )
+
+
+def _resolve_lrs(
+    run: Run,
+    layout: Layout,
+    steps: OptimizerSteps,
+    *,
+    change: Change | None,
+    previous: ResolvedRun | None,
+) -> dict[str, OptimizerLR]:
+    def extend_clock(unit: str, value: Number) -> Clock:
+        return extended_clock(
+            run,
+            layout,
+            unit=unit,
+            value=value,
+            end=steps.clock.end,
+            start=steps.compiler.point.tick,
+            previous=previous.steps if previous else None,
+        )
+
+    lrs = {}
+    for optimizer in run.optimizers:
+        name = optimizer.name
+        inputs = LRInputs(
+            optimizer=optimizer,
+            steps=steps,
+            extend_clock=extend_clock,
+            previous=previous.lrs[name] if previous else None,
+        )
+        new_lr = change.lr.get(name) if change else optimizer.lr
+        with error_context(f"the lr or swa of Optimizer({name!r})"):
+            lrs[name] = resolve_lr(inputs, new_lr)
+    return lrs
+
+
+def _rules_in_order(
+    run: Run, steps: OptimizerSteps, *, lrs: Mapping[str, OptimizerLR], user_events: UserEvents
+) -> Iterator[Rule]:
+    clock = steps.clock
+    global_step = clock.counter("steps")
+    yield from optimizer_rules(run, steps)
+    yield from scheduler_rules(list(lrs.values()), global_step)
+    if clock.epochs:
+        yield Rule("epoch_end", clock.epochs.ends, label=global_step)
+    for name, ticks in user_events.ticks.items():
+        yield Rule(name, ticks, label=global_step)

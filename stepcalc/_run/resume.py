@@ -10,7 +10,7 @@ import attrs
 
 from stepcalc._run.done_events import find_progress, rest_from
 from stepcalc._run.planner import RunOrigin, assemble_run
-from stepcalc._run.resolved import ResolvedRun, resolve_run
+from stepcalc._run.resolved import ResolvedRun, resolve_change, resolve_run
 from stepcalc._run.resume_checks import check_resume
 from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, short_repr
@@ -147,12 +147,12 @@ def _apply_change(old: ResolvedRun, change: Change, done: Mapping[str, int]) -> 
     kept = [earlier for earlier in run.changes if earlier.at <= change.at]
     if len(kept) < len(run.changes):
         old = resolve_run(attrs.evolve(run, changes=kept))
-    new = ResolvedRun(attrs.evolve(run, changes=[*kept, change]), old, change)
+    new = resolve_change(attrs.evolve(run, changes=[*kept, change]), change, old)
 
     already_recorded = any(earlier.done for earlier in kept if earlier.at == change.at)
     if already_recorded or _reorders_events(old, new, done):
         recorded = attrs.evolve(change, done=done)
-        new.run = attrs.evolve(run, changes=[*kept, recorded])
+        return attrs.evolve(new, run=attrs.evolve(run, changes=[*kept, recorded]))
     return new
 
 

@@ -21,9 +21,11 @@ def check_resume(resolved: ResolvedRun, change: Change, resume: Resume) -> Itera
     """`resolved` is the run after the change."""
     yield from _check_data_position(resolved, change, resume)
     yield from _check_replaced_phases(change, resume)
-    for name in internals(resume.before).lr_schedules:
+    for name, old_schedule in internals(resume.before).lr_schedules.items():
+        new_lr = resume.plan.lr(resume.plan.start, name)
         if name in change.lr:
-            yield from _check_lr_jump(name, change, resume)
+            old_lr = old_schedule.lr_at(change.at)
+            yield from _check_lr_jump(name, change, old_lr=old_lr, new_lr=new_lr)
         elif change.length:
             yield from _check_finished_curve(name, resolved, resume)
 
@@ -72,9 +74,7 @@ def _check_replaced_phases(change: Change, resume: Resume) -> Iterator[Finding]:
         yield build_finding("resume-ignored", message, fix, serious=False)
 
 
-def _check_lr_jump(name: str, change: Change, resume: Resume) -> Iterator[Finding]:
-    old_lr = internals(resume.before).lr_schedules[name].lr_at(change.at)
-    new_lr = resume.plan.lr(resume.plan.start, name)
+def _check_lr_jump(name: str, change: Change, *, old_lr: float, new_lr: float) -> Iterator[Finding]:
     if abs(new_lr - old_lr) > _MAX_LR_JUMP * old_lr:
         message = f"The learning rate of {name!r} jumps from {old_lr:.4g} to {new_lr:.4g}."
         other_lrs = {other: lr for other, lr in change.lr.items() if other != name}
@@ -84,10 +84,12 @@ def _check_lr_jump(name: str, change: Change, resume: Resume) -> Iterator[Findin
 
 def _check_finished_curve(name: str, resolved: ResolvedRun, resume: Resume) -> Iterator[Finding]:
     """Warn if a longer run adds updates after the curve has ended."""
-    phase = resolved.schedules[name].terms[-1]
-    if phase.shape.end is None:
+    phase = resolved.lrs[name].phases[-1]
+    if phase.curve.end is None:
         return
-    final_update = update_reaching(resolved, phase, max(phase.shape.end, phase.shape.bend))
+    final_update = update_reaching(
+        resolved, phase, max(phase.curve.end, phase.curve.last_warmup_end)
+    )
     if final_update is None:
         return
     if final_update <= resume.before.end.updates < resume.plan.end.updates:

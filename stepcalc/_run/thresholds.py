@@ -1,230 +1,264 @@
-"""The readings at which a periodic cadence is due, and how they carry over a resume."""
+"""The counter values at which a periodic cadence is due, in a run or in one of its epochs."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from fractions import Fraction
 
 import attrs
 
 from stepcalc.amounts import Amount
-from stepcalc.model.cadences import Cadence, Every, Times
+from stepcalc.model.cadences import Every, Times
 from stepcalc.planning.clock import Clock
 from stepcalc.points import NEVER, Number, Points, Stride, pick
 
+EXPIRED = -1  # the `stop` of thresholds of which none is left
 
-@attrs.frozen
-class Marks:
-    """The readings first, first + step, ... up to `most` of a unit, from tick `begin` to tick `last`.
 
-    `done` marks came before these.
+@attrs.frozen(kw_only=True, eq=False)
+class ResumePoint:
+    """The point from which a run is planned: tick 0, or a resume.
+
+    Shortening a run can move an event such as `at("50%")` into the past. It then fires at
+    `catch_up_tick`: the next update, or at once if the run or an epoch now ends here.
+
+    Attributes:
+        clock: The run's counters after the resume.
+        unflushed_updates: The updates as they would go on, with no flush at the run's end.
+        tick: Where the resume is.
+        epoch: The epoch that was under way before the resume.
+        catch_up_tick: Where overdue events fire.
+        is_resume: False for the start of a new run.
+    """
+
+    clock: Clock
+    unflushed_updates: Points
+    tick: int = 0
+    epoch: int = 0
+    catch_up_tick: int = 0
+    is_resume: bool = False
+
+    def tick_range(self, epoch: int | None) -> tuple[int, int]:
+        """The ticks between which an epoch runs, or for None, the whole run."""
+        if epoch is None or not self.clock.epochs:
+            return 0, self.clock.end
+        ends = self.clock.epochs.ends
+        return ends.first_tick_at(epoch), ends.first_tick_at(epoch + 1)
+
+
+def find_resume_point(run_start: ResumePoint, tick: int, previous_clock: Clock) -> ResumePoint:
+    """Move the point to a resume at this tick."""
+    clock = run_start.clock
+    epoch = _epochs_done(previous_clock, tick)
+    ends_here = clock.end == tick or _epochs_done(clock, tick) > epoch
+    return ResumePoint(
+        clock=clock,
+        unflushed_updates=run_start.unflushed_updates,
+        tick=tick,
+        epoch=epoch,
+        catch_up_tick=tick if ends_here else clock.next_update(tick + 1),
+        is_resume=True,
+    )
+
+
+def _epochs_done(clock: Clock, tick: int) -> int:
+    return int(clock.epochs.ends.count(tick)) if clock.epochs else 0
+
+
+@attrs.frozen(kw_only=True)
+class Thresholds:
+    """The values first, first + step, ... of a counter. A cadence is due when it crosses one.
+
+    Attributes:
+        unit: The counter's unit.
+        first: The first threshold.
+        step: The distance between two.
+        max_value: No threshold is above this.
+        start: None is crossed before this tick.
+        stop: None is crossed after this tick.
+        done: How many came before `first`.
     """
 
     unit: str
     first: Number
     step: Number
-    begin: int = 0
-    last: int = NEVER
-    most: Number = NEVER
+    max_value: Number = NEVER
+    start: int = 0
+    stop: int = NEVER
     done: int = 0
 
-    def passed(self, clock: Clock, tick: int) -> int:
-        """How many marks the run has reached by this tick."""
-        if tick < self.begin or self.last < self.begin:
+    def crossed(self, clock: Clock, tick: int) -> int:
+        """How many thresholds the run has crossed by this tick."""
+        tick = min(tick, self.stop)
+        if tick < self.start:
             return self.done
-        reading = min(self.most, clock.value_at(self.unit, min(tick, self.last)))
-        return self.done + max(0, (reading - self.first) // self.step + 1)
+        value = min(self.max_value, clock.value_at(self.unit, tick))
+        return self.done + max(0, (value - self.first) // self.step + 1)
 
-    def after(self, passed: int) -> Marks:
-        first = self.first + (passed - self.done) * self.step
-        return attrs.evolve(
-            self, first=first, last=self.last if first <= self.most else -1, done=passed
-        )
+    def after(self, crossed: int) -> Thresholds:
+        """Those that are left when so many have been crossed."""
+        first = self.first + (crossed - self.done) * self.step
+        stop = self.stop if first <= self.max_value else EXPIRED
+        return attrs.evolve(self, first=first, stop=stop, done=crossed)
 
-    def overdue(self, clock: Clock, tick: int) -> bool:
-        """Whether the first mark lies behind a run that has come to this tick, and has not expired."""
-        open_still = self.last >= tick or (self.last >= 0 and self.most < NEVER)
-        return open_still and self.first <= clock.value_at(self.unit, tick)
+    def is_overdue(self, clock: Clock, tick: int) -> bool:
+        """Whether the run is already past the first threshold at this tick, and it still counts."""
+        if tick < self.start or self.stop == EXPIRED:
+            return False
+        # With a max_value, `stop` only says where the last one is crossed, and is no deadline.
+        past_deadline = tick > self.stop and self.max_value >= NEVER
+        return not past_deadline and self.first <= clock.value_at(self.unit, tick)
 
-    def values(self) -> Points:
-        """The marks on a counter of whole numbers, each reading once."""
-        return Stride(self.step, self.first) if self.step > 1 else Stride(1, math.ceil(self.first))
+    def whole_values(self) -> Points:
+        """The thresholds of a counter of whole numbers, each value once."""
+        if self.step > 1:
+            return Stride(self.step, self.first)
+        return Stride(1, math.ceil(self.first))
 
-    def ticks(self, clock: Clock, low: int, high: int = NEVER) -> Points:
-        """For each mark, the tick above `low` and up to `high` that reaches it."""
+    def ticks(self, clock: Clock, start: int, stop: int) -> Points:
+        """For each threshold, the tick that crosses it, if that is after `start` and by `stop`."""
         if self.unit == "epochs" and clock.epochs:
-            return clock.epochs.marks(self.first, self.step, low, high).within(low, high)
+            return clock.epochs.marks(self.first, self.step, start, stop).within(start, stop)
         counter = clock.counter(self.unit)
-        return pick(
-            counter,
-            self.values().within(counter.count(low), counter.count(high) if high < NEVER else high),
+        last_value = counter.count(stop) if stop < NEVER else NEVER
+        return pick(counter, self.whole_values().within(counter.count(start), last_value))
+
+    def spread(self, count: int, after: int) -> Thresholds:
+        """So many thresholds, evenly from the value `after` to `max_value`, at least 1 apart."""
+        room = self.max_value - after
+        step = Fraction(room, count) if 0 < count < room else 1
+        return attrs.evolve(
+            self,
+            first=min(after + step, self.max_value),
+            step=step,
+            stop=self.stop if count > 0 else EXPIRED,
         )
 
 
-def _spread(marks: Marks, n: int, low: int) -> Marks:
-    """n marks, evenly from the reading `low` up to `most`; or one at each update, if there are fewer."""
-    step = Fraction(marks.most - low, n) if 0 < n < marks.most - low else 1
-    return attrs.evolve(
-        marks, first=min(low + step, marks.most), step=step, last=marks.last if n > 0 else -1
-    )
+def run_thresholds(
+    rule: Every | Times, point: ResumePoint, moments: Mapping[Amount, int]
+) -> Thresholds:
+    """A rule's thresholds over the whole run. `moments` has the ticks of `bounds_as_moments`."""
+    if isinstance(rule, Times):
+        return _times_thresholds(rule, point, epoch=None)
+    scope = _Scope(point.clock, start=0, stop=point.clock.end, moments=moments)
+    return _every_thresholds(rule.amount, scope, start=rule.start, until=rule.until)
 
 
-def bounds_the_run(amount: Amount | None) -> bool:
+def epoch_thresholds(rule: Every | Times, point: ResumePoint, epoch: int) -> Thresholds:
+    """The thresholds, in one epoch, of a rule that restarts each epoch."""
+    if isinstance(rule, Times):
+        return _times_thresholds(rule, point, epoch)
+    epoch_start, epoch_stop = point.tick_range(epoch)
+    scope = _Scope(point.clock, start=epoch_start, stop=epoch_stop, moments=None)
+    start = None if bounds_the_run(rule.start) else rule.start
+    until = None if bounds_the_run(rule.until) else rule.until
+    return _every_thresholds(rule.amount, scope, start=start, until=until)
+
+
+def bounds_the_run(bound: Amount | None) -> bool:
     """Whether a per-epoch cadence's start or until is too large to lie within an epoch."""
-    return amount is not None and amount.unit == "epochs" and not amount.share and amount.value >= 1
+    if bound is None or bound.share:
+        return False
+    return bound.unit == "epochs" and bound.value >= 1
 
 
-@attrs.frozen(eq=False)
-class Outset:
-    """Where a resolved begins: tick 0, or the tick `start` in `epoch` at which it was `resumed` with a change.
+def bounds_as_moments(rule: Every, clock: Clock) -> list[Amount]:
+    """Those of a rule's start and until that are moments of the run, not values of its counter."""
+    bounds = [bound for bound in (rule.start, rule.until) if bound and bound.value]
+    if rule.per == "epoch":
+        return [bound for bound in bounds if bounds_the_run(bound)]
+    if not bounds or clock.absolute(rule.amount)[1] == 0:  # a share of nothing never fires
+        return []
+    return [bound for bound in bounds if not _is_same_kind(bound, rule.amount, clock)]
 
-    What the change leaves overdue is due at `floor`: the next update, or `start` itself if the run or
-    an epoch has come to end there. `regular` is the updates as they would go on with no flush at the end.
-    """
+
+def _is_same_kind(bound: Amount, interval: Amount, clock: Clock) -> bool:
+    return clock.unit(bound.unit) == clock.unit(interval.unit) and bound.share == interval.share
+
+
+def _times_thresholds(rule: Times, point: ResumePoint, epoch: int | None) -> Thresholds:
+    clock = point.clock
+    start, stop = point.tick_range(epoch)
+    # An epoch that the run's end cuts short keeps the spacing of a full one.
+    updates = point.unflushed_updates if stop > clock.end else clock.updates
+    updates_before = updates.count(start)
+    last_update = updates.count(stop)
+    last_tick = EXPIRED
+    if last_update > updates_before:
+        last_tick = clock.updates.first_tick_at(last_update)
+    only_last = Thresholds(
+        unit="updates", first=last_update, step=1, max_value=last_update, stop=last_tick
+    )
+    return only_last.spread(rule.n, after=updates_before)
+
+
+@attrs.frozen
+class _Scope:
+    """The ticks over which a rule counts: the whole run, which has `moments`, or one epoch."""
 
     clock: Clock
-    regular: Points
-    start: int = 0
-    floor: int = 0
-    epoch: int = 0
-    resumed: bool = False
+    start: int
+    stop: int
+    moments: Mapping[Amount, int] | None
 
-    def after(self, earlier: Clock, start: int) -> Outset:
-        epoch, now = (
-            each.epochs.ends.count(start) if each.epochs else 0 for each in (earlier, self.clock)
-        )
-        floor = (
-            start if now > epoch or self.clock.end == start else self.clock.next_update(start + 1)
-        )
-        return Outset(self.clock, self.regular, start, floor, epoch, resumed=True)
+    def size(self, amount: Amount) -> tuple[str, Number]:
+        return self.clock.absolute(amount, self.start, self.stop)
+
+    def value(self, amount: Amount) -> Number:
+        """The counter's value when the amount has passed since the scope's start."""
+        unit, size = self.size(amount)
+        if self.start == 0:
+            return size
+        return self.clock.value_at(unit, self.start) + size
+
+    def tick(self, amount: Amount) -> int:
+        if self.moments is not None:
+            return self.moments[amount]
+        tick = self.clock.tick(self.clock.unit(amount.unit), self.value(amount))
+        return max(self.start, tick)
 
 
-class Marking:
-    """Turns one event's amounts and rules into ticks and marks. What `earlier` had passed stays as it was.
+def _every_thresholds(
+    interval: Amount, scope: _Scope, *, start: Amount | None, until: Amount | None
+) -> Thresholds:
+    clock = scope.clock
+    unit, step = scope.size(interval)
+    if step == 0:  # a share of nothing
+        return Thresholds(unit=unit, first=1, step=1, stop=EXPIRED)
 
-    An event that a resume brings in has no `earlier`, and nothing of it is overdue.
-    """
+    # Zero is the same in any unit.
+    if start and start.value == 0:
+        start = attrs.evolve(interval, value=0)
+    if until and until.value == 0:
+        until = attrs.evolve(interval, value=0)
 
-    def __init__(self, outset: Outset, earlier: Marking | None) -> None:
-        self.outset, self.clock, self.start, self.earlier = (
-            outset,
-            outset.clock,
-            outset.start,
-            earlier,
-        )
-        self.is_new = outset.resumed and not earlier
-        self._ticks: dict[Amount, int] = {}
-        self._carried: dict[Cadence, Marks] = {}
-        again = (
-            earlier if earlier and earlier.start == self.start else None
-        )  # an earlier change at this tick
-        self._fired_at_start: set[Cadence] = set(again._fired_at_start if again else ())
-        # Whether an optimizer fell due at `start` itself, where there are no gradients, and so steps next time.
-        self.postponed: bool = bool(again and again.postponed)
+    start_tick = 0
+    if start is None:
+        first = scope.value(interval)
+    elif _is_same_kind(start, interval, clock):
+        first = scope.value(start)
+    else:
+        start_tick = scope.tick(start)
+        if unit != "batches":
+            start_tick = clock.next_update(start_tick)
+        first = clock.value_at(unit, start_tick)
 
-    def when(self, amount: Amount) -> int:
-        """The tick of an amount, counted from the start of the run."""
-        if amount not in self._ticks:
-            old = self.earlier._ticks.get(amount) if self.earlier else None
-            if old is not None and old <= self.start:
-                self._ticks[amount] = old
-            else:
-                tick = self.clock.tick(*self.clock.absolute(amount))
-                self._ticks[amount] = (
-                    tick if old is None or tick > self.start else self.outset.floor
-                )
-        return self._ticks[amount]
+    max_value: Number = NEVER
+    if until is None:
+        stop_tick = NEVER
+    elif _is_same_kind(until, interval, clock):
+        max_value = scope.value(until)
+        stop_tick = EXPIRED
+        if first <= max_value:
+            last = max_value - (max_value - first) % step
+            stop_tick = max(start_tick, clock.tick(unit, last))
+    else:
+        stop_tick = scope.tick(until)
+        if unit != "batches":
+            stop_tick = clock.updates.latest(stop_tick)
 
-    def to_come(self, amounts: Sequence[Amount]) -> list[int]:
-        """The ticks of the amounts that `earlier` had not passed."""
-        ticks, old = (
-            {each: self.when(each) for each in amounts},
-            self.earlier._ticks if self.earlier else {},
-        )
-        return [tick for each, tick in ticks.items() if old.get(each, NEVER) > self.start]
-
-    def span(self, epoch: int | None) -> tuple[int, int]:
-        """The ticks between which an epoch runs, or the whole run."""
-        if epoch is None or not self.clock.epochs:
-            return 0, self.clock.end
-        return self.clock.epochs.ends.first_tick_at(epoch), self.clock.epochs.ends.first_tick_at(
-            epoch + 1
-        )
-
-    def marks(self, rule: Every | Times, epoch: int | None) -> Marks:
-        """A rule's marks still to come in one epoch, or in the run."""
-        if epoch not in (None, self.outset.epoch):
-            return self._fresh(rule, epoch)
-        if rule not in self._carried:
-            self._carried[rule] = self._carry(rule, epoch)
-        return self._carried[rule]
-
-    def _carry(self, rule: Every | Times, epoch: int | None) -> Marks:
-        fresh, earlier = self._fresh(rule, epoch), self.earlier
-        opens_here = (
-            epoch is not None and isinstance(rule, Times) and self.span(epoch)[0] == self.start
-        )
-        if earlier is None or rule not in earlier._carried or opens_here:
-            return (
-                fresh.after(fresh.passed(self.clock, self.start)) if self.outset.resumed else fresh
-            )
-        old = earlier.marks(rule, epoch)
-        deferred = earlier.start == self.start < earlier.outset.floor
-        passed = old.done if deferred else old.passed(earlier.clock, self.start)
-        if isinstance(rule, Every):
-            return fresh.after(passed)
-        if passed > old.passed(earlier.clock, self.start - 1):
-            self._fired_at_start.add(rule)
-        if old.most == fresh.most:  # as many updates as before, though perhaps at other ticks
-            return attrs.evolve(old, last=fresh.last if old.last >= 0 else -1).after(passed)
-        now = self.clock.updates.count(self.start)
-        # A run that ends here has room for one more, unless the last fell here too.
-        room = fresh.most > now or rule not in self._fired_at_start
-        return _spread(attrs.evolve(fresh, done=passed), (rule.n - passed) * room, now)
-
-    def _fresh(self, rule: Every | Times, epoch: int | None) -> Marks:
-        clock, (low, high) = self.clock, self.span(epoch)
-        if isinstance(rule, Times):
-            partial = high > clock.end  # which keeps a full epoch's spacing
-            updates = self.outset.regular if partial else clock.updates
-            before, final = updates.count(low), updates.count(high)
-            last = clock.updates.first_tick_at(final) if final > before else -1
-            return _spread(Marks("updates", final, 1, last=last, most=final), rule.n, before)
-
-        def value(amount: Amount) -> tuple[str, Number]:
-            unit, size = clock.absolute(amount, low, high)
-            return unit, size + (clock.value_at(unit, low) if low else 0)
-
-        def tick(amount: Amount) -> int:
-            return self.when(amount) if epoch is None else max(low, clock.tick(*value(amount)))
-
-        def alike(amount: Amount) -> bool:
-            return clock.unit(amount.unit) == unit and amount.share == rule.amount.share
-
-        def own(bound: Amount | None) -> Amount | None:
-            if bound is None or (epoch is not None and bounds_the_run(bound)):
-                return None
-            return (
-                bound if bound.value else attrs.evolve(rule.amount, value=0)
-            )  # zero is the same in any unit
-
-        unit, step = clock.absolute(rule.amount, low, high)
-        start, until = map(own, (rule.start, rule.until))
-        if not step:  # a share of nothing
-            return Marks(unit, 1, 1, last=-1)
-        first, begin, last = value(rule.amount)[1], 0, NEVER
-        most: Number = NEVER
-        if start and alike(start):
-            first = value(start)[1]
-        elif start:
-            begin = tick(start) if unit == "batches" else clock.next_update(tick(start))
-            first = clock.value_at(unit, begin)
-        if until and alike(until):
-            most = value(until)[1]
-            last = (
-                max(begin, clock.tick(unit, most - (most - first) % step)) if first <= most else -1
-            )
-        elif until:
-            last = tick(until) if unit == "batches" else clock.updates.latest(tick(until))
-        return Marks(unit, first, step, begin, last, most)
+    return Thresholds(
+        unit=unit, first=first, step=step, max_value=max_value, start=start_tick, stop=stop_tick
+    )

@@ -1,153 +1,199 @@
-"""From cadences to the ticks at which they fire."""
+"""From a cadence to the ticks at which it fires.
+
+Each of the cadence's rules gives single ticks, sets of ranks among its allowed ticks, or both.
+The cadence fires at their union.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 
 from stepcalc._math.periodic import Uncounted, union
-from stepcalc._run import per_epoch as restarts
-from stepcalc._run.crossings import Grid
-from stepcalc._run.thresholds import Marking, Marks, Outset
-from stepcalc.amounts import Amount
+from stepcalc._run import per_epoch
+from stepcalc._run.cadence_state import CadenceState, resolve_state, single_amounts
+from stepcalc._run.crossings import AllowedTicks
+from stepcalc._run.thresholds import ResumePoint
 from stepcalc.errors import NotModelled
-from stepcalc.model.cadences import At, Cadence, Doubling, Every, Times
-from stepcalc.points import ALL, NOTHING, Listed, Points, only, pick, splice
+from stepcalc.model.cadences import Cadence, Every, Times
+from stepcalc.points import ALL, NEVER, NOTHING, Listed, Points, only, pick, splice
 
 
-class Firing:
-    """Compiles cadences for the ticks from the outset to the grid's horizon.
+@attrs.frozen(eq=False)
+class Triggers:
+    """The ticks at which a cadence fires from the resume point on, and what a resume needs."""
 
-    Each rule becomes single ticks and sets of ranks on its grid, and the cadence is their union.
-    `earlier` has the markings of the events that go on from before a resume, by name.
-    """
+    cadence: Cadence
+    ticks: Points
+    state: CadenceState
 
-    def __init__(self, outset: Outset, updates: Grid, earlier: Mapping[str, Marking]) -> None:
-        self.outset, self.clock, self.start, self.horizon = (
-            outset,
-            outset.clock,
-            outset.start,
-            updates.horizon,
-        )
-        self.markings: dict[str, Marking] = {}
-        self._updates, self._earlier = updates, dict(earlier)
-
-    def marking(self, name: str) -> Marking:
-        if name not in self.markings:
-            self.markings[name] = Marking(self.outset, self._earlier.get(name))
-        return self.markings[name]
-
-    def replace(self, name: str) -> None:
-        """Give this event a new cadence, with no past."""
-        self._earlier.pop(name, None)
-
-    def finish(self) -> None:
-        """Let go of the resolved before, so that a long chain of resumes is not kept."""
-        self._earlier = {}
-        for marking in self.markings.values():
-            marking.earlier = None
-
-    def ticks(self, name: str, cadence: Cadence, *, updates_only: bool = False) -> Points:
-        """Where the cadence fires from the start on; with `updates_only`, at updates after the start alone."""
-        marking, floor = self.marking(name), self.outset.floor
-        singles: set[int] = set()
-        sets: list[tuple[Grid, Points]] = []
-        periodic: list[tuple[Grid, Marks]] = []
-        for rule in cadence.rules:
-            if isinstance(rule, (At, Doubling)):
-                singles.update(marking.to_come(self._amounts(rule)))
-                continue
-            assert isinstance(rule, (Every, Times))
-            in_batches = (
-                isinstance(rule, Every) and rule.amount.unit == "batches" and not updates_only
-            )
-            grid = attrs.evolve(self._updates, ticks=ALL) if in_batches else self._updates
-            if rule.per == "epoch":
-                self.clock.unit("epochs")
-                marks, (low, high) = (
-                    marking.marks(rule, self.outset.epoch),
-                    restarts.bounds(marking, rule),
-                )
-                sets += [(grid, ranks) for ranks in restarts.each_epoch(marking, grid, rule)]
-                may_be_overdue = low < floor <= high
-                if self.start <= high and restarts.opens_late(marking, rule):
-                    singles.add(self.start)
-            else:
-                marks, may_be_overdue = marking.marks(rule, None), True
-                if self.start < marks.begin <= marks.last:
-                    singles.add(grid.later(marks.begin))
-                if max(self.start, marks.begin) < marks.last:
-                    periodic.append((grid, marks))
-            if (
-                may_be_overdue
-                and marks.begin <= self.start
-                and marks.overdue(self.clock, self.start)
-            ):
-                singles.add(floor)
-        if updates_only:
-            singles = self._on_updates(marking, singles)
-        return self._union(
-            sets + self._crossings(periodic),
-            sorted(t for t in singles if self.start + marking.is_new <= t <= self.horizon),
-        )
-
-    def counted(self, name: str, cadence: Cadence, *, updates_only: bool = False) -> Points:
-        """The same, for a cadence on which counters or rates depend, so that walking it would not do."""
-        ticks = self.ticks(name, cadence, updates_only=updates_only)
-        if isinstance(ticks, Uncounted):
+    def validate_countable(self, event: str) -> None:
+        """Counters and learning rates cannot depend on ticks that can only be walked through."""
+        if isinstance(self.ticks, Uncounted):
             raise NotModelled(
-                f"{name}: the rules of {cadence!r} are too irregular to count together; use one."
+                f"{event}: the rules of {self.cadence!r} are too irregular to count together; "
+                "use one."
             )
-        return ticks
 
-    def _amounts(self, rule: At | Doubling) -> Sequence[Amount]:
-        if isinstance(rule, At):
-            return rule.amounts
-        unit, most = self.clock.absolute(rule.until)
-        return [Amount(2**k, unit) for k in range(min(63, math.floor(most).bit_length()))]
 
-    def _on_updates(self, marking: Marking, ticks: set[int]) -> set[int]:
-        marking.postponed |= self.start in ticks
-        due = ticks | {self.start + 1} if marking.postponed else ticks
-        return {self.clock.next_update(tick) for tick in due if tick > self.start}
+class _RankSet(NamedTuple):
+    """Some of the `allowed` ticks, by rank."""
 
-    def _crossings(self, periodic: Sequence[tuple[Grid, Marks]]) -> list[tuple[Grid, Points]]:
-        if len(periodic) > 1:
-            grid, several = periodic[0][0], [marks for _, marks in periodic]
-            if grid.keeps_apart(several):
-                with contextlib.suppress(NotModelled):  # then the parts can still be walked
-                    return [(grid, grid.crossing_any(several))]
-        return [(grid, grid.crossing(marks)) for grid, marks in periodic]
+    allowed: Points
+    ranks: Points
 
-    def _union(self, sets: Sequence[tuple[Grid, Points]], singles: Sequence[int]) -> Points:
-        """Joined among the updates if all of it lies there, because strides stay strides on that scale."""
-        as_ticks = [pick(grid.ticks, ranks) for grid, ranks in sets]
-        singles = [tick for tick in singles if not any(each.has(tick) for each in as_ticks)]
-        scale, parts = self.clock.updates, [ranks for _, ranks in sets]
-        if any(grid.ticks is not scale for grid, _ in sets) or any(
-            scale.latest(tick) != tick for tick in singles
-        ):
-            scale, parts = ALL, as_ticks
+
+@attrs.frozen(eq=False)
+class TriggerCompiler:
+    """Compiles cadences for the ticks from `point` to the horizon of `updates`."""
+
+    point: ResumePoint
+    updates: AllowedTicks
+
+    def compile(
+        self, cadence: Cadence, previous: CadenceState | None, *, updates_only: bool = False
+    ) -> Triggers:
+        """Find where a cadence fires.
+
+        Args:
+            cadence: The cadence.
+            previous: Its state before the resume, or None if it is new.
+            updates_only: Fire only at updates after the resume point, as an optimizer must.
+        """
+        point = self.point
+        state = resolve_state(cadence, point, previous)
+        periodic = [
+            (rule, self._allowed_ticks(rule, updates_only))
+            for rule in cadence.rules
+            if isinstance(rule, (Every, Times))
+        ]
+        sets = [*_per_epoch_sets(periodic, state), *_per_run_sets(periodic, state)]
+
+        singles = set(_moments_to_come(cadence, state, previous))
+        for rule, allowed in periodic:
+            singles.update(_extra_ticks(rule, allowed, state=state, previous=previous))
+        if updates_only:
+            if state.postponed or point.tick in singles:
+                state = attrs.evolve(state, postponed=True)
+                singles.add(point.tick + 1)
+            singles = {point.clock.next_update(tick) for tick in singles if tick > point.tick}
+
+        first_tick = point.tick
+        if point.is_resume and previous is None:
+            first_tick += 1  # a new cadence does not fire at the resume itself
+        in_range = sorted(tick for tick in singles if first_tick <= tick <= self.updates.horizon)
+        return Triggers(cadence, self._union(sets, in_range), state)
+
+    def _allowed_ticks(self, rule: Every | Times, updates_only: bool) -> AllowedTicks:
+        counts_batches = isinstance(rule, Every) and rule.amount.unit == "batches"
+        if counts_batches and not updates_only:
+            return attrs.evolve(self.updates, ticks=ALL)
+        return self.updates
+
+    def _union(self, sets: Sequence[_RankSet], singles: Sequence[int]) -> Points:
+        tick_sets = [pick(allowed, ranks) for allowed, ranks in sets]
+        singles = [tick for tick in singles if not any(ticks.has(tick) for ticks in tick_sets)]
+
+        # Join by update number if all of it falls on updates: there, strides stay strides.
+        updates = self.updates.ticks
+        sets_on_updates = all(allowed is updates for allowed, _ in sets)
+        if sets_on_updates and all(updates.latest(tick) == tick for tick in singles):
+            scale = updates
+            parts = [ranks for _, ranks in sets]
+        else:
+            scale = ALL
+            parts = tick_sets
         if singles:
             parts.append(Listed([scale.count(tick) for tick in singles]))
-        if len(parts) < 2:
-            return pick(scale, parts[0]) if parts else NOTHING
-        high = scale.count(self.horizon)
-        parts = [part.within(-1, high) for part in parts]
+
+        if not parts:
+            return NOTHING
+        if len(parts) == 1:
+            return pick(scale, parts[0])
+        horizon = self.updates.horizon
+        last_rank = scale.count(horizon)
+        parts = [part.within(-1, last_rank) for part in parts]
         try:
-            return pick(scale, union(parts, high))
-        except NotModelled:
-            return Uncounted([pick(scale, part) for part in parts], self.horizon)
+            return pick(scale, union(parts, last_rank))
+        except NotModelled:  # too irregular to count, but it can still be walked through
+            return Uncounted([pick(scale, part) for part in parts], horizon)
 
 
-def continued(earlier: Points, later: Points, tick: int) -> Points:
-    """A rule's ticks up to a resume, and its new ones from there; what is due at the resume itself fires once."""
-    if isinstance(earlier, Uncounted):
-        earlier = earlier.within(-1, tick)
-    if isinstance(later, Uncounted):
-        return Uncounted([earlier.within(-1, tick), *later.parts], later.high)
-    late = [(tick - 1, only(tick))] if later.has(tick) and not earlier.has(tick) else []
-    return splice([(-1, earlier), *late, (tick, later)])
+def _per_epoch_sets(
+    rules: Sequence[tuple[Every | Times, AllowedTicks]], state: CadenceState
+) -> Iterator[_RankSet]:
+    for rule, allowed in rules:
+        if rule.per == "epoch":
+            for ranks in per_epoch.firing_ranks(rule, state, allowed):
+                yield _RankSet(allowed.ticks, ranks)
+
+
+def _per_run_sets(
+    rules: Sequence[tuple[Every | Times, AllowedTicks]], state: CadenceState
+) -> list[_RankSet]:
+    active = []
+    for rule, allowed in rules:
+        thresholds = state.thresholds[rule]
+        if rule.per == "run" and max(state.point.tick, thresholds.start) < thresholds.stop:
+            active.append((thresholds, allowed))
+
+    if len(active) > 1:
+        _, allowed = active[0]
+        all_thresholds = [thresholds for thresholds, _ in active]
+        if allowed.can_join(all_thresholds):
+            with contextlib.suppress(NotModelled):  # then they are taken one by one
+                return [_RankSet(allowed.ticks, allowed.crossing_any(all_thresholds))]
+    return [_RankSet(allowed.ticks, allowed.crossing(thresholds)) for thresholds, allowed in active]
+
+
+def _moments_to_come(
+    cadence: Cadence, state: CadenceState, previous: CadenceState | None
+) -> Iterator[int]:
+    """The ticks of the `at` and `doubling` rules, without those that had fired."""
+    previous_moments = previous.moments if previous else {}
+    for rule in cadence.rules:
+        if isinstance(rule, (Every, Times)):
+            continue
+        for amount in single_amounts(rule, state.point.clock):
+            if previous_moments.get(amount, NEVER) > state.point.tick:
+                yield state.moments[amount]
+
+
+def _extra_ticks(
+    rule: Every | Times,
+    allowed: AllowedTicks,
+    *,
+    state: CadenceState,
+    previous: CadenceState | None,
+) -> Iterator[int]:
+    """Where a periodic rule fires though its counter crosses no threshold there."""
+    point = state.point
+    thresholds = state.thresholds[rule]
+    may_catch_up = True
+    if rule.per == "epoch":
+        start, stop = per_epoch.active_ticks(rule, state)
+        may_catch_up = start < point.catch_up_tick <= stop
+        if previous and per_epoch.is_due_at_resume(rule, state, previous):
+            yield point.tick
+    elif point.tick < thresholds.start <= thresholds.stop:
+        yield allowed.round_up(thresholds.start)  # a start in another unit
+
+    if may_catch_up and thresholds.is_overdue(point.clock, point.tick):
+        yield point.catch_up_tick
+
+
+def continue_ticks(before: Points, after: Points, resume_tick: int) -> Points:
+    """An event's ticks up to a resume, and its new ones from there. It fires there at most once."""
+    if isinstance(before, Uncounted):
+        before = before.within(-1, resume_tick)
+    if isinstance(after, Uncounted):
+        return Uncounted([before.within(-1, resume_tick), *after.parts], after.high)
+
+    pieces = [(-1, before)]
+    if after.has(resume_tick) and not before.has(resume_tick):
+        pieces.append((resume_tick - 1, only(resume_tick)))
+    pieces.append((resume_tick, after))
+    return splice(pieces)

@@ -1,24 +1,20 @@
-"""Many cadences at once on awkward data, where marks merge, windows are short and phases differ."""
+"""Many cadences at once on awkward data: merged thresholds, short windows and several phases."""
 
-import functools
-import itertools
 import math
-import operator
 from fractions import Fraction
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc._run import per_epoch as restarts
-from stepcalc.planning.plan import internals
+from stepcalc._run import per_epoch
+from stepcalc._run.resolved import resolve_run
 from tests.helpers import simulator
-from tests.helpers.builders import plan_of, run_of, ticks
+from tests.helpers.builders import plan_of, ticks
 
-# About one update of each unit, so that marks fall now in one window and now in two.
-GRAINS = {
+# About one update in each unit, so that two thresholds are now in one window and now in two.
+UNIT_SIZES = {
     "batches": 1,
     "updates": Fraction(1, 2),
     "samples": 2,
@@ -26,7 +22,7 @@ GRAINS = {
     "steps": 1,
     "epochs": Fraction(1, 8),
 }
-batches = st.builds(
+BATCHES = st.builds(
     sc.Batch,
     st.integers(1, 3),
     replicas=st.integers(1, 2),
@@ -35,112 +31,109 @@ batches = st.builds(
 )
 
 
-def amount(random, unit=None, most=6):
-    unit = unit or random.choice([*GRAINS, "%"])
-    n = Fraction(random.randint(1, most), random.choice([1, 1, 1, 2]))
-    return sc.share(n / 20) if unit == "%" else sc.Amount(n * GRAINS[unit], unit)
+def random_amount(random, unit=None, max_size=6):
+    unit = unit or random.choice([*UNIT_SIZES, "%"])
+    size = Fraction(random.randint(1, max_size), random.choice([1, 1, 1, 2]))
+    if unit == "%":
+        return sc.share(size / 20)
+    return sc.Amount(size * UNIT_SIZES[unit], unit)
 
 
-def rule(random, unit=None):
+def random_rule(random):
     per = random.choice(["run", "run", "epoch"])
-    if not unit and random.random() < 0.1:
+    if random.random() < 0.1:
         return sc.times(random.randint(1, 9), per=per)
-    interval = amount(random, unit)
-    own = "%" if interval.share else interval.unit
-    start = random.choice(
-        [None, None, sc.updates(0), amount(random, own), amount(random), sc.epochs(1)]
-    )
-    until = random.choice(
-        [None, None, start, amount(random, own, 24), amount(random, most=24), sc.epochs(2)]
-    )
+
+    interval = random_amount(random)
+    same_unit = "%" if interval.share else interval.unit
+    starts = [random_amount(random, same_unit), random_amount(random), sc.updates(0), sc.epochs(1)]
+    start = random.choice([None, None, *starts])
+    untils = [random_amount(random, same_unit, 24), random_amount(random, None, 24), sc.epochs(2)]
+    until = random.choice([None, None, start, *untils])
     return sc.every(interval, start=start, until=until, per=per)
 
 
-def cadences(random):
-    """Single rules, any two, and several with whole marks on one counter, which have a closed form of their own."""
-    yield from (rule(random) for _ in range(12))
-    yield from (rule(random) | rule(random) for _ in range(3))
+def rules_on_one_counter(random, unit):
+    """Two rules with whole thresholds on one counter, which are joined in closed form."""
+    spacing = random.choice([2, 4, 6, 12, 24])
+    multiples = [sc.Amount(factor * spacing, unit) for factor in (1, 2, 3)]
+    starts = [None, random_amount(random, unit), random_amount(random, "updates"), *multiples]
+    first = sc.every(random.choice(multiples), start=random.choice(starts))
+    second = sc.every(random.choice(multiples), start=random.choice(starts))
+    if random.random() < 0.3:
+        return first | second | random_rule(random)
+    return first | second
+
+
+def random_cadences(random):
+    for _ in range(12):
+        yield random_rule(random)
+    for _ in range(3):
+        yield random_rule(random) | random_rule(random)
     for unit in ("samples", "batches", "steps"):
-        marks = [
-            sc.Amount(n * grain, unit)
-            for grain in [random.choice([2, 4, 6, 12, 24])]
-            for n in (1, 2, 3)
-        ]
-        starts = [None, amount(random, unit), amount(random, "updates"), *marks]
-        own = [sc.every(random.choice(marks), start=random.choice(starts)) for _ in range(2)]
-        yield functools.reduce(operator.or_, own + [rule(random)] * (random.random() < 0.3))
+        yield rules_on_one_counter(random, unit)
 
 
 @st.composite
 def awkward_runs(draw):
-    leftover, random = (
-        draw(st.sampled_from(["flush", "carry"])),
-        draw(st.randoms(use_true_random=True)),
-    )
+    random = draw(st.randoms(use_true_random=True))
+    leftover = draw(st.sampled_from(["flush", "carry"]))
     data = sc.Data(draw(st.integers(5, 40)), leftover=leftover)
     if random.random() < 0.2:
-        data = sc.Data(
-            epoch=amount(random, random.choice(["samples", "tokens"]), 24), leftover=leftover
-        )
-    later = {
-        amount(random, random.choice(["samples", "batches", "epochs"]), 24): draw(batches)
-        for _ in "ab"
-    }
-    phases = {
-        "0 updates": draw(batches),
-        **dict(itertools.islice(later.items(), random.randint(0, 2))),
-    }
-    counting = {
-        "optimizers": [sc.Optimizer("a"), sc.Optimizer("b", every="2 updates")],
-        "global_step": "all",
-    }
-    events = {str(i): cadence for i, cadence in enumerate(cadences(random))}
-    return run_of(
-        data,
-        phases,
-        random.choice(["3 epochs", "2.5 epochs", "23 batches"]),
-        events=events,
-        **counting,
+        epoch = random_amount(random, random.choice(["samples", "tokens"]), 24)
+        data = sc.Data(epoch=epoch, leftover=leftover)
+
+    phases = {"0 updates": draw(BATCHES)}
+    for batch in draw(st.lists(BATCHES, max_size=2)):
+        start = random_amount(random, random.choice(["samples", "batches", "epochs"]), 24)
+        phases[start] = batch
+
+    return sc.Run(
+        data=data,
+        batch=phases,
+        length=random.choice(["3 epochs", "2.5 epochs", "23 batches"]),
+        optimizers=[sc.Optimizer("a"), sc.Optimizer("b", every="2 updates")],
+        events={str(index): cadence for index, cadence in enumerate(random_cadences(random))},
+        global_step="all",
     )
 
 
 @given(awkward_runs())
 def test_many_cadences_agree_with_the_simulator(run):
     plan = sc.plan(run)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            simulator, "ROWS", plan.end.batches + 60
-        )  # an epoch past the end is enough here
-        naive = simulator.Counters(run, simulator.read_data(run), plan.end.batches, flush=True)
-        fired = {name: naive.fires(cadence) for name, cadence in run.events.items()}
+    end = plan.end.batches
+    rows = simulator.read_rows(run, last_tick=end + 60)  # an epoch past the end is enough here
+    naive = simulator.Counters(run, rows, end, flush=True)
     for name, cadence in run.events.items():
-        assert ticks(plan.events[name]) == sorted(
-            t for t in fired[name] if t <= plan.end.batches
-        ), cadence
-        assert [plan.events[name][k] for k in range(len(plan.events[name]))] == list(
-            plan.events[name]
-        )
+        events = plan.events[name]
+        expected = sorted(tick for tick in naive.fires(cadence) if tick <= end)
+        assert ticks(events) == expected, cadence
+        assert [events[index] for index in range(len(events))] == list(events)
 
 
 @given(awkward_runs())
 def test_the_bounds_that_spare_a_search_hold_for_every_update(run):
-    resolved = internals(sc.plan(run)).origin.resolved
-    clock, grid = resolved.clock, resolved.stepping.firing._updates
-    closes = [0, *clock.updates.nth(1 + np.arange(clock.updates.count(clock.end))).tolist()]
-    for unit in GRAINS:
-        least, most = grid.rise(unit)
-        assert all(
-            least <= clock.value_at(unit, b) - clock.value_at(unit, a) <= most
-            for a, b in zip(closes, closes[1:])
-        )
-    for low, high in zip(closes, closes[1:-1]):  # the last may be a flush
-        assert resolved.layout.phase_at(low).lightest <= clock.value_at(
-            "samples", high
-        ) - clock.value_at("samples", low)
+    resolved = resolve_run(run)
+    clock = resolved.clock
+    updates = clock.updates.count(clock.end)
+    update_ticks = [clock.updates.first_tick_at(update) for update in range(updates + 1)]
+    windows = list(zip(update_ticks, update_ticks[1:]))
+
+    def rise(unit, start, stop):
+        return clock.value_at(unit, stop) - clock.value_at(unit, start)
+
+    for unit in UNIT_SIZES:
+        min_rise, max_rise = resolved.steps.compiler.updates.rise(unit)
+        for start, stop in windows:
+            assert min_rise <= rise(unit, start, stop) <= max_rise
+    for start, stop in windows[:-1]:  # the last may be a flush
+        assert resolved.layout.phase_at(start).min_update_size <= rise("samples", start, stop)
 
 
 HUGE = 10**14 + 31
 PRIME = 10**7 + 19
+JUST_OVER_1 = Fraction(PRIME + 1, PRIME)
+JUST_OVER_140 = 140 + Fraction(1, PRIME)  # a full update has 140 tokens
 
 
 @pytest.mark.parametrize(
@@ -149,20 +142,11 @@ PRIME = 10**7 + 19
         (sc.every(sc.updates(PRIME)), lambda end: end.updates // PRIME),
         (sc.every(sc.batches(PRIME)), lambda end: end.batches // PRIME),
         (sc.every(sc.samples(PRIME)), lambda end: end.samples // PRIME),
-        (
-            sc.every(sc.updates(Fraction(PRIME + 1, PRIME))),
-            lambda end: end.updates * PRIME // (PRIME + 1),
-        ),
-        (
-            sc.every(sc.batches(Fraction(PRIME + 1, PRIME))),
-            lambda end: end.batches * PRIME // (PRIME + 1),
-        ),
-        (sc.every(sc.samples(Fraction(PRIME + 1, PRIME))), lambda end: end.updates),
+        (sc.every(sc.updates(JUST_OVER_1)), lambda end: end.updates // JUST_OVER_1),
+        (sc.every(sc.batches(JUST_OVER_1)), lambda end: end.batches // JUST_OVER_1),
+        (sc.every(sc.samples(JUST_OVER_1)), lambda end: end.updates),
         (sc.every(sc.tokens(Fraction(1, PRIME))), lambda end: end.updates),
-        (
-            sc.every(sc.tokens(140 + Fraction(1, PRIME))),
-            lambda end: end.tokens // (140 + Fraction(1, PRIME)),
-        ),
+        (sc.every(sc.tokens(JUST_OVER_140)), lambda end: end.tokens // JUST_OVER_140),
         (sc.every(sc.samples(28)) | sc.samples(28 * PRIME), lambda end: end.samples // 28),
         (sc.every(sc.updates(PRIME), per="epoch"), lambda end: 3 * (end.updates // 3 // PRIME)),
         (sc.every(sc.samples(PRIME), per="epoch"), lambda end: 3 * (HUGE // PRIME)),
@@ -172,37 +156,47 @@ PRIME = 10**7 + 19
     ids=lambda value: repr(value) if isinstance(value, sc.Cadence) else "",
 )
 def test_a_rule_is_counted_even_if_its_period_is_too_long_to_list(cadence, count):
-    plan = plan_of(
-        HUGE, sc.Batch(7, accumulation=4, sequence_length=5), "3 epochs", events={"log": cadence}
-    )
+    batch = sc.Batch(7, accumulation=4, sequence_length=5)
+    plan = plan_of(HUGE, batch, "3 epochs", events={"log": cadence})
     assert len(plan.events["log"]) == count(plan.end)
 
 
-@given(st.integers(1, 9), st.integers(1, 4), st.sampled_from(["flush", "carry"]), st.booleans())
+@given(
+    samples=st.integers(1, 9),
+    accumulation=st.integers(1, 4),
+    leftover=st.sampled_from(["flush", "carry"]),
+    resumed=st.booleans(),
+)
 def test_a_rule_that_restarts_looks_at_one_period_of_epochs(
     samples, accumulation, leftover, resumed
 ):
-    data, batch = sc.Data(samples, leftover=leftover), sc.Batch(1, accumulation=accumulation)
-    period = accumulation // math.gcd(samples, accumulation) if leftover == "carry" else 1
+    run = sc.Run(
+        data=sc.Data(samples, leftover=leftover),
+        batch=sc.Batch(1, accumulation=accumulation),
+        length="1e12 epochs",
+        events={"log": sc.every("1 batch", per="epoch")},
+    )
+    period = 1
+    if leftover == "carry":
+        period = accumulation // math.gcd(samples, accumulation)
 
-    def plan(most_epochs):
+    def plan_looking_at(max_epochs):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(restarts, "_MOST_EPOCHS", most_epochs)
-            whole = plan_of(
-                data, batch, "1e12 epochs", events={"log": sc.every("1 batch", per="epoch")}
-            )
-            return sc.resume(whole, "4 epochs", length="2e12 epochs").plan if resumed else whole
+            patch.setattr(per_epoch, "MAX_DIFFERENT_EPOCHS", max_epochs)
+            plan = sc.plan(run)
+            if resumed:
+                return sc.resume(plan, "4 epochs", length="2e12 epochs").plan
+            return plan
 
-    rest = plan(2 * period + 1)  # the epochs next to the end have marks of their own
-    assert len(rest.events["log"]) == rest.end.batches - rest.start.batches
+    plan = plan_looking_at(2 * period + 1)  # the epochs next to the end are unlike the others
+    assert len(plan.events["log"]) == plan.end.batches - plan.start.batches
     with pytest.raises(sc.NotModelled, match="use per='run'"):
-        plan(period - 1)
+        plan_looking_at(period - 1)
 
 
 @pytest.mark.parametrize("zero", ["0 batches", "0 updates", "0 samples", "0 epochs", "0%"])
 def test_zero_is_the_start_of_each_epoch_in_any_unit(zero):
+    data = sc.Data(5, leftover="carry")
     events = {"log": sc.every("4 batches", start=zero, per="epoch")}
-    plan = plan_of(
-        sc.Data(5, leftover="carry"), sc.Batch(1, accumulation=2), "3 epochs", events=events
-    )
+    plan = plan_of(data, sc.Batch(1, accumulation=2), "3 epochs", events=events)
     assert ticks(plan.events["log"]) == [0, 4, 5, 9, 10, 14]

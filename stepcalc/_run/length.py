@@ -1,0 +1,111 @@
+"""The stages that decide what a run aims for, and the tick at which it gets there."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from stepcalc._run.batches import DataPosition, Layout
+from stepcalc._run.optimizer_steps import OptimizerSteps, extended_clock, is_step_unit
+from stepcalc.amounts import Amount, updates
+from stepcalc.errors import ConfigError, error_context
+from stepcalc.model.cadences import cadence_amounts
+from stepcalc.model.run import Change, Run
+from stepcalc.planning.clock import Clock
+from stepcalc.points import NEVER
+
+
+@attrs.frozen
+class Target:
+    """What a run aims for.
+
+    Attributes:
+        length: The last length that the user gave.
+        goal: Where the run should end. It is the length, until a resume changes the batch.
+    """
+
+    length: Amount
+    goal: Amount | DataPosition
+
+
+def resume_target(change: Change, previous: Target, *, layout: Layout, clock: Clock) -> Target:
+    """The target after a resume. `layout` and `clock` are those before it."""
+    if change.length:
+        return Target(change.length, change.length)
+    if change.batch is None:
+        return previous
+    if change.keep == "updates":
+        return Target(previous.length, updates(clock.updates.count(clock.end)))
+    if isinstance(previous.goal, DataPosition):
+        return previous  # the place that was first aimed for, so that roundings do not add up
+    return Target(previous.length, layout.place(clock.end))
+
+
+def resolve_end(
+    run: Run, target: Target, layout: Layout, *, start: int, previous: OptimizerSteps | None
+) -> Clock:
+    """The data's counters, up to the tick at which the run ends."""
+    names = [optimizer.name for optimizer in run.optimizers]
+    clock = layout.clock(names, NEVER)
+    goal = target.goal
+    if isinstance(goal, DataPosition):
+        goal = _position_to_amount(run, goal, clock)
+    with error_context(f"length='{goal}'"):
+        unit = clock.unit(goal.unit)
+
+    if is_step_unit(unit):
+        _validate_length_in_steps(run, goal)
+        clock = extended_clock(
+            run, layout, unit=unit, value=goal.value, end=NEVER, start=start, previous=previous
+        )
+    end = _end_tick(clock, goal, unit, round_up=run.rounding == "up")
+    if end < start:
+        raise ConfigError(
+            f"resume(length='{target.length}'): the run is already past that; "
+            "a length counts from the original start."
+        )
+
+    clock = layout.clock(names, end)
+    clock.validate_range()
+    return clock
+
+
+def _position_to_amount(run: Run, position: DataPosition, clock: Clock) -> Amount:
+    if not run.data.samples:
+        return Amount(position.offset, "samples")
+    if position.offset == 0:
+        return Amount(position.epoch, "epochs")
+
+    epoch_start = clock.first_tick_at("epochs", position.epoch)
+    epoch_end = clock.first_tick_at("epochs", position.epoch + 1)
+    samples = clock.value_at("samples", epoch_start) + position.offset
+    if samples < clock.value_at("samples", epoch_end):
+        return Amount(samples, "samples")
+    return Amount(position.epoch + 1, "epochs")  # with the new batch, the epoch ends sooner
+
+
+def _validate_length_in_steps(run: Run, goal: Amount) -> None:
+    for optimizer in run.optimizers:
+        if any(amount.share for amount in cadence_amounts(optimizer.every)):
+            raise ConfigError(
+                f"length='{goal}': an optimizer's step frequency is a share of this; "
+                "use updates instead."
+            )
+
+
+def _end_tick(clock: Clock, goal: Amount, unit: str, *, round_up: bool) -> int:
+    # A run in batches or in whole epochs ends exactly there, even inside a window.
+    if unit == "batches":
+        return math.ceil(goal.value) if round_up else math.floor(goal.value)
+    if unit == "epochs" and goal.value.denominator == 1:
+        return clock.first_tick_at(unit, goal.value)
+
+    tick = clock.tick(unit, goal.value)
+    if tick >= NEVER:
+        raise ConfigError(
+            f"length='{goal}': the optimizers stop before that; shorten it, or let them go on."
+        )
+    if round_up or clock.value_at(unit, tick) == goal.value:
+        return tick
+    return int(clock.updates.latest(tick - 1))
