@@ -97,7 +97,7 @@ def runs_with_two_optimizers(draw):
     return attrs.evolve(run, optimizers=optimizers, global_step=global_step)
 
 
-@max_refusals(0.1)  # joined cadences can be too irregular to drive an optimizer
+@max_refusals(0.05)  # joined cadences can be too irregular to drive an optimizer
 @fewer_examples
 @given(runs_with_two_optimizers(), st.data())
 def test_optimizers_keep_their_cadences_and_global_step_counts_them(run, data):

@@ -18,7 +18,7 @@ from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.resume_cases import batches_that_fit
 
 # In a long run, joined cadences can be too irregular to count. This is a share of the sequences.
-MAX_UNCOUNTABLE = 0.05
+MAX_UNCOUNTABLE = 0.02
 RISING_COUNTERS = ("batches", "updates", "global_step", "samples", "tokens", "epoch")
 
 runs = st.one_of(testing.runs(), testing.runs(scale=10**6), testing.runs(scale=10**14))
@@ -26,7 +26,7 @@ fractions = st.fractions(0, 1)
 
 
 @pytest.mark.xfail(raises=sc.ConfigError, strict=True, reason="a count overflows past the end")
-def test_a_long_run_in_steps_can_have_an_optimizer_with_joined_cadences():
+def test_a_long_run_in_steps_can_have_an_optimizer_with_a_cadence_in_tokens():
     head = sc.Optimizer("head", every=sc.every("98 tokens") | sc.every("1 epoch"))
     plan = plan_of(
         sc.Data(4_650_741, last_batch="drop", leftover="drop"),
@@ -39,8 +39,7 @@ def test_a_long_run_in_steps_can_have_an_optimizer_with_joined_cadences():
 
 def plan_at_any_size(run):
     """`drawn_plan`, which counts the defect of the test above as a refusal."""
-    has_joined_cadences = any(len(optimizer.every.rules) > 1 for optimizer in run.optimizers)
-    if has_joined_cadences and run.length.unit in ("steps", "model steps"):
+    if len(run.optimizers) > 1 and run.length.unit in ("steps", "model steps"):
         return drawn_plan(run, sc.ConfigError)
     return drawn_plan(run)
 
