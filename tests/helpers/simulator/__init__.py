@@ -21,7 +21,7 @@ from tests.helpers.simulator.reading import read_rows
 from tests.helpers.simulator.rows import ROWS, TooFar
 from tests.helpers.simulator.simulation import Simulation
 
-__all__ = ["ROWS", "Counters", "Simulation", "TooFar", "read_data"]
+__all__ = ["ROWS", "Counters", "Simulation", "TooFar", "read_data", "read_rows"]
 
 
 def read_data(run):
