@@ -26,6 +26,7 @@ markdown_extensions:
       permalink: true
       toc_depth: 3
 
+exclude_docs: _constructors.py
 watch: [stepcalc]
 
 plugins:
@@ -40,7 +41,8 @@ plugins:
               returns_multiple_items: false
               returns_named_value: false
             docstring_section_style: list
-            filters: ["!^_"]
+            extensions: [docs/_constructors.py]
+            filters: public
             inherited_members: true
             members_order: alphabetical
             merge_init_into_class: true
