@@ -18,12 +18,7 @@ Each module builds on those above it:
 
 from tests.helpers.simulator.counters import Counters
 from tests.helpers.simulator.reading import read_rows
-from tests.helpers.simulator.rows import ROWS, TooFar
+from tests.helpers.simulator.rows import TooFar
 from tests.helpers.simulator.simulation import Simulation
 
-__all__ = ["ROWS", "Counters", "Simulation", "TooFar", "read_data", "read_rows"]
-
-
-def read_data(run):
-    """The rows of a fresh run up to tick `ROWS`, as if it never ended."""
-    return read_rows(run, last_tick=ROWS)
+__all__ = ["Counters", "Simulation", "TooFar", "read_rows"]
