@@ -11,6 +11,7 @@ from stepcalc._run.batches import DataPosition
 from stepcalc._run.lr_schedule import SWA_SCHEDULER, SchedulerPhase
 from stepcalc._run.phases import Phase, load_samples, real_samples, samples_per_replica
 from stepcalc._run.resolved import ResolvedRun
+from stepcalc.model.curves import typed_settings
 from stepcalc.model.data import Data
 from stepcalc.model.event_names import optimizer_event
 from stepcalc.model.optimizers import Scheduler
@@ -260,7 +261,7 @@ def _scheduler_rows(resolved: ResolvedRun, phase: SchedulerPhase) -> Iterator[Ro
 
 def _warmup_rounding(resolved: ResolvedRun, phase: SchedulerPhase) -> str:
     """Why the warm-up of a new run is longer than it was written, or nothing if it is not."""
-    warmup = phase.scheduler.curve.parts[0].settings.get("warmup")
+    warmup = typed_settings(phase.scheduler.curve.parts[0]).get("warmup")
     if not warmup or phase.start or resolved.start:
         return ""
     clock = resolved.clock

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from stepcalc.amounts import Amount
-from stepcalc.model.curves import ENDLESS, Curve
+from stepcalc.model.curves import ENDLESS, Curve, typed_settings
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.rates import Segment, joined, rescaled
 from stepcalc.points import NEVER, Number
@@ -162,7 +162,7 @@ def _rise(
 def _resolve_part(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
     warmup_end = converter.start
     if "warmup" in curve.settings:
-        warmup_end = converter.after_start(curve.settings["warmup"])
+        warmup_end = converter.after_start(typed_settings(curve)["warmup"])
     end = converter.after_start(curve.until) if curve.until else None
 
     if curve.kind in ENDLESS:
@@ -176,7 +176,7 @@ def _resolve_part(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
 def _decaying_curve(
     curve: Curve, converter: UnitConverter, *, warmup_end: Number, end: Number
 ) -> ResolvedCurve:
-    settings = curve.settings
+    settings = typed_settings(curve)
     peak = settings["peak"]
     decay_start = warmup_end
     shape: str = curve.kind
@@ -205,7 +205,7 @@ def _decaying_curve(
 
 
 def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedCurve:
-    settings = curve.settings
+    settings = typed_settings(curve)
     peak = settings["peak"]
     shape = settings["shape"]
     start = converter.start
@@ -223,7 +223,7 @@ def _endless_curve(
 ) -> ResolvedCurve:
     """A curve that needs no end. If it is given one, it keeps its value from there."""
     main = _endless_segment(curve, converter, warmup_end)
-    warmup_lr = curve.settings["peak"]
+    warmup_lr = typed_settings(curve)["peak"]
     if curve.kind == "cyclic":  # a cycle need not start at its peak
         warmup_lr = _lr_at(main, warmup_end)
 
@@ -235,7 +235,7 @@ def _endless_curve(
 
 
 def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> Segment:
-    settings = curve.settings
+    settings = typed_settings(curve)
     peak = settings["peak"]
     timescale = settings.get("timescale") or settings.get("every") or settings.get("period")
     width = converter.after_start(timescale) - converter.start if timescale else 0

@@ -16,7 +16,9 @@ from stepcalc.model.fields import (
     Where,
     at_least,
     check_float,
+    checked_by,
     one_of,
+    run_checks,
     sequence_of,
 )
 from stepcalc.points import Number
@@ -54,7 +56,7 @@ _OPTIONAL_SETTINGS = ("warmup", "until", "on")  # for every kind but a chain
 
 
 class CurveSettings(TypedDict, total=False):
-    """The type of each setting, which `stepcalc.lr` documents. At run time this is a FrozenMap."""
+    """The type of each setting, once it is checked. `stepcalc.lr` says what they mean."""
 
     peak: float
     floor: float
@@ -129,19 +131,12 @@ def _check_settings(kind: CurveKind, settings: Mapping[str, object]) -> FrozenMa
     return FrozenMap(standard)
 
 
-def _to_kind(value: CurveKind) -> CurveKind:
-    check = one_of(*_REQUIRED_SETTINGS)
-    check(value, Where("Curve", "kind", value))
-    return value
-
-
-def _to_settings(value: Mapping[str, object]) -> CurveSettings:
+def _check_mapping(value: object, where: object) -> object:
     if not isinstance(value, (dict, FrozenMap)):
-        where = Where("Curve", "settings", value)
         raise ConfigError(
             f"{where}: that is not a mapping; build curves with the functions of sc.lr."
         )
-    return cast(CurveSettings, value)  # Curve checks each setting, since that needs the kind
+    return value
 
 
 @attrs.frozen(repr=False)
@@ -163,20 +158,22 @@ class Curve:
         ('linear', Amount('3%'))
     """
 
-    kind: CurveKind = attrs.field(converter=_to_kind)
-    settings: CurveSettings = attrs.field(converter=_to_settings)
+    kind: CurveKind = attrs.field(metadata=checked_by(one_of(*get_args(CurveKind))))
+    settings: Mapping[str, object] = attrs.field(metadata=checked_by(_check_mapping))
 
     def __attrs_post_init__(self) -> None:
+        run_checks(self)
         object.__setattr__(self, "settings", _check_settings(self.kind, self.settings))
         if self.kind == "chain":
             self._validate_chain()
             return
-        if self.settings.get("floor", 0) > self.settings["peak"]:
+        settings = typed_settings(self)
+        if settings.get("floor", 0) > settings["peak"]:
             raise ConfigError(
                 f"{self!r}: floor is above peak; "
                 "floor is a learning rate, not a ratio, so lower it."
             )
-        if self.settings.get("factor", 0) > 1:
+        if settings.get("factor", 0) > 1:
             raise ConfigError(
                 f"{self!r}: the learning rate would grow without bound; use a factor of at most 1."
             )
@@ -195,18 +192,19 @@ class Curve:
     @property
     def parts(self) -> tuple[Curve, ...]:
         """The curves of a chain, or else this curve alone."""
-        return self.settings.get("curves", (self,))
+        return typed_settings(self).get("curves", (self,))
 
     @property
     def on(self) -> str | None:
         """The unit that the curve runs on, or None for its optimizer's steps."""
-        for part in self.parts:
-            if "on" in part.settings:
-                return part.settings["on"]
+        part_settings = [typed_settings(part) for part in self.parts]
+        for settings in part_settings:
+            if "on" in settings:
+                return settings["on"]
         # A repeating curve runs on the unit of its period. On any other it would drift when
         # epochs or batches differ in size.
-        for part in self.parts:
-            period = part.settings.get("every") or part.settings.get("period")
+        for settings in part_settings:
+            period = settings.get("every") or settings.get("period")
             if period is not None and not period.share:
                 return period.unit
         return None
@@ -219,7 +217,7 @@ class Curve:
         """
         last = self.parts[-1]
         if "until" in last.settings:
-            return last.settings["until"]
+            return typed_settings(last)["until"]
         if last.kind in ENDLESS:
             return None
         return share(1)
@@ -230,3 +228,8 @@ class Curve:
         else:
             arguments = [f"{key}={argument_repr(value)}" for key, value in self.settings.items()]
         return f"{self.kind}({', '.join(arguments)})"
+
+
+def typed_settings(curve: Curve) -> CurveSettings:
+    """The curve's settings, in a form from which a type checker knows the type of each."""
+    return cast(CurveSettings, curve.settings)

@@ -34,10 +34,6 @@ GlobalStep = Union[GlobalStepRule, Tuple[str, ...]]
 GlobalStepLike = Union[GlobalStep, List[str], AbstractSet[str]]
 
 
-def is_built_in(event: str) -> bool:
-    return is_reserved(event)
-
-
 def _check_length(value: object, where: object) -> Amount:
     length = amount(value, where)
     if length.share:
