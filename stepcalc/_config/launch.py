@@ -7,7 +7,7 @@ from collections.abc import Collection
 import attrs
 
 from stepcalc.errors import ConfigError
-from stepcalc.model.fields import at_least, check_bool, checked, name, run_checks
+from stepcalc.model.fields import at_least, check_bool, checked_by, name, run_checks
 
 _MAX_OPTIMIZERS = 100
 
@@ -38,14 +38,14 @@ class Launch:
         True
     """
 
-    samples: int | None = checked(at_least(1), None)
-    devices: int | None = checked(at_least(1), None)
-    batch_size: int | None = checked(at_least(1), None)
-    optimizers: int | None = checked(at_least(1), None)
-    drop_last: bool | None = checked(check_bool, None)
-    framework: str | None = checked(name, None)
-    framework_version: str | None = checked(name, None)
-    transformers: str | None = checked(name, None)
+    samples: int | None = attrs.field(default=None, metadata=checked_by(at_least(1)))
+    devices: int | None = attrs.field(default=None, metadata=checked_by(at_least(1)))
+    batch_size: int | None = attrs.field(default=None, metadata=checked_by(at_least(1)))
+    optimizers: int | None = attrs.field(default=None, metadata=checked_by(at_least(1)))
+    drop_last: bool | None = attrs.field(default=None, metadata=checked_by(check_bool))
+    framework: str | None = attrs.field(default=None, metadata=checked_by(name))
+    framework_version: str | None = attrs.field(default=None, metadata=checked_by(name))
+    transformers: str | None = attrs.field(default=None, metadata=checked_by(name))
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)

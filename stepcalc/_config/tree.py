@@ -31,7 +31,9 @@ def leaves(value: object, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
         yield keys, value
 
 
-def apply_overrides(tree: Tree, overrides: Tree, settable: Collection[str]) -> Tree:
+def apply_overrides(
+    tree: dict[str, object], overrides: Mapping[str, object], settable: Collection[str]
+) -> dict[str, object]:
     """Apply `--set` to a file's contents, and then fill in its `${references}`.
 
     Args:

@@ -22,7 +22,15 @@ from stepcalc.analysis.staleness import max_lr_error
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.origin import Row
-from stepcalc.planning.plan import Plan, as_plan, assemble, assumption_rows, internals, with_recipe
+from stepcalc.planning.plan import (
+    Plan,
+    as_plan,
+    assemble,
+    assumption_rows,
+    internals,
+    lr_schedule,
+    with_recipe,
+)
 from stepcalc.tables import Table, Tabular, pluralize
 
 
@@ -118,7 +126,7 @@ class DeviceCalls(Tabular):
             >>> sc.device_calls(sc.plan(run), most=4).staleness()
             0.375
         """
-        return max_lr_error(self.plan, self.plan._lr_schedule(optimizer), self._boundaries)
+        return max_lr_error(self.plan, lr_schedule(self.plan, optimizer), self._boundaries)
 
     def _table(self) -> Table:
         reasons = "; ".join(limit.reason for limit in self._limits)

@@ -109,7 +109,14 @@ class Arguments(Mapping[str, Any]):
         return len(self.checked)
 
     def spelling(self, name: str) -> str:
-        """Return an option's name as the user wrote it, for a message or a fix."""
+        """Look up how the user wrote an option, for a message or a fix.
+
+        Args:
+            name: The option's name today.
+
+        Returns:
+            The old name, if the user gave that, and otherwise `name`.
+        """
         return self.given.get(name, name)
 
     def written(self) -> dict[str, object]:
@@ -117,7 +124,14 @@ class Arguments(Mapping[str, Any]):
         return {spelling: self.checked[name] for name, spelling in self.given.items()}
 
     def rows(self, *defaults: str) -> Iterator[Row]:
-        """Return rows for `explain()`: the given values, these defaults, and the ignored keys."""
+        """List the arguments for `explain()`.
+
+        Args:
+            *defaults: The options to show even if they were not given.
+
+        Returns:
+            A row for each value, and one for the ignored keys.
+        """
         for name, value in self.checked.items():
             if name in self.given or name in defaults:
                 yield f"{self.group}.{name}", f"{value!r} ({self._source(name)})"
@@ -162,10 +176,16 @@ class ArgumentSpec:
     elsewhere: Mapping[str, str] = FrozenMap()
 
     def read(self, given: object) -> Arguments:
-        """Check a mapping of arguments. None, for the mapping or in it, means "not given".
+        """Check a user's arguments.
 
         An unknown key is an error if it looks like a typo, or is another tool's name for an
         option. Any other is ignored, and listed by `explain()`.
+
+        Args:
+            given: A mapping. None, for the mapping or in it, means "not given".
+
+        Returns:
+            The arguments, with their defaults filled in.
         """
         mapping = self._as_mapping(given)
         self._validate_supported(mapping)
@@ -192,7 +212,15 @@ class ArgumentSpec:
         return Arguments(self.group, FrozenMap(values), FrozenMap(spellings), ignored)
 
     def override(self, old: Arguments, changes: object) -> Arguments:
-        """Return the arguments with some changed, as for a resume. None brings back a default."""
+        """Change some arguments, as a resume does.
+
+        Args:
+            old: What `read` returned.
+            changes: A mapping of new values. None brings back a default.
+
+        Returns:
+            The old arguments with those changes.
+        """
         mapping = self._as_mapping(changes)
         self.read(mapping)  # on their own first, or a kept argument would excuse a typo for it
         changed = {self.renamed.get(key, key) for key in mapping}
@@ -223,7 +251,7 @@ class ArgumentSpec:
         if value is not None and not any(name in given for name in synonyms):
             hints = {**self.elsewhere, **{name: repr(name) for name in self.options}}
             suggestions += [hints[name] for name in synonyms if name in hints]
-        typo_for = likely_typo(key, [*self.options, *self.renamed])
+        typo_for = likely_typo(key, [*self.options, *self.renamed, *self.unsupported])
         if typo_for:
             suggestions.append(repr(typo_for))
         if suggestions:
@@ -264,18 +292,3 @@ def join_truncated(names: Sequence[str]) -> str:
     if len(names) > _MAX_NAMES_SHOWN:
         return f"{shown} and {len(names) - _MAX_NAMES_SHOWN:,} more"
     return shown
-
-
-def read(
-    group: str,
-    given: object,
-    options: Mapping[str, Option],
-    *,
-    renamed: Mapping[str, str] = FrozenMap(),
-    elsewhere: Mapping[str, str] = FrozenMap(),
-    harmless: Collection[str] = (),
-) -> Arguments:
-    spec = ArgumentSpec(
-        group=group, options=options, renamed=renamed, elsewhere=elsewhere, ignored=harmless
-    )
-    return spec.read(given)

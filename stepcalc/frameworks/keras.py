@@ -13,7 +13,7 @@ from stepcalc.errors import ConfigError
 from stepcalc.frameworks import kit
 from stepcalc.frameworks.kit import Fix, Option, Row, Rule, Unsupported, checks
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, internals
 from stepcalc.points import NOTHING, Listed, Points, ceil_div, delayed, only, pick, total
 from stepcalc.tables import pluralize
 
@@ -180,7 +180,7 @@ class _Fit(kit.Origin):
             yield from checks.uneven_cadence(plan, "checkpoint", single, unit="batches")
 
     def _epochs_for_one_update(self, plan: Plan) -> int:
-        ends = kit.epoch_ends(kit.internals(plan).clock)
+        ends = kit.epoch_ends(internals(plan).clock)
         return int(self.args["initial_epoch"] + ends.count(self.accumulation - 1) + 1)
 
     def _overridden_steps_per_epoch(self, plan: Plan) -> Iterator[Finding]:
@@ -284,13 +284,13 @@ def _validation_ticks(fit: _Fit, epoch_ends: Points) -> Points:
     return pick(epoch_ends, Listed(ranks))
 
 
-def _detect(tree: kit.Tree) -> kit.Match:
+def _detect(tree: dict[str, object]) -> kit.Match:
     """Plain loops have `epochs` and `steps_per_epoch` too, so one of Keras's own keys is needed."""
     has_own_key = bool({"initial_epoch", "steps_per_execution", "validation_freq"} & set(tree))
     return kit.Match.POSSIBLE if has_own_key and "epochs" in tree else kit.Match.NO
 
 
-def _from_config(tree: kit.Tree, launch: kit.Launch, overrides: kit.Tree) -> Plan:
+def _from_config(tree: dict[str, object], launch: kit.Launch, overrides: dict[str, object]) -> Plan:
     args = kit.apply_overrides(tree, overrides, settable=_SPEC.options)
     if launch.batch_size:
         args["batch_size"] = launch.batch_size

@@ -96,11 +96,6 @@ def checked_by(check: Check[object]) -> dict[str, Check[object]]:
     return {"check": check}
 
 
-def checked(check: Check[object], default: object = attrs.NOTHING) -> Any:
-    """A keyword-only field with a check. Type checkers see it as a field with a default."""
-    return attrs.field(default=default, kw_only=True, metadata=checked_by(check))
-
-
 def run_checks(frozen: Any) -> None:
     """Check an attrs instance's fields, and store each in its standard form.
 

@@ -18,6 +18,8 @@ from stepcalc.points import ALL, LIMIT, Array, Number, Points
 
 _STEPS_SUFFIX = " steps"  # an optimizer's own unit is "<name> steps"
 
+FIRST_OPTIMIZER = "0"  # frameworks number their optimizers
+
 
 def _freeze_steps(steps: Mapping[str, int]) -> Mapping[str, int]:
     return FrozenMap(steps)
@@ -97,7 +99,7 @@ class Clock:
         if unit == "tokens":
             raise ConfigError(
                 "the run does not count tokens, because its sequence length is not known; "
-                "count in samples or updates instead."
+                "count in samples or updates, or plan a Run that has a sequence length."
             )
         if unit == "epochs" and not self.epochs:
             raise ConfigError(
@@ -220,3 +222,16 @@ class Clock:
                 raise ConfigError(
                     f"length: the run's {unit} would pass 2**63 - 1; plan a shorter run."
                 )
+
+
+def single_optimizer_clock(
+    *, updates: Points, samples: Points, epochs: Epochs | None, end: int, first: int = 0
+) -> Clock:
+    """The counters of a loop whose global step is the updates of its one optimizer."""
+    counters = {
+        "updates": updates,
+        "steps": updates,
+        f"{FIRST_OPTIMIZER} steps": updates,
+        "samples": samples,
+    }
+    return Clock(counters, [FIRST_OPTIMIZER], epochs, end, first)

@@ -20,18 +20,6 @@ from stepcalc.planning.arrays import as_array, validate_array_size
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.points import ALL, Array, Ints, Points, numbers_after, same_definition, total
 
-__all__ = [
-    "Event",
-    "Events",
-    "Rule",
-    "When",
-    "in_order",
-    "locate",
-    "resolve_tick",
-    "validate_array_size",
-    "validate_on_plan",
-]
-
 _CHUNK = 4096  # the events that a slice computes at a time when it is iterated
 _MAX_COMPARED = 10_000  # the events that == compares one by one
 _MAX_PRINTED = 4

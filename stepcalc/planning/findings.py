@@ -72,7 +72,14 @@ class Fix:
         return self._sentence(" and ".join(actions), self.note)
 
     def for_cli(self, action: str) -> str:
-        """Return the fix as a sentence for the command line, where `action` makes the changes."""
+        """Write the fix for the command line.
+
+        Args:
+            action: What makes the changes there, such as "use --set max_steps=500".
+
+        Returns:
+            A sentence.
+        """
         return self._sentence(action, self.note if self.cli_note is None else self.cli_note)
 
     def _sentence(self, action: str, note: str) -> str:
@@ -150,5 +157,20 @@ def fix_data(finding: Finding) -> Fix:
 
 
 def build_finding(code: Code, message: str, fix: str | Fix, *, serious: bool = True) -> Finding:
-    """A warning with one of stepcalc's own codes, or a note if it is not `serious`."""
+    """Build a finding with one of stepcalc's own codes.
+
+    Args:
+        code: The kind of mistake.
+        message: What will happen, with this run's numbers.
+        fix: What to do about it.
+        serious: Whether it is a warning. If not, it is a note.
+
+    Returns:
+        The finding.
+
+    Examples:
+        >>> from stepcalc.frameworks import kit
+        >>> print(kit.build_finding("empty-run", "Nothing is trained.", kit.Fix({"epochs": 1})))
+        warning [empty-run] Nothing is trained. Fix: use epochs=1.
+    """
     return Finding(code, "warning" if serious else "note", message, fix)

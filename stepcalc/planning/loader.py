@@ -18,6 +18,7 @@ class Loader:
         samples_per_batch: The samples in a full batch.
         batches: The batches in one pass.
         last_batch_size: The samples in the last batch, padding included.
+        sampled: The dataset's samples that the sampler hands on to be batched.
 
     Examples:
         >>> from stepcalc.frameworks import kit
@@ -30,6 +31,7 @@ class Loader:
     samples_per_batch: int
     batches: int
     last_batch_size: int
+    sampled: int
 
     @property
     def samples(self) -> int:
@@ -41,16 +43,23 @@ class Loader:
     @property
     def dropped(self) -> int:
         """The samples of the dataset that a pass leaves unread."""
-        return max(0, self.dataset_size - self.samples)
+        return self.dataset_size - self.samples_read(self.batches)
 
     @property
     def padded(self) -> int:
         """The samples that a pass repeats to fill its last batch."""
-        return max(0, self.samples - self.dataset_size)
+        return self.samples - self.samples_read(self.batches)
 
     def samples_read(self, batches: int) -> int:
-        """Return how many of the dataset's samples the first `batches` hold, without padding."""
-        return min(batches * self.samples_per_batch, self.samples, self.dataset_size)
+        """Count the dataset's samples in the first batches of a pass.
+
+        Args:
+            batches: How many batches have been read.
+
+        Returns:
+            Their samples, without padding.
+        """
+        return min(batches * self.samples_per_batch, self.samples, self.sampled)
 
 
 def make_loader(
@@ -91,6 +100,7 @@ def make_loader(
         samples_per_batch=samples_per_batch,
         batches=batches,
         last_batch_size=last_batch_size,
+        sampled=min(dataset_size, length),
     )
 
 

@@ -51,7 +51,14 @@ class Origin:
         return None
 
     def global_size(self, tick: int) -> int:
-        """Return the samples in a full update, from this tick on."""
+        """Give the global batch size.
+
+        Args:
+            tick: The batches completed.
+
+        Returns:
+            The samples in a full update, from this tick on.
+        """
         raise NotImplementedError
 
     def batch_change_ticks(self) -> Sequence[int]:
@@ -63,15 +70,36 @@ class Origin:
         return ()
 
     def facts(self, plan: Plan) -> Iterable[Row]:
-        """Return rows for the plan's table, each a label and a text."""
+        """Add to the plan's table.
+
+        Args:
+            plan: The plan that has this origin.
+
+        Returns:
+            Rows, each a label and a text.
+        """
         return ()
 
     def working(self, plan: Plan) -> Iterable[Row]:
-        """Return the rows of `plan.explain()`, each a label and a text."""
+        """Derive the totals, for `plan.explain()`.
+
+        Args:
+            plan: The plan that has this origin.
+
+        Returns:
+            Rows, each a label and a text.
+        """
         return ()
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
-        """Return what `sc.check(plan)` reports."""
+        """Look for likely mistakes.
+
+        Args:
+            plan: The plan that has this origin.
+
+        Returns:
+            What `sc.check(plan)` reports.
+        """
         return ()
 
     def _resolved_run(self) -> ResolvedRun | None:

@@ -12,6 +12,7 @@ from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.model.event_names import USER_EVENT, EventRole, built_in_events
 from stepcalc.model.fields import FrozenMap
 from stepcalc.model.run import Run
+from stepcalc.planning.arrays import validate_array_size
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.events import (
     Event,
@@ -21,7 +22,6 @@ from stepcalc.planning.events import (
     in_order,
     locate,
     resolve_tick,
-    validate_array_size,
     validate_on_plan,
 )
 from stepcalc.planning.findings import Finding
@@ -144,7 +144,7 @@ class Plan(Tabular):
             >>> sc.plan(run).lr("1 update")
             0.75
         """
-        return self._lr_schedule(optimizer).lr_at(resolve_tick(when, self._internals.clock))
+        return lr_schedule(self, optimizer).lr_at(resolve_tick(when, self._internals.clock))
 
     def lrs(
         self, optimizer: str | None = None, *, steps: slice = slice(None)
@@ -167,7 +167,7 @@ class Plan(Tabular):
             >>> sc.plan(run).lrs(steps=slice(None, None, 10**12)).tolist()
             [1.0, 0.75, 0.5, 0.25]
         """
-        schedule = self._lr_schedule(optimizer)
+        schedule = lr_schedule(self, optimizer)
         if not isinstance(steps, slice):
             raise ConfigError(
                 f"lrs(steps={short_repr(steps)}): steps is a slice, such as slice(0, 1000)."
@@ -222,33 +222,6 @@ class Plan(Tabular):
         if parts.recipe is None:  # built by hand with `assemble`, so its inputs are not known
             return Plan, (self.run, self.start, self.end, self.events, parts)
         return _unpickle_plan, (parts.recipe, parts.added_assumptions)
-
-    def _lr_schedule(self, optimizer: str | None) -> LRSchedule:
-        schedules = self._internals.lr_schedules
-        names = self._internals.clock.optimizers
-        if optimizer is None:
-            if len(schedules) > 1:
-                raise ConfigError(
-                    "optimizer=None: several optimizers have a learning rate; "
-                    f"{choices(None, schedules)}"
-                )
-            optimizer = next(iter(schedules), names[0])
-        elif optimizer not in names:
-            raise ConfigError(
-                f"optimizer={short_repr(optimizer)}: the plan has no such optimizer; "
-                f"{choices(optimizer, names)}"
-            )
-        if optimizer in schedules:
-            return schedules[optimizer]
-        if self.run is None:
-            raise NotModelled(
-                f"{self._internals.origin.title}: these arguments do not give the learning rate, "
-                "only when its scheduler steps."
-            )
-        raise ConfigError(
-            f"Optimizer({optimizer!r}, lr=None): it has no learning rate; "
-            "give it a number or a curve."
-        )
 
     def _table(self) -> Table:
         origin = self._internals.origin
@@ -315,13 +288,56 @@ def internals(plan: Plan) -> Internals:
     return plan._internals
 
 
+def lr_schedule(plan: Plan, optimizer: str | None) -> LRSchedule:
+    """An optimizer's learning rate. None means the only optimizer that has one."""
+    schedules = internals(plan).lr_schedules
+    names = internals(plan).clock.optimizers
+    if optimizer is None:
+        if len(schedules) > 1:
+            raise ConfigError(
+                "optimizer=None: several optimizers have a learning rate; "
+                f"{choices(None, schedules)}"
+            )
+        optimizer = next(iter(schedules), names[0])
+    elif optimizer not in names:
+        raise ConfigError(
+            f"optimizer={short_repr(optimizer)}: the plan has no such optimizer; "
+            f"{choices(optimizer, names)}"
+        )
+    if optimizer in schedules:
+        return schedules[optimizer]
+    if plan.run is None:
+        raise NotModelled(
+            f"{internals(plan).origin.title}: these arguments do not give the learning rate, "
+            "only when its scheduler steps."
+        )
+    raise ConfigError(
+        f"Optimizer({optimizer!r}, lr=None): it has no learning rate; give it a number or a curve."
+    )
+
+
 def with_recipe(plan: Plan, recipe: Callable[[], Plan] | None) -> Plan:
     """The same plan, which pickles as this call."""
     return attrs.evolve(plan, internals=attrs.evolve(plan._internals, recipe=recipe))
 
 
 def with_assumptions(plan: Plan, sentences: Iterable[str]) -> Plan:
-    """The same plan, with more assumptions."""
+    """Add assumptions that the plan's origin does not know of, such as a file reader's.
+
+    Args:
+        plan: Any plan.
+        sentences: What was taken on trust, with no full stop.
+
+    Returns:
+        The same plan, with those assumptions after its own.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> from stepcalc.frameworks import kit
+        >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="9 updates"))
+        >>> kit.with_assumptions(plan, ["one device"]).assumptions
+        ('one device',)
+    """
     added = tuple(dict.fromkeys([*plan._internals.added_assumptions, *sentences]))
     if added == plan._internals.added_assumptions:
         return plan

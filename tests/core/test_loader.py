@@ -18,14 +18,12 @@ def loader_arguments(draw):
     samples_per_batch = replicas * draw(st.integers(1, 4))
     dataset_size = draw(st.integers(0, 40))
     pad_to = draw(st.sampled_from([1, replicas, samples_per_batch]))
-    # No loader both trims the dataset and pads its last batch.
-    min_sampler_length = 0 if pad_to == 1 else dataset_size
     return {
         "dataset_size": dataset_size,
         "samples_per_batch": samples_per_batch,
         "drop_last": draw(st.booleans()),
         "pad_to": pad_to,
-        "sampler_length": draw(st.none() | st.integers(min_sampler_length, 44)),
+        "sampler_length": draw(st.none() | st.integers(0, 44)),
     }
 
 

@@ -24,8 +24,11 @@ from tests.helpers.public_api import (
 # Only stepcalc builds these classes, so their fields are public and their constructors are not.
 RESULT_CLASSES = re.compile(
     r"Plan|Events|Resume|Curve|Cadence|DeviceCalls|BatchFit|LostWork|Config|Comparison"
-    r"|Change|Ramp|.*(Options|Arguments|Shape|Steps|Error|Modelled)"
+    r"|Change|Ramp|Loader|ComparisonResult|.*(Options|Arguments|Shape|Steps|Error|Modelled)"
 )
+
+# The kit's functions hand these to each other, and a framework need not look inside them.
+OPAQUE_KIT_TYPES = ("Clock", "Points")
 
 each_module = pytest.mark.parametrize("module_name", PUBLIC_MODULES)
 
@@ -152,11 +155,12 @@ def test_every_type_that_a_user_is_handed_is_public(module_name, source):
     public = {
         definition.path for module in PUBLIC_MODULES for definition in definitions(source, module)
     }
+    opaque = OPAQUE_KIT_TYPES if module_name == "stepcalc.frameworks.kit" else ()
     private_types = [
         f"{definition.path}: {path}"
         for definition in definitions(source, module_name)
         for path in types_in(output_annotation(definition), source)
-        if path.startswith("stepcalc.") and path not in public
+        if path.startswith("stepcalc.") and path not in public and not path.endswith(opaque)
     ]
     assert not private_types, "\n".join(private_types)
 

@@ -8,7 +8,7 @@ import torch
 from torch.optim.lr_scheduler import LRScheduler
 
 from stepcalc.errors import ConfigError
-from stepcalc.planning.plan import Plan, as_plan
+from stepcalc.planning.plan import Plan, as_plan, lr_schedule
 
 _PREFETCHED_STEPS = 1024  # looking up many learning rates at once is far cheaper than one by one
 
@@ -48,7 +48,7 @@ class PlanLR(LRScheduler):
     def __init__(
         self, optimizer: torch.optim.Optimizer, plan: Plan, name: str | None = None
     ) -> None:
-        steps = as_plan(plan, "PlanLR")._lr_schedule(name).steps
+        steps = lr_schedule(as_plan(plan, "PlanLR"), name).steps
         self._plan = plan
         self._name = name
         self._first_step: int = steps.count(plan.start.batches)

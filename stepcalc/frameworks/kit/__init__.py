@@ -1,7 +1,7 @@
 """The parts from which a framework's module is built."""
 
 from stepcalc._config.launch import Launch, ask_for
-from stepcalc._config.tree import Tree, apply_overrides
+from stepcalc._config.tree import apply_overrides
 from stepcalc._run.planner import from_run
 from stepcalc.frameworks.arguments import Arguments, ArgumentSpec, Option, Unsupported
 from stepcalc.frameworks.kit._build import (
@@ -11,21 +11,20 @@ from stepcalc.frameworks.kit._build import (
     every_nth_of_pass,
     find_checkpoint,
     make_clock,
-    single_optimizer_clock,
 )
-from stepcalc.frameworks.kit._framework import Framework, Match, ResumeChanges
+from stepcalc.frameworks.kit._framework import ComparisonResult, Framework, Match, ResumeChanges
 from stepcalc.model.fields import Where, at_least
 from stepcalc.planning import checks
 from stepcalc.planning.events import Rule
 from stepcalc.planning.findings import Fix, build_finding
 from stepcalc.planning.loader import Loader, make_loader
 from stepcalc.planning.origin import Origin, Row
-from stepcalc.planning.plan import internals, rest_of, with_assumptions, with_recipe
-from stepcalc.planning.results import finish_resume
+from stepcalc.planning.plan import with_assumptions
 
 __all__ = [
     "ArgumentSpec",
     "Arguments",
+    "ComparisonResult",
     "Fix",
     "Framework",
     "Launch",
@@ -36,7 +35,6 @@ __all__ = [
     "ResumeChanges",
     "Row",
     "Rule",
-    "Tree",
     "Unsupported",
     "Where",
     "apply_overrides",
@@ -49,13 +47,8 @@ __all__ = [
     "every_nth",
     "every_nth_of_pass",
     "find_checkpoint",
-    "finish_resume",
     "from_run",
-    "internals",
     "make_clock",
     "make_loader",
-    "rest_of",
-    "single_optimizer_clock",
     "with_assumptions",
-    "with_recipe",
 ]

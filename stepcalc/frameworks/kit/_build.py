@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from stepcalc.model.event_names import optimizer_event
-from stepcalc.planning.clock import Clock
+from stepcalc.planning.clock import FIRST_OPTIMIZER, Clock, single_optimizer_clock
 from stepcalc.planning.epochs import Epochs, UnevenEpochs
 from stepcalc.planning.events import Event, Rule
 from stepcalc.planning.loader import Loader, pass_samples, pass_updates, repeat_passes
@@ -13,21 +13,6 @@ from stepcalc.planning.origin import Origin
 from stepcalc.planning.plan import Plan, all_events, assemble, event_ticks, internals
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import NOTHING, Points, Stride, pick
-
-OPTIMIZER = "0"  # frameworks number their optimizers
-
-
-def single_optimizer_clock(
-    *, updates: Points, samples: Points, epochs: Epochs | None, end: int, first: int = 0
-) -> Clock:
-    """The counters of a loop whose global step is the updates of its one optimizer."""
-    counters = {
-        "updates": updates,
-        "steps": updates,
-        f"{OPTIMIZER} steps": updates,
-        "samples": samples,
-    }
-    return Clock(counters, [OPTIMIZER], epochs, end, first)
 
 
 def make_clock(
@@ -176,15 +161,34 @@ def build_plan(
         >>> str(kit.build_plan(kit.Origin(), clock, [saves]).events["checkpoint"])
         '12, 24 (2)'
     """
-    steps = Rule(optimizer_event(OPTIMIZER), clock.updates, label=clock.updates)
-    schedules = {} if lr is None else {OPTIMIZER: lr}
+    steps = Rule(optimizer_event(FIRST_OPTIMIZER), clock.updates, label=clock.updates)
+    schedules = {} if lr is None else {FIRST_OPTIMIZER: lr}
     return assemble(origin, clock, [steps, *events], schedules, clock.first, recipe=recipe)
 
 
 def find_checkpoint(plan: Plan, step: int) -> Event | None:
-    """The plan's first checkpoint at this global step, or None if it saves none there."""
+    """Find the checkpoint that a real run's saved state belongs to.
+
+    Args:
+        plan: The plan of the run that saved it.
+        step: The global step in the saved state.
+
+    Returns:
+        The plan's first checkpoint at that step, or None if it saves none there.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> from stepcalc.frameworks import kit
+        >>> events = {"checkpoint": "10 updates"}
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="50 updates", events=events)
+        >>> kit.find_checkpoint(sc.plan(run), 20).index
+        1
+    """
     if "checkpoint" not in plan.events:
         return None
+    saves = plan.events["checkpoint"]
+    if saves and saves[0].step == step:  # a resumed run may save the earlier run's step again
+        return saves[0]
     clock = internals(plan).clock
     # A step lasts until the next one, and its save may come at any batch in between.
     tick = max(clock.first, clock.counter("steps").first_tick_at(step))

@@ -9,7 +9,6 @@ from typing import Protocol
 import attrs
 
 from stepcalc._config.launch import Launch
-from stepcalc._config.tree import Tree
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
@@ -60,10 +59,18 @@ class ResumeChanges:
 
 
 class ComparisonResult(Protocol):
-    """An attrs value that says whether a real run's log matches a plan, and prints why."""
+    """An attrs value that says whether a real run's log matches a plan, and prints why.
+
+    Examples:
+        >>> from stepcalc.frameworks import transformers
+        >>> plan = transformers.plan(args={"max_steps": 10}, dataset_size=80)
+        >>> transformers.compare(plan, {"global_step": 10, "max_steps": 10}).matches
+        True
+    """
 
     @property
-    def matches(self) -> bool: ...
+    def matches(self) -> bool:
+        """Whether the log shows no difference from the plan."""
 
 
 @attrs.frozen(kw_only=True)
@@ -93,8 +100,8 @@ class Framework:
     """
 
     format: str
-    detect: Callable[[Tree], Match]
-    from_config: Callable[[Tree, Launch, Tree], Plan]
+    detect: Callable[[dict[str, object]], Match]
+    from_config: Callable[[dict[str, object], Launch, dict[str, object]], Plan]
     launch_fields: Collection[str] = ("samples", "batch_size")
     settable: Collection[str] = ()
     launch_names: Mapping[str, str] = FrozenMap()

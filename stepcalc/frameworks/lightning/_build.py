@@ -9,7 +9,7 @@ from typing import Any, Literal
 import attrs
 
 from stepcalc.errors import ConfigError
-from stepcalc.frameworks.kit import Rule, finish_resume, internals, rest_of, with_recipe
+from stepcalc.frameworks.kit import Rule
 from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState, checkpoint_state
 from stepcalc.frameworks.lightning._events import build_rules
 from stepcalc.frameworks.lightning._explain import LightningOrigin
@@ -20,8 +20,8 @@ from stepcalc.frameworks.lightning._resume_checks import check_resume
 from stepcalc.frameworks.lightning._settings import Hook, Settings, resolve
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.plan import Plan, as_plan, assemble
-from stepcalc.planning.results import Resume
+from stepcalc.planning.plan import Plan, as_plan, assemble, internals, rest_of, with_recipe
+from stepcalc.planning.results import Resume, finish_resume
 
 
 def plan_fit(args: LightningArgs) -> Plan:

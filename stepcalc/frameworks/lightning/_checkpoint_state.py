@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from stepcalc.frameworks.kit import internals
 from stepcalc.frameworks.lightning._epoch_groups import ActiveScheduler, EpochGroup, EpochProgress
 from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._settings import Hook, Settings
-from stepcalc.planning.plan import Plan, event_ticks
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER
 
 

@@ -46,11 +46,9 @@ def locate_checkpoint(plan: Plan, origin: LightningOrigin, checkpoint: object) -
 
 
 def _event_at_step(plan: Plan, step: int) -> Event:
-    saves = plan.events["checkpoint"]
-    if saves and saves[0].step == step:  # a resumed fit may save the earlier fit's step again
-        return saves[0]
     event = find_checkpoint(plan, step)
     if event is None:
+        saves = plan.events["checkpoint"]
         raise ConfigError(
             f"checkpoint(global_step={step}): the plan saves at steps {saves}; {_USE_ITS_PLAN}"
         )

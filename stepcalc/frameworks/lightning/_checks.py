@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stepcalc._math.divisors import divisors
 from stepcalc.frameworks.arguments import global_batch_note
-from stepcalc.frameworks.kit import Fix, build_finding, checks, internals
+from stepcalc.frameworks.kit import Fix, build_finding, checks
 from stepcalc.frameworks.lightning._epoch_groups import ActiveScheduler
 from stepcalc.frameworks.lightning._event_checks import check_events
 from stepcalc.frameworks.lightning._fixes import (
@@ -21,7 +21,7 @@ from stepcalc.frameworks.lightning._settings import DEFAULT_MAX_EPOCHS
 from stepcalc.model.event_names import scheduler_event
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_epochs
-from stepcalc.planning.plan import Plan, event_ticks
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER
 from stepcalc.tables import pluralize
 

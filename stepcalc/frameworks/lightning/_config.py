@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from stepcalc._config.tree import is_reference, leaves, undotted, validate_no_references
+from stepcalc._config.tree import Tree, is_reference, leaves, undotted, validate_no_references
 from stepcalc._config.values import bears_on_schedule
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.frameworks.arguments import join_truncated, likely_typo
@@ -15,7 +15,6 @@ from stepcalc.frameworks.kit import (
     Launch,
     Match,
     ResumeChanges,
-    Tree,
     apply_overrides,
     ask_for,
     with_assumptions,

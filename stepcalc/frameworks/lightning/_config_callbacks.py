@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from stepcalc._config.tree import is_reference, undotted
+from stepcalc._config.tree import Tree, is_reference, undotted
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.frameworks.arguments import join_truncated
-from stepcalc.frameworks.kit import Tree
 from stepcalc.frameworks.lightning._arguments import class_names
 from stepcalc.frameworks.lightning._inputs import CALLBACK_CLASSES
 

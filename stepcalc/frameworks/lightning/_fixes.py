@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import attrs
 
-from stepcalc.frameworks.kit import Fix, internals
+from stepcalc.frameworks.kit import Fix
 from stepcalc.frameworks.lightning._inputs import CALLBACK_CLASSES, LightningArgs
 from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._settings import Settings
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, internals
 
 SCHEDULER_GROUP = "optimizers.0.scheduler"
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.kit import Where, internals
+from stepcalc.frameworks.kit import Where
 from stepcalc.frameworks.lightning._build import plan_fit
 from stepcalc.frameworks.lightning._inputs import LightningArgs, read_args
 from stepcalc.frameworks.lightning._settings import Settings, resolve
 from stepcalc.model.fields import check_int
-from stepcalc.planning.plan import Plan, event_ticks
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER, Points, ceil_div
 
 _MAX_SAVES_COMPARED = 10**6

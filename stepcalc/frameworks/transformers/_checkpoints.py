@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks.kit import Rule, Where, find_checkpoint, internals
+from stepcalc.frameworks.kit import Rule, Where, find_checkpoint
 from stepcalc.frameworks.transformers._arguments import OPTIONS, argument_error
 from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import CheckpointState, SchedulerState, TrainCall
 from stepcalc.model.fields import FrozenMap, check_float, check_int
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, rules_after
+from stepcalc.planning.plan import Plan, internals, rules_after
 from stepcalc.points import only
 
 # All that a resume reads of a trainer_state.json.

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks.kit import Where, internals
+from stepcalc.frameworks.kit import Where
 from stepcalc.frameworks.transformers._checkpoints import state_count
 from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import TrainCall
@@ -18,7 +18,7 @@ from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.frameworks.transformers._settings import Trigger
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.model.fields import check_float, check_int
-from stepcalc.planning.plan import Plan, all_events
+from stepcalc.planning.plan import Plan, all_events, internals
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import Array
 from stepcalc.tables import Table, Tabular, pluralize

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from stepcalc._config.load import read_log
-from stepcalc._config.tree import underscored, undotted, validate_no_references
+from stepcalc._config.tree import Tree, underscored, undotted, validate_no_references
 from stepcalc._config.values import bears_on_schedule, mapping
 from stepcalc.errors import ConfigError, NotModelled, error_context
 from stepcalc.frameworks._hf.batches import ACCUMULATION
@@ -17,7 +17,6 @@ from stepcalc.frameworks.kit import (
     Launch,
     Match,
     ResumeChanges,
-    Tree,
     Where,
     apply_overrides,
     ask_for,

@@ -10,15 +10,7 @@ import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.kit import (
-    Origin,
-    Row,
-    Rule,
-    Where,
-    internals,
-    single_optimizer_clock,
-    with_recipe,
-)
+from stepcalc.frameworks.kit import Origin, Row, Rule, Where
 from stepcalc.frameworks.transformers._arguments import is_live, read_arguments
 from stepcalc.frameworks.transformers._checks import check_plan
 from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
@@ -28,8 +20,9 @@ from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_co
 from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import parse_release
 from stepcalc.model.fields import check_bool, check_int
+from stepcalc.planning.clock import single_optimizer_clock
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.plan import Plan, as_plan, assemble
+from stepcalc.planning.plan import Plan, as_plan, assemble, internals, with_recipe
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import NOTHING, splice
 

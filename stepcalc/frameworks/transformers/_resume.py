@@ -10,7 +10,7 @@ import attrs
 
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.kit import Rule, Where, finish_resume, internals, rest_of, with_recipe
+from stepcalc.frameworks.kit import Rule, Where
 from stepcalc.frameworks.transformers._arguments import (
     STREAMING_SWITCHES,
     argument_error,
@@ -30,8 +30,8 @@ from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
 from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan
-from stepcalc.planning.results import Resume
+from stepcalc.planning.plan import Plan, internals, rest_of, with_recipe
+from stepcalc.planning.results import Resume, finish_resume
 
 
 def resume(
