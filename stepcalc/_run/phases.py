@@ -284,4 +284,5 @@ def _in_tokens(epoch: Loader, sequence_length: int) -> Loader:
         samples_per_batch=epoch.samples_per_batch * sequence_length,
         batches=epoch.batches,
         last_batch_size=epoch.last_batch_size * sequence_length,
+        sampled=epoch.sampled * sequence_length,
     )

@@ -123,7 +123,7 @@ def from_run(source: Origin, run: Run, *, recipe: Callable[[], Plan] | None = No
         ... class Toy(kit.Origin):
         ...     title = "Plan for Toy"
         >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="100 updates")
-        >>> plan = from_run(Toy(), run)
+        >>> plan = kit.from_run(Toy(), run)
         >>> print(sc.resume(plan, "50 updates", length="200 updates").plan)
         Plan for Toy
           total            200 updates, 200 batches, 1,600 samples

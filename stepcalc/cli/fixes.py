@@ -10,14 +10,11 @@ from typing import NamedTuple
 import attrs
 
 import stepcalc as sc
-from stepcalc._config.launch import as_flag
+from stepcalc._config.launch import Launch, as_flag
 from stepcalc.cli import run_edits
 from stepcalc.cli.inputs import Source
-from stepcalc.frameworks.kit import Framework
+from stepcalc.frameworks.kit import Framework, ResumeChanges
 from stepcalc.planning.findings import Fix, fix_data
-
-# The fields of Launch that a resume changes with a flag of their own.
-_RESUME_FLAGS = {"devices": "--new-devices", "batch_size": "--new-batch-size"}
 
 
 class CliFinding(NamedTuple):
@@ -55,17 +52,17 @@ def _apply(fix: Fix, source: Source, resume: sc.Resume | None) -> tuple[str, Map
 def _framework_flags(
     changes: Mapping[str, object], framework: Framework, is_resume: bool
 ) -> list[str]:
+    # A setting that has a flag of its own needs that flag, which would win over --set or --new.
+    fields_with_flags = attrs.fields_dict(ResumeChanges if is_resume else Launch)
     words = []
     for key, value in changes.items():
         field = framework.launch_names.get(key)
-        if field is None:
+        if field not in fields_with_flags or value is None:
             words += ["--new" if is_resume else "--set", f"{key}={_as_text(value)}"]
         elif isinstance(value, bool):
             words.append(as_flag(field if value else f"no_{field}"))
-        elif is_resume and field in _RESUME_FLAGS:
-            words += [_RESUME_FLAGS[field], str(value)]
         else:
-            words += [as_flag(field), str(value)]
+            words += [as_flag(f"new_{field}" if is_resume else field), str(value)]
     return words
 
 

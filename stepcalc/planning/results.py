@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
@@ -22,6 +21,8 @@ from stepcalc.planning.plan import (
     with_recipe,
 )
 from stepcalc.tables import Table, Tabular, pluralize
+
+_Side = Literal["plan", "before"]
 
 # These follow from the totals, so a resume's table has no row for them.
 _IMPLIED_EVENTS = ("optimizer", "scheduler", "epoch_end")
@@ -136,27 +137,54 @@ def finish_resume(
     *,
     resumed_from: Plan,
     checks: Callable[[Resume], Iterable[Finding]],
-    recipe: Callable[[], Resume] | None = None,
+    replay: Callable[[Plan], Resume] | None = None,
 ) -> Resume:
     """Give a Resume its findings, and its plans the assumptions of the plan that was resumed.
 
-    `recipe` is a picklable call that makes the same Resume. Its plans then pickle as that call.
+    `replay` is a picklable call that makes the same Resume from that plan. The Resume's plans then
+    pickle as that call. Leave it out if they have recipes already.
     """
-    plans = {}
-    side: Literal["plan", "before"]
-    for side in ("plan", "before"):
-        plan = with_assumptions(getattr(resume, side), internals(resumed_from).added_assumptions)
-        if recipe is not None:
-            plan = with_recipe(plan, functools.partial(_unpickle_side, recipe, side))
-        plans[side] = plan
-    resume = attrs.evolve(resume, plan=plans["plan"], before=plans["before"])
+    earlier = internals(resumed_from)
+
+    def finish(plan: Plan, side: _Side) -> Plan:
+        plan = with_assumptions(plan, earlier.added_assumptions)
+        if replay is None or earlier.recipe is None:
+            return plan
+        return with_recipe(plan, _extend_chain(earlier.recipe, replay, side))
+
+    resume = attrs.evolve(
+        resume, plan=finish(resume.plan, "plan"), before=finish(resume.before, "before")
+    )
     return attrs.evolve(resume, defects=tuple(checks(resume)))
 
 
-def _unpickle_side(recipe: Callable[[], Resume], side: Literal["plan", "before"]) -> Plan:
-    """Pickles name this function, so it must keep its name and its module."""
-    resume = recipe()
-    return resume.plan if side == "plan" else resume.before
+@attrs.frozen
+class _ResumeChain:
+    """The recipe of a resumed plan. Pickles name this class, so it keeps its name and module.
+
+    It lists the resumes, where nested recipes would overflow the stack after a few hundred.
+
+    Attributes:
+        first_recipe: Builds the plan of the run's first launch.
+        resumes: For each, the call that replays it, and which of its two plans was taken.
+    """
+
+    first_recipe: Callable[[], Plan]
+    resumes: tuple[tuple[Callable[[Plan], Resume], _Side], ...]
+
+    def __call__(self) -> Plan:
+        plan = self.first_recipe()
+        for replay, side in self.resumes:
+            plan = getattr(replay(plan), side)
+        return plan
+
+
+def _extend_chain(
+    recipe: Callable[[], Plan], replay: Callable[[Plan], Resume], side: _Side
+) -> _ResumeChain:
+    if isinstance(recipe, _ResumeChain):
+        return _ResumeChain(recipe.first_recipe, (*recipe.resumes, (replay, side)))
+    return _ResumeChain(recipe, ((replay, side),))
 
 
 def _total_rows(plan: Plan) -> dict[str, str]:

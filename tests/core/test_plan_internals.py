@@ -10,7 +10,7 @@ import pytest
 import stepcalc as sc
 from stepcalc.frameworks import kit
 from stepcalc.model.event_names import EventRole
-from stepcalc.planning.plan import event_roles
+from stepcalc.planning.plan import event_roles, with_recipe
 from tests.helpers.builders import plan_of
 
 ONE_DEVICE = "the loop runs on one device"
@@ -93,7 +93,7 @@ def test_a_pickle_holds_the_recipe_and_none_of_the_insides():
 
 
 def test_a_pickle_is_loaded_by_calling_its_recipe():
-    plan = kit.with_recipe(toy_plan(epochs=3), functools.partial(toy_plan, epochs=5))
+    plan = with_recipe(toy_plan(epochs=3), functools.partial(toy_plan, epochs=5))
     assert plan.end.epoch == 3
     assert round_trip(plan).end.epoch == 5
 
@@ -106,7 +106,7 @@ def test_a_loaded_plan_pickles_as_its_recipe_again():
 
 
 def test_a_plan_with_no_recipe_still_pickles():
-    plan = kit.with_assumptions(kit.with_recipe(toy_plan(), None), [NO_EARLY_STOP])
+    plan = kit.with_assumptions(with_recipe(toy_plan(), None), [NO_EARLY_STOP])
     assert_same_plan(round_trip(plan), plan)
 
 

@@ -24,7 +24,7 @@ from tests.helpers.public_api import (
 # Only stepcalc builds these classes, so their fields are public and their constructors are not.
 RESULT_CLASSES = re.compile(
     r"Plan|Events|Resume|Curve|Cadence|DeviceCalls|BatchFit|LostWork|Config|Comparison"
-    r"|Change|Ramp|Loader|ComparisonResult|.*(Options|Arguments|Shape|Steps|Error|Modelled)"
+    r"|Change|Ramp|ResumeOption|Loader|ComparisonResult|.*(Options|Arguments|Shape|Steps|Error|Modelled)"
 )
 
 # The kit's functions hand these to each other, and a framework need not look inside them.

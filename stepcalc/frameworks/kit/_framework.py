@@ -86,8 +86,8 @@ class Framework:
             refused, so that none is passed over in silence.
         settable: The keys that `--new` may change. Each key of a fix's `changes` must be
             accepted by `--set`, and by `--new` for a resume, unless it is in `launch_names`.
-        launch_names: The arguments that a flag sets, each with that flag's field of Launch,
-            such as `{"world_size": "devices"}`. Fixes use the flag for them.
+        launch_names: The arguments that a flag sets, each with that flag's field of Launch or
+            ResumeChanges, such as `{"world_size": "devices"}`. Fixes use the flag for them.
         resume: Resumes a plan from one of its checkpoint events, or from what `read_state`
             returned. Without it, only a plan that came from a Run can be resumed.
         read_state: Reads the state that a real run saved, given its path.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
@@ -27,7 +27,7 @@ from stepcalc.planning.results import Resume, finish_resume
 def plan_fit(args: LightningArgs) -> Plan:
     fit = fresh_fit(resolve(args))
     plan = _assemble_fit(fit, build_clock(fit), past_rules=())
-    return with_recipe(plan, functools.partial(_unpickle_plan, args.as_keywords(), ()))
+    return with_recipe(plan, functools.partial(_unpickle_plan, args.as_keywords()))
 
 
 def resume_fit(plan: Plan, saved: CheckpointState, args: LightningArgs) -> Resume:
@@ -47,15 +47,9 @@ def resume_fit(plan: Plan, saved: CheckpointState, args: LightningArgs) -> Resum
             break
     repeated, unseen = _repeated_and_unseen(old_fit.settings, saved, new_fit)
 
-    step = {
-        "tick": saved.tick,
-        "hook": saved.hook.name,
-        "loader_state": saved.loader_state,
-        "keywords": args.as_keywords(),
-    }
     resume = Resume(
-        plan=_with_resume_recipe(new_plan, plan, {**step, "side": "plan"}),
-        before=_with_resume_recipe(before, plan, {**step, "side": "before"}),
+        plan=new_plan,
+        before=before,
         epoch=epoch,
         first_sample=new_fit.settings.loader.samples_read(position),
         skip_batches=position,
@@ -63,7 +57,14 @@ def resume_fit(plan: Plan, saved: CheckpointState, args: LightningArgs) -> Resum
         unseen_samples=unseen,
     )
     checks = functools.partial(check_resume, old_fit=old_fit, saved=saved, new_fit=new_fit)
-    return finish_resume(resume, resumed_from=plan, checks=checks)
+    replay = functools.partial(
+        _unpickle_resume,
+        tick=saved.tick,
+        hook=saved.hook.name,
+        loader_state=saved.loader_state,
+        keywords=args.as_keywords(),
+    )
+    return finish_resume(resume, resumed_from=plan, checks=checks, replay=replay)
 
 
 def lightning_origin(plan: object) -> LightningOrigin:
@@ -125,34 +126,17 @@ def _repeated_and_unseen(old: Settings, saved: CheckpointState, new_fit: Fit) ->
     return repeated, abandoned + still_due - newly_read
 
 
-def _with_resume_recipe(plan: Plan, resumed_from: Plan, step: Mapping[str, object]) -> Plan:
-    """The resumes are listed and not nested, so that a long chain cannot overflow the stack."""
-    earlier = internals(resumed_from).recipe
-    if not isinstance(earlier, functools.partial) or earlier.func is not _unpickle_plan:
-        return plan
-    keywords, steps = earlier.args
-    return with_recipe(plan, functools.partial(_unpickle_plan, keywords, (*steps, step)))
+# Pickles name these two functions, so they must keep their names and their module.
 
 
-def _unpickle_plan(keywords: Mapping[str, Any], resumes: Sequence[Mapping[str, Any]]) -> Plan:
-    """Pickles name this function, so it must keep its name and its module."""
-    plan = plan_fit(read_args(**keywords))
-    for step in resumes:
-        plan = _replay_resume(plan, **step)
-    return plan
+def _unpickle_plan(keywords: Mapping[str, Any]) -> Plan:
+    return plan_fit(read_args(**keywords))
 
 
-def _replay_resume(
-    plan: Plan,
-    *,
-    tick: int,
-    hook: str,
-    loader_state: int | None,
-    keywords: Mapping[str, Any],
-    side: Literal["plan", "before"],
-) -> Plan:
+def _unpickle_resume(
+    plan: Plan, *, tick: int, hook: str, loader_state: int | None, keywords: Mapping[str, Any]
+) -> Resume:
     saved = checkpoint_state(plan, lightning_origin(plan).fit, tick=tick, hook=Hook[hook])
     assert saved is not None  # it was found there when the plan was made
     saved = attrs.evolve(saved, loader_state=loader_state)
-    resume = resume_fit(plan, saved, read_args(**keywords))
-    return resume.plan if side == "plan" else resume.before
+    return resume_fit(plan, saved, read_args(**keywords))

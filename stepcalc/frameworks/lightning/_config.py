@@ -343,6 +343,8 @@ FRAMEWORK = Framework(
         "trainer.devices": "devices",
         "dataloader.dataset_size": "samples",
         "dataloader.batch_size": "batch_size",
+        "dataloader.drop_last": "drop_last",
+        "trainer.accumulate_grad_batches": "accumulation",
     },
     resume=resume_config,
 )

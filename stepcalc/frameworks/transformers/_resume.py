@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
@@ -30,7 +30,7 @@ from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
 from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, internals, rest_of, with_recipe
+from stepcalc.planning.plan import Plan, rest_of
 from stepcalc.planning.results import Resume, finish_resume
 
 
@@ -96,14 +96,9 @@ def resume(
         unseen_samples=max(0, jump),
     )
     checks = functools.partial(check_resume, old, new)
-    result = finish_resume(result, resumed_from=plan, checks=checks)
-
-    keywords = {"checkpoint": state or checkpoint, **_plain_changes(old.config, new.config)}
-    return attrs.evolve(
-        result,
-        plan=with_recipe(result.plan, _extend_chain(plan, keywords, "plan")),
-        before=with_recipe(result.before, _extend_chain(plan, keywords, "before")),
-    )
+    changes = _plain_changes(old.config, new.config)
+    replay = functools.partial(resume, checkpoint=state or checkpoint, **changes)
+    return finish_resume(result, resumed_from=plan, checks=checks, replay=replay)
 
 
 def _changed_config(old: TrainerConfig, args: object, world_size: int | None) -> TrainerConfig:
@@ -158,37 +153,8 @@ def _samples_jumped(old: TrainCall, new: TrainCall) -> int:
     return samples_before(restart) - samples_before(stopped)
 
 
-def _plain_changes(old: TrainerConfig, new: TrainerConfig) -> dict[str, object]:
+def _plain_changes(old: TrainerConfig, new: TrainerConfig) -> dict[str, Any]:
     """The keywords with which `resume` goes from one config to the other, as plain values."""
     args = plain_arguments(new.args, new.world_size)
     args.update({name: None for name in old.args.given if name not in new.args.given})
     return {"args": args, "world_size": new.given_world_size}
-
-
-@attrs.frozen
-class _ResumeChain:
-    """The recipe of a resumed plan. Pickles name this class, so it keeps its name and module.
-
-    It lists the resumes, where nested recipes would overflow the stack after a few hundred.
-
-    Attributes:
-        first_plan: The plan of the run's first launch.
-        resumes: For each, the keywords of `resume`, and which of the Resume's plans was taken.
-    """
-
-    first_plan: Plan
-    resumes: tuple[tuple[Mapping[str, Any], Literal["plan", "before"]], ...] = ()
-
-    def __call__(self) -> Plan:
-        plan = self.first_plan
-        for keywords, side in self.resumes:
-            plan = getattr(resume(plan, **keywords), side)
-        return plan
-
-
-def _extend_chain(
-    plan: Plan, keywords: Mapping[str, object], side: Literal["plan", "before"]
-) -> _ResumeChain:
-    recipe = internals(plan).recipe
-    chain = recipe if isinstance(recipe, _ResumeChain) else _ResumeChain(plan)
-    return _ResumeChain(chain.first_plan, (*chain.resumes, (keywords, side)))
