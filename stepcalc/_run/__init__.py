@@ -10,6 +10,6 @@ resolved.py         The pipeline. Its stages, in order:
 triggers.py         The ticks at which a cadence fires, for the last three stages. It builds on
                     thresholds.py, cadence_state.py, crossings.py and per_epoch.py.
 
-planner.py          sc.plan, with explain.py, checks.py and fixes.py
+planner.py          sc.plan, with explain.py, checks.py, lr_checks.py and fixes.py
 resume.py           sc.resume, with done_events.py and resume_checks.py
 """

@@ -13,7 +13,7 @@ from stepcalc.amounts import Amount
 from stepcalc.model.data import Batch, Data
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Breakpoint, Epochs
-from stepcalc.points import NEVER, Points, only, splice
+from stepcalc.points import NEVER, Number, Points, only, splice
 
 
 class BatchChange(NamedTuple):
@@ -70,7 +70,8 @@ class Layout:
         if 0 < end < NEVER and not updates.has(end):
             # The flush takes the place of the update that would have closed this window.
             replaced = updates.nth(updates.count(end) + 1)
-            counters["updates"] = splice([(0, updates), (end - 1, only(end)), (replaced, updates)])
+            flush = (end - 1, only(end))
+            counters["updates"] = splice([(0, updates), flush, (replaced, updates)])
         return Clock(counters, optimizers, self.epochs, end)
 
     def place(self, tick: int) -> DataPosition:
@@ -103,8 +104,9 @@ class Layout:
         """The samples that are padded and those dropped, in the epochs that end by this tick."""
         padded = 0
         dropped = 0
+        phases = self.phases[: self.phase_index(tick) + 1]
         stops = [*self.phase_ticks[1:], tick]
-        for phase, stop in zip(self.phases[: self.phase_index(tick) + 1], stops):
+        for phase, stop in zip(phases, stops):
             dataset_size = phase.data.samples
             ended, _ = phase.epochs_ended(min(stop, tick))
             if not dataset_size or not ended:
@@ -192,6 +194,9 @@ def _place_changes(
         tick = reached_at(index)
         return phase.first_update_from(tick) if tick > earliest else earliest
 
+    def lateness(index: int) -> tuple[int, Number, int]:
+        return reached_at(index), changes[index].start.value, index
+
     while any(queues):
         tick = min(due_at(queue[-1]) for queue in queues if queue)
         due = []
@@ -201,7 +206,7 @@ def _place_changes(
                 change_ticks[index] = tick
                 due.append(index)
         # Of the changes that one update reaches, the latest wins and the others never run.
-        winner = max(due, key=lambda index: (reached_at(index), changes[index].start.value, index))
+        winner = max(due, key=lateness)
 
         if tick > start:
             breakpoints += phase.breakpoints(tick)
@@ -218,10 +223,11 @@ def _queue_by_unit(changes: Sequence[BatchChange]) -> list[list[int]]:
 
     Within a unit the order is known, so only the end of each queue needs a look.
     """
-    earliest_first = sorted(range(len(changes)), key=lambda index: changes[index].start.value)
+    starts = [change.start for change in changes]
+    earliest_first = sorted(range(len(starts)), key=lambda index: starts[index].value)
     queues: dict[str, list[int]] = {}
     for index in reversed(earliest_first):
-        queues.setdefault(changes[index].start.unit, []).append(index)
+        queues.setdefault(starts[index].unit, []).append(index)
     return list(queues.values())
 
 

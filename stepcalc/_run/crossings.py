@@ -71,7 +71,9 @@ class AllowedTicks:
         if unit == "batches" or not self.clock.epochs:
             return RiseBounds(1, max_window)
         lengths = [line.batches_per_epoch for line in self.clock.epochs.lines(self.start)]
-        return RiseBounds(Fraction(1, max(lengths)), Fraction(max_window, min(lengths)))
+        min_rise = Fraction(1, max(lengths))
+        max_rise = Fraction(max_window, min(lengths))
+        return RiseBounds(min_rise, max_rise)
 
     def crossing(self, thresholds: Thresholds) -> Points:
         """The ranks of the allowed ticks that cross at least one threshold."""
@@ -111,7 +113,9 @@ class AllowedTicks:
             pieces.append((self.ticks.count(start), crossing))
 
         last_rank = self.ticks.count(self.horizon)  # the run's closing flush may be short too
-        last = only(last_rank) if ranks.has(last_rank) else NOTHING
+        last = NOTHING
+        if ranks.has(last_rank):
+            last = only(last_rank)
         pieces.append((last_rank - 1, last))
         return splice(pieces)
 
@@ -119,7 +123,8 @@ class AllowedTicks:
         """All updates, except those at an epoch's end that are too short to cross a threshold."""
         assert self.clock.epochs
         epoch_ends = ranked(self.clock.epochs.ends.within(start, stop), self.ticks)
-        silent = select(epoch_ends, lambda rank: ~ranks.has(rank), [ranks], self.ticks.count(stop))
+        last_rank = self.ticks.count(stop)
+        silent = select(epoch_ends, lambda rank: ~ranks.has(rank), [ranks], last_rank)
         return Sum([ALL], [silent]) if silent.size else ALL
 
     def can_join(self, rules: Sequence[Thresholds]) -> bool:

@@ -49,12 +49,16 @@ def find_progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
         raise
 
     # What was done when the plan or a change began stays done, for a checkpoint that came later.
-    done = _done_counts(rules_after(plan, checkpoint))
+    done = dict(_done_counts(rules_after(plan, checkpoint)))
     records = [(plan.start.batches, _done_counts(internals(plan).rules))]
-    records += [(change.at, change.done) for change in changes if change.done][-1:]
+    recorded_changes = [change for change in changes if change.done]
+    if recorded_changes:
+        latest = recorded_changes[-1]
+        records.append((latest.at, latest.done))
     for tick, done_then in records:
         if position.batches >= tick and not _is_done(checkpoint, done_then):
-            done = {name: max(count, done_then.get(name, 0)) for name, count in done.items()}
+            for name in done:
+                done[name] = max(done[name], done_then.get(name, 0))
     return Progress(position, done)
 
 
@@ -63,7 +67,9 @@ def _done_counts(rules: Sequence[Rule]) -> Mapping[str, int]:
 
 
 def _is_done(checkpoint: When, done: Mapping[str, int]) -> bool:
-    return isinstance(checkpoint, Event) and checkpoint.index < done.get(checkpoint.name, 0)
+    if not isinstance(checkpoint, Event):
+        return False
+    return checkpoint.index < done.get(checkpoint.name, 0)
 
 
 def _first_change_after(checkpoint: When, changes: Sequence[Change]) -> int | None:

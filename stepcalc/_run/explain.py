@@ -131,7 +131,8 @@ def _phase_rows(resolved: ResolvedRun) -> Iterator[Row]:
             yield "", f"… {len(phases) - _MAX_LISTED:,} more phases"
             continue
         if len(phases) > 1:
-            yield "batch", f"from update {phase.counts_before['updates']:,}: {phase.batch}"
+            first_update = phase.counts_before["updates"]
+            yield "batch", f"from update {first_update:,}: {phase.batch}"
         else:
             yield "batch", str(phase.batch)
         yield from _epoch_rows(phase)
@@ -218,7 +219,8 @@ def _describe_length(resolved: ResolvedRun) -> str:
 
 
 def _describe_global_step(run: Run, plan: Plan) -> str:
-    terms = [f"{plan.end.steps[name]:,} of {name}" for name in counted_optimizers(run)]
+    steps = plan.end.steps
+    terms = [f"{steps[name]:,} of {name}" for name in counted_optimizers(run)]
     derivation = " + ".join(terms) or "one for each update"
     return f"{plan.end.global_step:,}: {derivation}"
 
@@ -250,7 +252,8 @@ def _scheduler_rows(resolved: ResolvedRun, phase: SchedulerPhase) -> Iterator[Ro
             yield phase.event, f"{since}a fixed learning rate of {source}"
         return
 
-    yield phase.event, f"{since}{source.curve!r}, stepping {source.every or 'with its optimizer'}"
+    cadence = source.every or "with its optimizer"
+    yield phase.event, f"{since}{source.curve!r}, stepping {cadence}"
     curve = phase.curve
     if curve.warmup_end > clock.value_at(phase.axis, phase.start):
         end = f"{format_number(curve.warmup_end)} {phase.axis}"
@@ -267,7 +270,8 @@ def _warmup_rounding(resolved: ResolvedRun, phase: SchedulerPhase) -> str:
     clock = resolved.clock
     unit, size = clock.absolute(warmup)
     is_converted = warmup.share or unit != phase.axis
-    reached = clock.value_at(unit, min(clock.end, clock.tick(unit, size)))
+    end_tick = min(clock.end, clock.tick(unit, size))
+    reached = clock.value_at(unit, end_tick)
     if is_converted and size < reached:
         return f" ({warmup} is {format_number(size)} {unit}, rounded up to a whole update)"
     return ""

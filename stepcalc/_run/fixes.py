@@ -54,7 +54,8 @@ class Fixes:
     # The length, the data and the optimizers.
 
     def one_more_update(self) -> Fix:
-        return Fix({"length": str(updates(self.plan.start.updates + 1))}, "or a longer one")
+        length = updates(self.plan.start.updates + 1)
+        return Fix({"length": str(length)}, "or a longer one")
 
     def carry_leftover(self) -> Fix:
         data = attrs.evolve(self.resolved.run.data, leftover="carry")
@@ -91,8 +92,9 @@ class Fixes:
         return Fix(note="give SWA an earlier start or a shorter every", first_run=self.is_resumed)
 
     def _new_optimizer(self, new: Optimizer, *, python: str, note: str) -> Fix:
-        optimizers = [new if old.name == new.name else old for old in self.resolved.run.optimizers]
-        changes = {"optimizers": tuple(optimizers)}
+        optimizers = {optimizer.name: optimizer for optimizer in self.resolved.run.optimizers}
+        optimizers[new.name] = new
+        changes = {"optimizers": tuple(optimizers.values())}
         return Fix(changes, note, python=python, first_run=self.is_resumed)
 
     # Learning rates.
@@ -101,8 +103,10 @@ class Fixes:
         scheduler = phase.scheduler
         if scheduler.curve.parts[0].kind == "one_cycle":  # its rise is a part of its length
             return Fix(note="give the one-cycle curve a smaller rise, or an earlier until")
-        size = available * _WARMUP_SHARE
-        warmup = Amount(size if phase.axis == "epochs" else int(size), phase.axis)
+        size: Number = available * _WARMUP_SHARE
+        if phase.axis != "epochs":  # other counters are whole numbers
+            size = int(size)
+        warmup = Amount(size, phase.axis)
         curve = _with_settings(scheduler.curve, 0, warmup=warmup)
         return self._new_scheduler(
             optimizer,
@@ -173,27 +177,39 @@ class Fixes:
 
     def save_on_updates(self) -> Fix:
         """For a resume that has gone back to the start of an accumulation window."""
-        run = self.resolved.run
-        cadence = run.events.get("checkpoint")
+        cadence = self.resolved.run.events.get("checkpoint")
         if cadence is None or self._in_updates(cadence) == cadence:
             return Fix(note="resume from a checkpoint that was saved at an update")
-        cadences = {"checkpoint": self._in_updates(cadence)}
-        changes = {"events": {**run.events, **cadences}}
-        return Fix(changes, python=_format_events(cadences), first_run=True)
+        return self._first_run_cadences({"checkpoint": self._in_updates(cadence)})
 
     def count_over_run(self, name: str, cadence: Every) -> Fix:
         note = "which does not restart each epoch"
         return self._new_cadences({name: attrs.evolve(cadence, per="run")}, note)
 
     def save_at_end(self) -> Fix:
-        return self._new_cadences({"checkpoint": self.resolved.cadences["checkpoint"] | at("100%")})
+        saves = self.resolved.cadences["checkpoint"]
+        return self._new_cadences({"checkpoint": saves | at("100%")})
 
     def validate_each_save(self) -> Fix:
         saves = self.resolved.cadences["checkpoint"]
         cadences = {"validation": self.resolved.cadences["validation"] | saves}
-        if self.is_resumed:  # resumes may have moved the saves, so both must start afresh
-            cadences["checkpoint"] = saves
+        if not self.is_resumed:
+            return self._new_cadences(cadences)
+        if self._starts_with_unvalidated_save():  # a new cadence fires only after the resume
+            return self._first_run_cadences(cadences)
+        cadences["checkpoint"] = saves  # resumes may have moved the saves, so both start afresh
         return self._new_cadences(cadences)
+
+    def _starts_with_unvalidated_save(self) -> bool:
+        start = self.plan.start
+        first_save = next(iter(self.plan.events["checkpoint"]))
+        last_validation = self.resolved.events["validation"].latest(start.batches)
+        validated_update = self.resolved.clock.updates.count(last_validation)
+        return bool(first_save.at == start.batches and validated_update < start.updates)
+
+    def _first_run_cadences(self, cadences: Mapping[str, Cadence]) -> Fix:
+        events = {**self.resolved.run.events, **cadences}
+        return Fix({"events": events}, python=_format_events(cadences), first_run=True)
 
     def _new_cadences(self, cadences: Mapping[str, Cadence], note: str = "") -> Fix:
         others = self.latest_change.events if self.is_resumed else self.resolved.run.events

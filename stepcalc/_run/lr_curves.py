@@ -211,7 +211,8 @@ def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedC
     start = converter.start
     # As in torch, the last step of the rise and of the fall already has its end value.
     one_step = 0 if converter.axis in _DATA_AXES else 1
-    peak_at = max(start, start + settings["rise"] * (end - start) - one_step)
+    rise_length = settings["rise"] * (end - start)
+    peak_at = max(start, start + rise_length - one_step)
 
     rising = _rise(start, peak_at, from_lr=settings["start"], to_lr=peak, shape=shape)
     falling = decay(peak_at, end - one_step, from_lr=peak, to_lr=settings["floor"], shape=shape)
@@ -268,4 +269,5 @@ def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> S
 def _lr_at(segment: Segment, x: Number) -> float:
     """A segment takes only whole numbers, so move it until x, which need not be one, is at 0."""
     moved = attrs.evolve(segment, begin=0, origin=segment.origin - x)
-    return float(np.max(moved.values(np.zeros(1, dtype=np.int64))))
+    lr = moved.values(np.zeros(1, dtype=np.int64))  # an array, or for a constant, one number
+    return float(np.max(lr))

@@ -206,7 +206,8 @@ def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> Op
     if not isinstance(source, Scheduler):
         ticks = NOTHING
     elif source.every:
-        ticks, states[event] = inputs.compile(event, source.every, is_new=new_lr is not None)
+        is_new = new_lr is not None
+        ticks, states[event] = inputs.compile(event, source.every, is_new=is_new)
     else:
         ticks = inputs.optimizer_ticks()
     return OptimizerLR(
@@ -285,7 +286,9 @@ def _add_swa(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> OptimizerLR:
     ticks[SWA_SCHEDULER] = inputs.with_past(SWA_SCHEDULER, scheduler_steps.within(lr.swa_start))
     ticks[SWA_AVERAGE] = inputs.with_past(SWA_AVERAGE, averages.within(lr.swa_start))
     if swa.batch_norm:
-        closing_pass = only(clock.end) if ticks[SWA_AVERAGE].count(clock.end) else NOTHING
+        closing_pass = NOTHING
+        if ticks[SWA_AVERAGE].count(clock.end):  # else there are no averaged weights
+            closing_pass = only(clock.end)
         ticks[SWA_BATCH_NORM] = inputs.with_past(SWA_BATCH_NORM, closing_pass)
 
     phases = list(lr.phases)

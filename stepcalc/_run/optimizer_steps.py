@@ -79,6 +79,7 @@ def resolve_optimizer_steps(
     all_updates = data_clock.updates
     counters = dict(data_clock.counters)
     counted = counted_optimizers(run)
+    counted_names = set(counted)
     if not counted:
         counters["steps"] = all_updates
     step_rises = _step_rises(run)
@@ -120,8 +121,9 @@ def resolve_optimizer_steps(
         update_numbers[name] = numbers
         step_counts[name] = pick(numbers, each_tick(optimizer.repeats))
         counters[step_unit(name)] = pick(all_updates, step_counts[name])
-        if "steps" not in counters and step_counts.keys() >= set(counted):
-            counters["steps"] = pick(all_updates, total(step_counts[name] for name in counted))
+        if "steps" not in counters and step_counts.keys() >= counted_names:
+            global_step = total(step_counts[name] for name in counted)
+            counters["steps"] = pick(all_updates, global_step)
 
     compiler = build_compiler()
     return OptimizerSteps(
@@ -143,8 +145,9 @@ def _first_ready(waiting: Sequence[Optimizer], clock: Clock, counters: Mapping[s
             units = [clock.unit(amount.unit) for amount in cadence_amounts(optimizer.every)]
         if all(unit in counters or not is_step_unit(unit) for unit in units):
             return index
+    stuck = waiting[0]
     raise ConfigError(
-        f"Optimizer({waiting[0].name!r}, every={waiting[0].every!r}): "
+        f"Optimizer({stuck.name!r}, every={stuck.every!r}): "
         "that step frequency depends on its own steps; count it in updates."
     )
 
@@ -160,7 +163,8 @@ def _step_rises(run: Run) -> dict[str, RiseBounds]:
     rises["steps"] = RiseBounds(1, 1)
     if counted:
         rises["steps"] = RiseBounds(
-            sum(rise.min_rise for rise in counted), sum(rise.max_rise for rise in counted)
+            min_rise=sum(rise.min_rise for rise in counted),
+            max_rise=sum(rise.max_rise for rise in counted),
         )
     return rises
 

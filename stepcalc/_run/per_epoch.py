@@ -44,7 +44,8 @@ def firing_ranks(rule: Every | Times, state: CadenceState, allowed: AllowedTicks
         return distinct(ranks, last_rank) if may_repeat else ranks
 
     # A window that is carried over an epoch's end gathers thresholds from both sides of it.
-    carries = allowed.ticks is not ALL and allowed.layout.phases[0].data.leftover == "carry"
+    data = allowed.layout.phases[0].data
+    carries = data.leftover == "carry" and allowed.ticks is not ALL
     may_cross_two = _may_cross_two(rule, state, allowed, carries=carries)
     sets = [to_ranks(_ticks_in_all_epochs(rule, state, stop), may_repeat=may_cross_two)]
     if fires_at_epoch_starts(rule):
@@ -102,11 +103,12 @@ def _ticks_in_all_epochs(rule: Every | Times, state: CadenceState, stop: int) ->
         pieces += _ticks_in_epoch(rule, state, epoch)
         epoch += 1
 
+    epochs_needed = epoch_ends.count(stop - 1) + 1
     epochs_worked_out = 0
     start = epoch_ends.first_tick_at(epoch)
     while start < stop:
         repeats_until, period = _longest_repetition(counters, epoch_ends, start)
-        last_epoch = min(epoch_ends.count(repeats_until), epoch_ends.count(stop - 1) + 1)
+        last_epoch = min(epoch_ends.count(repeats_until), epochs_needed)
         epochs_covered = max(1, last_epoch - epoch)
         epochs_in_period = max(1, epoch_ends.count(start + period) - epoch)
         epochs_in_period = min(epochs_in_period, epochs_covered)

@@ -56,8 +56,10 @@ class Phase:
         """How far a counter rises between two ticks. `stop` closes a window, if only by a flush."""
         counter = self.counters.get(unit, ALL)
         if unit == "updates" and stop > start:
-            return int(counter.count(stop - 1) + 1 - counter.count(start))
-        return int(counter.count(stop) - counter.count(start))
+            reached = counter.count(stop - 1) + 1
+        else:
+            reached = counter.count(stop)
+        return int(reached - counter.count(start))
 
     def epochs_ended(self, tick: int) -> tuple[int, int]:
         """How many epochs end in this phase by a tick, and the tick of the last one, or `at`."""
@@ -228,7 +230,8 @@ def _nominal_batches(size: Amount, batch: Batch) -> int:
         "samples": batch.global_size,
         "tokens": batch.global_size * (batch.sequence_length or 1),
     }
-    return math.ceil(Fraction(size.value, per_update[size.unit])) * batch.accumulation
+    updates = math.ceil(Fraction(size.value, per_update[size.unit]))
+    return updates * batch.accumulation
 
 
 def _has_short_batch(epoch: Loader) -> bool:

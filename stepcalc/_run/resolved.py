@@ -97,9 +97,10 @@ def resolve_run(run: Run) -> ResolvedRun:
 def resolve_change(run: Run, change: Change, previous: ResolvedRun) -> ResolvedRun:
     """Work out one more of the run's changes. All that happened before it stays as it was."""
     clock = previous.clock
-    if change.at > clock.end or clock.updates.latest(change.at) != change.at:
+    tick = change.at
+    if tick > clock.end or clock.updates.latest(tick) != tick:
         raise ConfigError(
-            f"Change(at={change.at}): that batch is no update of this run; let sc.resume record it."
+            f"Change(at={tick}): that batch is no update of this run; let sc.resume record it."
         )
     target = resume_target(change, previous.target, layout=previous.layout, clock=clock)
     goal_moved = target.goal != previous.target.goal

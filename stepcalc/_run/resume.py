@@ -161,7 +161,9 @@ def _reorders_events(old: ResolvedRun, new: ResolvedRun, done: Mapping[str, int]
     old_counts = {rule.name: rule.ticks.count(new.start) for rule in old.rules}
     for rule in new.rules:
         count = rule.ticks.count(new.start)
-        if count != old_counts.get(rule.name, 0) or count < done.get(rule.name, 0):
+        if count != old_counts.get(rule.name, 0):  # the change made one due at its own tick
+            return True
+        if count < done.get(rule.name, 0):  # the run goes back to the start of a window
             return True
     return False
 
@@ -171,4 +173,6 @@ def _unseen_samples(old: ResolvedRun, new: ResolvedRun, tick: int) -> int:
     epoch, samples_read = old.layout.place(tick)
     if not old.run.data.samples or not samples_read:
         return 0
-    return max(0, old.layout.real_samples(epoch) - new.layout.real_samples(epoch))
+    would_have_read = old.layout.real_samples(epoch)
+    will_read = new.layout.real_samples(epoch)
+    return max(0, would_have_read - will_read)

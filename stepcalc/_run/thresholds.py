@@ -94,7 +94,9 @@ class Thresholds:
         if tick < self.start:
             return self.done
         value = min(self.max_value, clock.value_at(self.unit, tick))
-        return self.done + max(0, (value - self.first) // self.step + 1)
+        if value < self.first:
+            return self.done
+        return self.done + (value - self.first) // self.step + 1
 
     def after(self, crossed: int) -> Thresholds:
         """Those that are left when so many have been crossed."""
@@ -119,7 +121,8 @@ class Thresholds:
     def ticks(self, clock: Clock, start: int, stop: int) -> Points:
         """For each threshold, the tick that crosses it, if that is after `start` and by `stop`."""
         if self.unit == "epochs" and clock.epochs:
-            return clock.epochs.marks(self.first, self.step, start, stop).within(start, stop)
+            ticks = clock.epochs.marks(self.first, self.step, start, stop)
+            return ticks.within(start, stop)
         counter = clock.counter(self.unit)
         last_value = counter.count(stop) if stop < NEVER else NEVER
         return pick(counter, self.whole_values().within(counter.count(start), last_value))
@@ -152,9 +155,13 @@ def epoch_thresholds(rule: Every | Times, point: ResumePoint, epoch: int) -> Thr
         return _times_thresholds(rule, point, epoch)
     epoch_start, epoch_stop = point.tick_range(epoch)
     scope = _Scope(point.clock, start=epoch_start, stop=epoch_stop, moments=None)
-    start = None if bounds_the_run(rule.start) else rule.start
-    until = None if bounds_the_run(rule.until) else rule.until
+    start = _within_epoch(rule.start)
+    until = _within_epoch(rule.until)
     return _every_thresholds(rule.amount, scope, start=start, until=until)
+
+
+def _within_epoch(bound: Amount | None) -> Amount | None:
+    return None if bounds_the_run(bound) else bound
 
 
 def bounds_the_run(bound: Amount | None) -> bool:
@@ -175,7 +182,8 @@ def bounds_as_moments(rule: Every, clock: Clock) -> list[Amount]:
 
 
 def _is_same_kind(bound: Amount, interval: Amount, clock: Clock) -> bool:
-    return clock.unit(bound.unit) == clock.unit(interval.unit) and bound.share == interval.share
+    same_unit = clock.unit(bound.unit) == clock.unit(interval.unit)
+    return same_unit and bound.share == interval.share
 
 
 def _times_thresholds(rule: Times, point: ResumePoint, epoch: int | None) -> Thresholds:
@@ -216,7 +224,8 @@ class _Scope:
     def tick(self, amount: Amount) -> int:
         if self.moments is not None:
             return self.moments[amount]
-        tick = self.clock.tick(self.clock.unit(amount.unit), self.value(amount))
+        unit = self.clock.unit(amount.unit)
+        tick = self.clock.tick(unit, self.value(amount))
         return max(self.start, tick)
 
 

@@ -95,7 +95,8 @@ class TriggerCompiler:
 
     def _union(self, sets: Sequence[_RankSet], singles: Sequence[int]) -> Points:
         tick_sets = [pick(allowed, ranks) for allowed, ranks in sets]
-        singles = [tick for tick in singles if not any(ticks.has(tick) for ticks in tick_sets)]
+        for ticks in tick_sets:
+            singles = [tick for tick in singles if not ticks.has(tick)]
 
         # Join by update number if all of it falls on updates: there, strides stay strides.
         updates = self.updates.ticks
@@ -137,7 +138,8 @@ def _per_run_sets(
     active = []
     for rule, allowed in rules:
         thresholds = state.thresholds[rule]
-        if rule.per == "run" and max(state.point.tick, thresholds.start) < thresholds.stop:
+        start = max(state.point.tick, thresholds.start)
+        if rule.per == "run" and start < thresholds.stop:
             active.append((thresholds, allowed))
 
     if len(active) > 1:

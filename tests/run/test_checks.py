@@ -214,6 +214,15 @@ def test_a_resumes_fix_keeps_the_other_events_that_it_was_given():
     assert len(fixed.plan.events["log"]) == 10
 
 
+def test_a_resume_cannot_validate_a_save_that_is_due_at_its_own_tick():
+    events = {"log": "50 updates", "validation": "1 epoch", "checkpoint": "50 updates"}
+    plan = make_plan(events=events)
+    (finding,) = sc.check(sc.resume(plan, plan.events["log"][0]))
+    assert finding.code == "save-without-validation"
+    assert fix_data(finding).first_run
+    assert not sc.check(make_plan(**fix_data(finding).changes))
+
+
 def test_a_resume_inside_a_window():
     def check_first_resume(run):
         plan = sc.plan(run)
