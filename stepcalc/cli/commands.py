@@ -88,9 +88,9 @@ def _findings(
     findings = []
     fields = []
     for finding in sc.check(resume or source.plan):
-        shown, changes = for_cli(finding, source, resume)
+        shown, edit = for_cli(finding, source, resume)
         findings.append(shown)
-        fields.append(json_fields.finding_fields(shown, changes))
+        fields.append(json_fields.finding_fields(shown, edit))
     return findings, fields
 
 

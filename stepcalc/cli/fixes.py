@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import attrs
 
@@ -13,30 +12,30 @@ import stepcalc as sc
 from stepcalc._config.launch import Launch, as_flag
 from stepcalc.cli import run_edits
 from stepcalc.cli.inputs import Source
+from stepcalc.cli.run_edits import Edit
 from stepcalc.frameworks.kit import Framework, ResumeChanges
 from stepcalc.planning.findings import Fix, fix_data
 
 
-class CliFinding(NamedTuple):
-    finding: sc.Finding  # with a fix that can be typed
-    changes: Mapping[str, object]  # plain data, in the names of the user's file or flags
-
-
-def for_cli(finding: sc.Finding, source: Source, resume: sc.Resume | None) -> CliFinding:
+def for_cli(
+    finding: sc.Finding, source: Source, resume: sc.Resume | None
+) -> tuple[sc.Finding, Edit]:
+    """The finding with a fix that can be typed, and what that fix changes in this command."""
     fix = fix_data(finding)
-    action, changes = _apply(fix, source, resume)
-    shown = attrs.evolve(finding, fix=fix.for_cli(action))
-    return CliFinding(shown, {} if fix.first_run else changes)
+    edit = _edit(fix, source, resume)
+    shown = attrs.evolve(finding, fix=fix.for_cli(edit.action))
+    if fix.first_run:  # it is too late to apply it to this command's resume
+        return shown, edit._replace(changes={})
+    return shown, edit
 
 
-def _apply(fix: Fix, source: Source, resume: sc.Resume | None) -> tuple[str, Mapping[str, object]]:
-    """What to do, as the start of a sentence and as data."""
+def _edit(fix: Fix, source: Source, resume: sc.Resume | None) -> Edit:
     if not fix.changes:
-        return "", {}
+        return Edit("", {})
     if source.framework:
         is_resume = resume is not None and not fix.first_run
         words = _framework_flags(fix.changes, source.framework, is_resume)
-        return f"use {shlex.join(words)}", fix.changes
+        return Edit(f"use {shlex.join(words)}", fix.changes, words)
 
     plan = resume.plan if resume else source.plan
     assert plan.run is not None

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import attrs
 
 import stepcalc as sc
+from stepcalc.cli.run_edits import Edit
 from stepcalc.errors import NotModelled
 
 
@@ -31,8 +30,8 @@ def resume_fields(resume: sc.Resume) -> dict[str, object]:
     }
 
 
-def finding_fields(finding: sc.Finding, changes: Mapping[str, object]) -> dict[str, object]:
-    return {**attrs.asdict(finding), "changes": changes}
+def finding_fields(finding: sc.Finding, edit: Edit) -> dict[str, object]:
+    return {**attrs.asdict(finding), "changes": edit.changes, "flags": edit.flags}
 
 
 def _position_fields(position: sc.Position) -> dict[str, object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator
-from typing import Any, Dict, List, Mapping, NamedTuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Sequence
 
 import attrs
 
@@ -17,8 +17,11 @@ Flags = Dict[str, List[str]]  # each flag, with the value of each time that it i
 
 
 class Edit(NamedTuple):
+    """A fix for the command line."""
+
     action: str  # the start of a sentence
-    changes: Mapping[str, object]
+    changes: Mapping[str, object]  # plain data, in the names of the user's file or flags
+    flags: Sequence[str] = ()  # the words that the action tells the user to type
 
 
 def file_edits(run: sc.Run, keywords: Keywords) -> Edit:
@@ -60,7 +63,7 @@ def run_flags(run: sc.Run, keywords: Keywords) -> Edit:
     for old, new in zip(run.optimizers, fixed.optimizers):
         if new != old and isinstance(new.lr, sc.Scheduler):  # flags give only this much of a curve
             flags["--warmup"] = [str(new.lr.curve.settings["warmup"])]
-    return Edit(f"use {_as_words(flags)}", flags)
+    return _use(flags)
 
 
 def resume_flags(keywords: Keywords) -> Edit:
@@ -72,7 +75,7 @@ def resume_flags(keywords: Keywords) -> Edit:
         return Edit(f"leave out {', '.join(names)}", dict.fromkeys(names))
     if "length" in keywords:
         flags = {"--new": [f"length={keywords['length']}"]}
-        return Edit(f"use {_as_words(flags)}", flags)
+        return _use(flags)
     return Edit("leave out --new lr", {})  # a number is the only learning rate that a flag gives
 
 
@@ -89,14 +92,14 @@ def _cadence_edit(cadences: Mapping[str, sc.Cadence], *, every_flag: str, times_
             else:  # only a stored Run has such a rule
                 return Edit(f"give {name!r} the cadence {cadence!r} where the run resumes", {})
     names = " and ".join(map(repr, cadences))
-    return Edit(f"use {_as_words(flags)} as the cadence of {names}", flags)
+    return _use(flags, f" as the cadence of {names}")
 
 
-def _as_words(flags: Flags) -> str:
+def _use(flags: Flags, purpose: str = "") -> Edit:
     words = []
     for flag, values in flags.items():
         if not values:
             words.append(flag)
         for value in values:
             words += [flag, value]
-    return shlex.join(words)
+    return Edit(f"use {shlex.join(words)}{purpose}", flags, words)

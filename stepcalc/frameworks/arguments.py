@@ -251,7 +251,7 @@ class ArgumentSpec:
         if value is not None and not any(name in given for name in synonyms):
             hints = {**self.elsewhere, **{name: repr(name) for name in self.options}}
             suggestions += [hints[name] for name in synonyms if name in hints]
-        typo_for = likely_typo(key, [*self.options, *self.renamed, *self.unsupported])
+        typo_for = likely_typo(key, [*self.options, *self.renamed])
         if typo_for:
             suggestions.append(repr(typo_for))
         if suggestions:

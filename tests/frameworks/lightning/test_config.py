@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import re
-import shlex
 import tempfile
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from stepcalc.cli import main
 from stepcalc.files.configs import read_config
 from tests.frameworks.lightning.builders import steps
 from tests.helpers.lightning_cases import RANDOMS, chance, draw_some, finding_kind
-
-PRINTED_FLAGS = re.compile(r"use (--.*?)(, |\.$)")
 
 
 def check(*arguments):
@@ -88,11 +85,10 @@ def test_the_printed_flags_remove_their_finding(resumes, random):
 
         for finding in check(path, *launch, *start):
             assert not re.search(r"\w\(", finding["fix"]), "a fix for a file has no Python call"
-            printed = PRINTED_FLAGS.search(finding["fix"])
-            if not printed:
+            if not finding["flags"]:
                 assert not finding["changes"]
                 continue
-            flags = [*launch, *shlex.split(printed[1])]
+            flags = [*launch, *finding["flags"]]
             fixed_start = start
             if start and not finding["changes"]:  # they change the first run, and its saves
                 fixed_start = first_save(path, flags)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import pytest
 from hypothesis import given, settings
@@ -24,7 +23,6 @@ from tests.helpers.transformers_cases import (
 )
 
 PYTHON_NAMES = re.compile(r"dataset_size|world_size|version=|sized=|transformers\.[a-z]|sc\.")
-FLAG_AND_VALUE = re.compile(r"--[\w-]+ (?:'[^']*'|\S+?)(?=,? |\.$)")
 
 
 @pytest.fixture(scope="module")
@@ -51,12 +49,6 @@ def check(words):
     return findings
 
 
-def printed_flags(finding):
-    """The flags of a fix, one for each change, as a shell would pass them on."""
-    flags = FLAG_AND_VALUE.findall(finding["fix"])[: len(finding["changes"])]
-    return shlex.split(" ".join(flags))
-
-
 def kind(finding):
     return finding_kind(finding["code"], finding["message"])
 
@@ -65,16 +57,16 @@ def assert_fixes_work(words):
     for finding in check(words):
         if finding["changes"]:
             with may_be_refused(sc.ConfigError):
-                remaining = check([*words, *printed_flags(finding)])
+                remaining = check([*words, *finding["flags"]])
                 assert kind(finding) not in map(kind, remaining)
 
 
 @max_refusals(0.2)
 @settings(max_examples=settings().max_examples // 2)
-@given(config=versioned_configs())
-def test_the_printed_flags_fix_a_plan(config_path, config):
+@given(config=versioned_configs(), flags=st.sampled_from([[], ["--drop-last"]]))
+def test_the_printed_flags_fix_a_plan(config_path, config, flags):
     with may_be_refused(sc.ConfigError):
-        assert_fixes_work(write_config(config_path, config))
+        assert_fixes_work([*write_config(config_path, config), *flags])
 
 
 @max_refusals(0.2)
@@ -82,7 +74,7 @@ def test_the_printed_flags_fix_a_plan(config_path, config):
 @given(
     config=versioned_configs(OLD_VERSIONS[1:], schedulers=SAFE_SCHEDULERS),
     changes=trainer_changes(SAFE_SCHEDULERS),
-    flags=st.sampled_from(["", "--new-devices 2", "--new-batch-size 3"]),
+    flags=st.sampled_from(["", "--new-devices 2", "--new-batch-size 3", "--new-accumulation 2"]),
     percent=st.integers(0, 100),
 )
 def test_the_printed_flags_fix_a_resume(config_path, config, changes, flags, percent):
@@ -103,7 +95,7 @@ def test_the_fix_for_fp16_needs_no_bf16_in_the_file(config_path, resume_flags):
     launch = f"--json --samples 8000 --devices 1 {resume_flags}"
     words = ["check", str(config_path), *launch.split()]
     (finding,) = check(words)
-    assert check([*words, *printed_flags(finding)]) == []
+    assert check([*words, *finding["flags"]]) == []
 
 
 @pytest.mark.parametrize(
