@@ -17,7 +17,7 @@ from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event, Rule, When
 from stepcalc.planning.origin import moves_events
-from stepcalc.planning.plan import Plan, assemble, internals, rules_after
+from stepcalc.planning.plan import Internals, Plan, assemble, internals, rules_after
 
 
 @attrs.frozen
@@ -89,14 +89,13 @@ def _progress_before_change(run: Run, index: int, checkpoint: When) -> Progress:
     return find_progress(planner.plan(earlier_run), earlier_run, checkpoint)
 
 
-def rest_from(plan: Plan, start: int, done: Mapping[str, int]) -> Plan:
+def plan_rest(parts: Internals, run: Run | None, *, start: int, done: Mapping[str, int]) -> Plan:
     """The plan from tick `start` on, with so many events of each name done."""
-    parts = internals(plan)
     rules = []
     for rule in parts.rules:
         count = done.get(rule.name, 0)
         if count > rule.ticks.count(start):  # some were inside a window, and may no longer exist
-            count = min(count, rule.ticks.count(plan.end.batches))
+            count = min(count, rule.ticks.count(parts.clock.end))
         rules.append(attrs.evolve(rule, done=count))
 
     recipe = parts.recipe
@@ -110,7 +109,7 @@ def rest_from(plan: Plan, start: int, done: Mapping[str, int]) -> Plan:
         rules,
         parts.lr_schedules,
         start=start,
-        run=plan.run,
+        run=run,
         recipe=recipe,
     )
 
@@ -124,4 +123,5 @@ class _RestRecipe:
     done: Mapping[str, int]
 
     def __call__(self) -> Plan:
-        return rest_from(self.whole(), self.start, self.done)
+        whole = self.whole()
+        return plan_rest(internals(whole), whole.run, start=self.start, done=self.done)

@@ -14,7 +14,7 @@ from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.run import Run
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.origin import Origin, Row
-from stepcalc.planning.plan import Plan, assemble, with_recipe
+from stepcalc.planning.plan import Internals, Plan, assemble, with_recipe
 
 
 @attrs.frozen
@@ -100,7 +100,7 @@ def plan(run: Run) -> Plan:
             f"plan(run={short_repr(run)}): that is not a Run; "
             "build one with sc.Run(data=, batch=, length=)."
         )
-    return assemble_run(resolve_run(run), source=None)
+    return _plan_whole_run(run, source=None)
 
 
 def from_run(source: Origin, run: Run, *, recipe: Callable[[], Plan] | None = None) -> Plan:
@@ -129,21 +129,27 @@ def from_run(source: Origin, run: Run, *, recipe: Callable[[], Plan] | None = No
           total            200 updates, 200 batches, 1,600 samples
         ...
     """
-    whole = assemble_run(resolve_run(run), source)
+    whole = _plan_whole_run(run, source)
     return whole if recipe is None else with_recipe(whole, recipe)
 
 
-def assemble_run(resolved: ResolvedRun, source: Origin | None) -> Plan:
-    """The plan of a whole run, from tick 0."""
+def _plan_whole_run(run: Run, source: Origin | None) -> Plan:
+    parts = run_internals(resolve_run(run), source)
+    return assemble(
+        parts.origin, parts.clock, parts.rules, parts.lr_schedules, run=run, recipe=parts.recipe
+    )
+
+
+def run_internals(resolved: ResolvedRun, source: Origin | None) -> Internals:
+    """What the plan of a whole run is made of."""
     if source is None:
         recipe = functools.partial(plan, resolved.run)
     else:
         recipe = functools.partial(from_run, source, resolved.run)
-    return assemble(
-        RunOrigin(resolved, source=source),
-        resolved.clock,
-        resolved.rules,
-        resolved.lr_schedules(),
-        run=resolved.run,
+    return Internals(
+        origin=RunOrigin(resolved, source=source),
+        clock=resolved.clock,
+        rules=resolved.rules,
+        lr_schedules=resolved.lr_schedules(),
         recipe=recipe,
     )

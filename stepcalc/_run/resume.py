@@ -8,8 +8,8 @@ from typing import Literal, cast
 
 import attrs
 
-from stepcalc._run.done_events import find_progress, rest_from
-from stepcalc._run.planner import RunOrigin, assemble_run
+from stepcalc._run.done_events import find_progress, plan_rest
+from stepcalc._run.planner import RunOrigin, run_internals
 from stepcalc._run.resolved import ResolvedRun, resolve_change, resolve_run
 from stepcalc._run.resume_checks import check_resume
 from stepcalc.amounts import AmountLike
@@ -83,7 +83,7 @@ def resume(
     progress = find_progress(plan, old.run, checkpoint)
     # Gradients are not saved, so an open accumulation window starts again.
     start = old.clock.updates.first_tick_at(progress.position.updates)
-    before = rest_from(plan, start, progress.done)
+    before = plan_rest(internals(plan), old.run, start=start, done=progress.done)
 
     change = Change(
         at=start,
@@ -107,7 +107,7 @@ def resume(
             )
         new = _apply_change(old, change, progress.done)
         source = cast(RunOrigin, origin).source  # any other origin with a Run moves its events
-        rest = rest_from(assemble_run(new, source), start, progress.done)
+        rest = plan_rest(run_internals(new, source), new.run, start=start, done=progress.done)
 
     epoch, first_sample = new.layout.place(start)
     new_batch = new.batch_at(start)
