@@ -31,7 +31,14 @@ _MAX_RESIDUE_CLASSES = 4096
 
 
 def exact_multiples(
-    counter: Points, n: int, start: int, repeats: int, *, period: int, length: int, beat: int
+    counter: Points,
+    n: int,
+    start: int,
+    repeats: int,
+    *,
+    outer_period: int,
+    tested_ticks: int,
+    inner_period: int,
 ) -> Points:
     """The ticks after `start` at which the counter rises to a multiple of n.
 
@@ -40,17 +47,20 @@ def exact_multiples(
         n: The number that must divide it.
         start: The tick after which the first outer period begins.
         repeats: The number of outer periods for which the answer must be right.
-        period: The ticks in an outer period.
-        length: Only this many ticks at the start of each outer period are tested.
-        beat: The ticks in an inner period.
+        outer_period: The ticks in an outer period.
+        tested_ticks: Only this many ticks at the start of each outer period are tested.
+        inner_period: The ticks in an inner period.
 
     Examples:
         >>> from stepcalc.points import each_tick
-        >>> saves = exact_multiples(each_tick(6), 4, 0, 10**9, period=1000, length=5, beat=1)
+        >>> periods = {"outer_period": 1000, "tested_ticks": 5, "inner_period": 1}
+        >>> saves = exact_multiples(each_tick(6), 4, 0, 10**9, **periods)
         >>> saves.nth(np.arange(1, 5)).tolist()
         [2, 4, 1002, 1004]
     """
-    periods = _Periods(start=start, repeats=repeats, outer=period, tested=length, inner=beat)
+    periods = _Periods(
+        start=start, repeats=repeats, outer=outer_period, tested=tested_ticks, inner=inner_period
+    )
     multiples = _ExactMultiples(counter, n, periods.simplified())
     if not multiples.residue_classes:
         return NOTHING

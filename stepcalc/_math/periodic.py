@@ -30,7 +30,7 @@ from stepcalc.points import (
     splice,
 )
 
-MOST_POINTS = 10**6  # a set that needs more than this listed is refused
+MAX_POINTS = 10**6  # a set that needs more than this listed is refused
 _MAX_SEARCHES = 2500
 _WORTH_A_SEARCH = 1024  # listing this many points costs about as much as looking for their period
 _FIRST_SKIP = 16  # the points to list before searching again, after a search finds no period
@@ -150,7 +150,7 @@ class _Selection:
 
     def _list(self, start: int, stop: int) -> Points:
         self._points_listed += self._cost_to_list(start, stop)
-        if self._points_listed > MOST_POINTS:
+        if self._points_listed > MAX_POINTS:
             raise _too_irregular()
         ticks = between(self._source, start, stop)
         if self._keep is not None and len(ticks):
@@ -259,12 +259,12 @@ class Uncounted(Points):
     """A union whose period is too long to list, such as of three large prime intervals.
 
     It can be iterated, and counted over a short range, but not over the whole run. No part has a
-    tick twice, and `high` is the last tick.
+    tick twice, and `last_tick` is where they end.
     """
 
-    def __init__(self, parts: Sequence[Points], high: int) -> None:
+    def __init__(self, parts: Sequence[Points], last_tick: int) -> None:
         self.parts = tuple(parts)
-        self.high = high
+        self.last_tick = last_tick
 
     def count(self, tick: IntOrArray) -> IntOrArray:
         return self.within(-1, _largest(tick)).count(tick)
@@ -273,18 +273,18 @@ class Uncounted(Points):
         last_rank = _largest(rank)
         stop = last_rank
         listed = self.within(-1, stop)
-        while listed.size < last_rank and stop < self.high:
+        while listed.size < last_rank and stop < self.last_tick:
             stop = self._twice_as_far(stop)
             listed = self.within(-1, stop)
         return listed.nth(rank)
 
     def definition(self) -> tuple[object, ...]:
-        return (self.high, *self.parts)
+        return (self.last_tick, *self.parts)
 
     def within(self, start: int, stop: int = NEVER) -> Points:
-        stop = min(stop, self.high)
+        stop = min(stop, self.last_tick)
         for part in self.parts:
-            if part.count(stop) - part.count(start) > MOST_POINTS:
+            if part.count(stop) - part.count(start) > MAX_POINTS:
                 raise _too_irregular()
         return Listed(self._list(start, stop))
 
@@ -296,7 +296,7 @@ class Uncounted(Points):
 
     def chunks(self, done: int, stop: int) -> Iterator[Array]:
         start = -1
-        stop = min(stop, self.high)
+        stop = min(stop, self.last_tick)
         while start < stop:
             until = stop
             for part in self.parts:
@@ -336,7 +336,7 @@ def _largest(values: IntOrArray) -> int:
 
 def _too_irregular() -> NotModelled:
     return NotModelled(
-        f"these rules have no common period of at most {MOST_POINTS:,} events, so their events "
+        f"these rules have no common period of at most {MAX_POINTS:,} events, so their events "
         "can be iterated but not counted; give each rule a name of its own, or use intervals "
         "that divide each other."
     )

@@ -22,7 +22,7 @@ _KEY_BITS = 64
 _MAX_SORTED_SIZE = 2**12
 
 
-def keys_of(*seeds: int) -> Array:
+def derive_keys(*seeds: int) -> Array:
     """Unrelated 64-bit keys, one for each round of the cipher, from any integers.
 
     They come from a hash because NumPy's generators may change between versions.
@@ -44,7 +44,7 @@ class Shuffle:
 
     def __init__(self, size: int, *seeds: int) -> None:
         self.size = size
-        self._keys = keys_of(size, *seeds)
+        self._keys = derive_keys(size, *seeds)
 
     def __getitem__(self, positions: Array) -> Array:
         if self.size <= _MAX_SORTED_SIZE:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from stepcalc.amounts import Amount
-from stepcalc.model.curves import ENDLESS, Curve, typed_settings
+from stepcalc.model.curves import ENDLESS_KINDS, Curve, typed_settings
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.rates import Segment, joined, rescaled
 from stepcalc.points import NEVER, Number
@@ -148,7 +148,7 @@ def decay(
     if end <= start:
         return [Segment(start, to_lr)]
     falling = Segment(
-        start, from_lr, low=to_lr, shape=shape, origin=start, width=end - start, parameter=power
+        start, from_lr, min_lr=to_lr, shape=shape, offset=start, width=end - start, parameter=power
     )
     return [falling, Segment(end, to_lr)]
 
@@ -156,7 +156,9 @@ def decay(
 def _rise(
     start: Number, end: Number, *, to_lr: float, from_lr: float = 0.0, shape: str = "linear"
 ) -> Segment:
-    return Segment(start, to_lr, low=from_lr, shape=f"{shape} up", origin=start, width=end - start)
+    return Segment(
+        start, to_lr, min_lr=from_lr, shape=f"{shape} up", offset=start, width=end - start
+    )
 
 
 def _resolve_part(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
@@ -165,7 +167,7 @@ def _resolve_part(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
         warmup_end = converter.after_start(typed_settings(curve)["warmup"])
     end = converter.after_start(curve.until) if curve.until else None
 
-    if curve.kind in ENDLESS:
+    if curve.kind in ENDLESS_KINDS:
         return _endless_curve(curve, converter, warmup_end=warmup_end, end=end)
     assert end is not None
     if curve.kind == "one_cycle":
@@ -243,13 +245,13 @@ def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> S
     if width == 0:
         return Segment(start, peak)
     if curve.kind == "inverse_sqrt":
-        return Segment(start, peak, shape="inverse sqrt", origin=start, width=width)
+        return Segment(start, peak, shape="inverse sqrt", offset=start, width=width)
     if curve.kind == "step_decay":
         return Segment(
             start,
             peak,
             shape="exponential",
-            origin=converter.start,  # the stairs count from before the warm-up
+            offset=converter.start,  # the stairs count from before the warm-up
             width=width,
             parameter=settings["factor"],
             part="whole",
@@ -257,9 +259,9 @@ def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> S
     return Segment(
         start,
         peak,
-        low=settings["floor"],
+        min_lr=settings["floor"],
         shape="triangle",
-        origin=start,
+        offset=start,
         width=width,
         parameter=float(settings["rise"]),
         part="fraction",
@@ -268,6 +270,6 @@ def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> S
 
 def _lr_at(segment: Segment, x: Number) -> float:
     """A segment takes only whole numbers, so move it until x, which need not be one, is at 0."""
-    moved = attrs.evolve(segment, begin=0, origin=segment.origin - x)
+    moved = attrs.evolve(segment, begin=0, offset=segment.offset - x)
     lr = moved.values(np.zeros(1, dtype=np.int64))  # an array, or for a constant, one number
     return float(np.max(lr))

@@ -121,7 +121,7 @@ class Thresholds:
     def ticks(self, clock: Clock, start: int, stop: int) -> Points:
         """For each threshold, the tick that crosses it, if that is after `start` and by `stop`."""
         if self.unit == "epochs" and clock.epochs:
-            ticks = clock.epochs.marks(self.first, self.step, start, stop)
+            ticks = clock.epochs.thresholds(self.first, self.step, start, stop)
             return ticks.within(start, stop)
         counter = clock.counter(self.unit)
         last_value = counter.count(stop) if stop < NEVER else NEVER

@@ -192,7 +192,7 @@ def continue_ticks(before: Points, after: Points, resume_tick: int) -> Points:
     if isinstance(before, Uncounted):
         before = before.within(-1, resume_tick)
     if isinstance(after, Uncounted):
-        return Uncounted([before.within(-1, resume_tick), *after.parts], after.high)
+        return Uncounted([before.within(-1, resume_tick), *after.parts], after.last_tick)
 
     pieces = [(-1, before)]
     if after.has(resume_tick) and not before.has(resume_tick):

@@ -38,7 +38,7 @@ CurveKind = Literal[
 DecayShape = Literal["linear", "cosine", "sqrt"]
 
 # These kinds go on for ever without an `until`. The others end with the run.
-ENDLESS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
+ENDLESS_KINDS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
 
 _REQUIRED_SETTINGS: dict[CurveKind, tuple[str, ...]] = {
     "constant": ("peak",),
@@ -218,7 +218,7 @@ class Curve:
         last = self.parts[-1]
         if "until" in last.settings:
             return typed_settings(last)["until"]
-        if last.kind in ENDLESS:
+        if last.kind in ENDLESS_KINDS:
             return None
         return share(1)
 

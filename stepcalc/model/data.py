@@ -22,7 +22,7 @@ from stepcalc.model.fields import (
 )
 from stepcalc.tables import pluralize
 
-MOST_PHASES = 10_000  # planning costs time for each phase
+MAX_PHASES = 10_000  # planning costs time for each phase
 
 BatchRounding = Literal["nearest", "down", "up"]
 Shards = Literal["pad", "drop"]
@@ -199,9 +199,9 @@ class Ramp:
                 f"{where}: whole steps from start do not reach the final size {final_size}; "
                 "use a start at or below it and a step that divides the difference."
             )
-        if growth // self.step >= MOST_PHASES:
+        if growth // self.step >= MAX_PHASES:
             raise ConfigError(
-                f"{where}: that is more than {MOST_PHASES:,} phases; use a larger step."
+                f"{where}: that is more than {MAX_PHASES:,} phases; use a larger step."
             )
 
     @property
@@ -276,8 +276,8 @@ def check_batching(value: object, where: object) -> Batching:
     if not isinstance(value, Mapping):
         return _check_batch(value, where)
 
-    if len(value) > MOST_PHASES:
-        raise ConfigError(f"{where}: that is more than {MOST_PHASES:,} phases; merge some.")
+    if len(value) > MAX_PHASES:
+        raise ConfigError(f"{where}: that is more than {MAX_PHASES:,} phases; merge some.")
     phases = mapping_of(amount, _check_batch)(value, where)
     starts_at_zero = [start for start in phases if start.value == 0]
     if len(starts_at_zero) != 1:

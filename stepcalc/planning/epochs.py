@@ -48,7 +48,7 @@ class Epochs:
         if len(at_ends) < len(self.breakpoints):
             # Breakpoints inside an epoch do not move its end, and fewer pieces are quicker.
             return Epochs(at_ends, self.length).ends
-        return self.marks(1, 1)
+        return self.thresholds(1, 1)
 
     def _line_index(self, tick: int) -> int:
         return max(0, bisect_right(self._ticks, tick) - 1)
@@ -110,7 +110,7 @@ class Epochs:
         batches = (value - self._values[index]) * self._batches_per_epoch(index)
         return self._ticks[index] + math.ceil(batches)
 
-    def marks(self, first: Number, step: Number, start: int = 0, stop: int = NEVER) -> Points:
+    def thresholds(self, first: Number, step: Number, start: int = 0, stop: int = NEVER) -> Points:
         """The ticks that reach first, first + step, ... epochs. Right from `start` to `stop`."""
 
         def reached_by(value: Number) -> int:

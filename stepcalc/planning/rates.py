@@ -54,14 +54,14 @@ _SHAPES: dict[str, Callable[[Array, float], Array]] = {
 class Segment:
     """One formula of a learning-rate curve, as a function of a counter's value x.
 
-        lr = low + (high - low) * shape(progress), where progress = (x - origin) / width
+        lr = min_lr + (max_lr - min_lr) * shape(progress), where progress = (x - offset) / width
 
     Attributes:
         begin: The x from which it applies, until the next segment begins.
-        high: The learning rate at the top of the shape.
-        low: The learning rate at the bottom of the shape.
-        shape: Such as "linear" or "cosine up". With none, the learning rate stays at `high`.
-        origin: The x at which the progress is 0.
+        max_lr: The learning rate at the top of the shape.
+        min_lr: The learning rate at the bottom of the shape.
+        shape: Such as "linear" or "cosine up". With none, the learning rate stays at `max_lr`.
+        offset: The x at which the progress is 0.
         width: How far x goes for a progress of 1.
         parameter: The power, the decay factor, or the progress at which a triangle peaks.
         part: "whole" rounds the progress down, for a staircase. "fraction" keeps what is left
@@ -76,10 +76,10 @@ class Segment:
     """
 
     begin: Number
-    high: float
-    low: float = 0.0
+    max_lr: float
+    min_lr: float = 0.0
     shape: str = ""
-    origin: Number = 0
+    offset: Number = 0
     width: Number = 1
     parameter: float = 0.0
     part: str = ""
@@ -87,9 +87,9 @@ class Segment:
     def values(self, x: Array) -> Array | float:
         """Return the learning rate at each x, or one number if it is constant."""
         if not self.shape:
-            return self.high
+            return self.max_lr
         height = _SHAPES[self.shape](self.progress(x), self.parameter)
-        return self.low + (self.high - self.low) * height
+        return self.min_lr + (self.max_lr - self.min_lr) * height
 
     def progress(self, x: Array) -> Array:
         """Return the progress at each x, as floats."""
@@ -97,13 +97,13 @@ class Segment:
         first_x = math.ceil(self.begin)
         if self.part:
             return self._split_progress(x, first_x)
-        head_start = float(first_x - self.origin)
+        head_start = float(first_x - self.offset)
         return ((x - first_x) + head_start) / float(self.width)
 
     def _split_progress(self, x: Array, first_x: int) -> Array:
         """Split the progress in integers, so that a stair or a restart is never a step off."""
         slope = 1 / Fraction(self.width)
-        first_progress = (first_x - self.origin) * slope
+        first_progress = (first_x - self.offset) * slope
         denominator = lcm(slope.denominator, first_progress.denominator)
         factor = int(slope * denominator)
         offset = int(first_progress * denominator)
@@ -127,7 +127,7 @@ def rescaled(
         attrs.evolve(
             segment,
             begin=_limit_precision(new + max(0, segment.begin - old) * factor),
-            origin=_limit_precision(new + (segment.origin - old) * factor),
+            offset=_limit_precision(new + (segment.offset - old) * factor),
             width=_limit_precision(segment.width * factor),
         )
         for segment in segments[_index_at(begins, old) :]

@@ -4,7 +4,7 @@ import pytest
 
 import stepcalc as sc
 from stepcalc.adapters._program import build_program
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 def program_in_calls_of_four(plan):
@@ -13,7 +13,7 @@ def program_in_calls_of_four(plan):
 
 def test_a_compiled_program_counts_its_calls_from_its_own_start():
     # The second phase starts as the run ends, so it does not change the program's shape.
-    plan = plan_of(None, {"0 updates": sc.Batch(2), "13 updates": sc.Batch(3)}, "13 updates")
+    plan = simple_plan(None, {"0 updates": sc.Batch(2), "13 updates": sc.Batch(3)}, "13 updates")
     program = program_in_calls_of_four(sc.resume(plan, "1 update").plan)
     after_first_call = plan.at("5 updates")
     assert program.samples_after(after_first_call) == 16

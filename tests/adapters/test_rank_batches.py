@@ -12,7 +12,7 @@ import stepcalc as sc
 from stepcalc._math.permutation import Shuffle
 from stepcalc.adapters._rank_batches import RankBatches, batch_layout, replica_counts
 from tests.adapters.strategies import plans
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 class Sample(NamedTuple):
@@ -145,7 +145,7 @@ def test_windows_hold_every_batch_and_event_in_order(plan):
 
 def test_an_event_that_only_sounds_built_in_is_not_an_optimizer_step():
     names = ["optimizer", "my_optimizer/probe", "my_scheduler_probe", "swap"]
-    plan = plan_of(None, length="1 update", events=dict.fromkeys(names, "1 update"))
+    plan = simple_plan(None, length="1 update", events=dict.fromkeys(names, "1 update"))
     _, window = RankBatches(plan, 0).windows()
     assert [event.name for event in window.steps] == ["optimizer/model"]
     assert [event.name for event in window.after] == names
@@ -153,7 +153,7 @@ def test_an_event_that_only_sounds_built_in_is_not_an_optimizer_step():
 
 @pytest.mark.parametrize("micro", [7, 20_000])
 def test_an_epoch_longer_than_a_block_reads_each_sample_once(micro):
-    plan = plan_of(100_003, sc.Batch(micro, replicas=2))
+    plan = simple_plan(100_003, sc.Batch(micro, replicas=2))
     real_indices = []
     for rank_batches in all_ranks(plan):
         _, *windows = rank_batches.windows()
@@ -164,7 +164,7 @@ def test_an_epoch_longer_than_a_block_reads_each_sample_once(micro):
 
 
 def test_a_resume_deep_into_a_huge_epoch_starts_at_once():
-    plan = plan_of(10**15, sc.Batch(4, replicas=2), "3 epochs")
+    plan = simple_plan(10**15, sc.Batch(4, replicas=2), "3 epochs")
     rest = sc.resume(plan, "2.5 epochs").plan
     positions = 5 * 10**14 + np.array([1, 3, 5, 7])
     expected = Shuffle(10**15, 7, 2)[positions].tolist()
@@ -173,7 +173,7 @@ def test_a_resume_deep_into_a_huge_epoch_starts_at_once():
 
 def test_a_rank_that_some_batch_lacks_is_refused():
     phases = {"0 updates": sc.Batch(1, replicas=2), "2 updates": sc.Batch(1, replicas=4)}
-    plan = plan_of(None, phases, "3 updates")
+    plan = simple_plan(None, phases, "3 updates")
     with pytest.raises(sc.ConfigError, match=r"rank=3.*replicas=2"):
         RankBatches(plan, rank=3)
     rest = sc.resume(plan, "2 updates").plan
@@ -182,6 +182,6 @@ def test_a_rank_that_some_batch_lacks_is_refused():
 
 def test_only_the_batches_that_run_count_for_the_replicas():
     phases = {"0 updates": sc.Batch(1, replicas=3), "2 updates": sc.Batch(1, replicas=2)}
-    assert len(RankBatches(plan_of(None, phases, "2 updates"), rank=2)) == 2
+    assert len(RankBatches(simple_plan(None, phases, "2 updates"), rank=2)) == 2
     with pytest.raises(sc.ConfigError, match="replicas=2; use a rank below"):
-        RankBatches(plan_of(None, phases, "3 updates"), rank=2)
+        RankBatches(simple_plan(None, phases, "3 updates"), rank=2)

@@ -11,7 +11,7 @@ from stepcalc.analysis.event_updates import Spacing, measure_spacing
 from stepcalc.planning.plan import internals
 from stepcalc.points import Listed
 from tests.analysis.call_oracles import differences
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from tests.helpers.builders import plan_of
 )
 def test_a_tolerance_rounds_down_to_whole_updates(tolerance):
     batch = sc.Batch(4, accumulation=2, sequence_length=3)
-    plan = plan_of(800, batch, "5 epochs", events={"log": sc.times(7)})
+    plan = simple_plan(800, batch, "5 epochs", events={"log": sc.times(7)})
     assert sc.device_calls(plan, tolerance=tolerance).updates_per_call == 11
 
 
@@ -33,7 +33,7 @@ def test_a_tolerance_rounds_down_to_whole_updates(tolerance):
 def test_a_tolerance_in_epochs_counts_the_update_that_covers_most_of_one(
     early, late, data, done, eighths
 ):
-    whole = plan_of(data, {"0 updates": early, "4 updates": late}, "9 updates")
+    whole = simple_plan(data, {"0 updates": early, "4 updates": late}, "9 updates")
     plan = sc.resume(whole, sc.updates(done)).plan
     tolerance = sc.epochs(eighths / 8)
 
@@ -46,14 +46,14 @@ def test_a_tolerance_in_epochs_counts_the_update_that_covers_most_of_one(
 
 def test_a_tolerance_in_steps_that_no_longer_rise_allows_any_move():
     optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every=sc.at("1 update"))]
-    plan = plan_of(None, length="30 updates", optimizers=optimizers)
+    plan = simple_plan(None, length="30 updates", optimizers=optimizers)
     rest = sc.resume(plan, "10 updates").plan
     assert updates_within(sc.steps(0, "b"), rest) == 0
     assert updates_within(sc.steps(1, "b"), rest) == 20
 
 
 def test_the_rest_of_a_run_is_measured_from_its_own_start():
-    plan = plan_of(None, length="30 updates", events={"log": sc.at("30 updates")})
+    plan = simple_plan(None, length="30 updates", events={"log": sc.at("30 updates")})
     rest = sc.resume(plan, "10 updates").plan
     assert sc.device_calls(rest, most=25).limited_by == ()
     assert "there are 20 updates" in repr(sc.device_calls(rest, most=7, short_last=False))
@@ -73,7 +73,7 @@ def test_spacing_is_measured_from_the_first_update(events, spacing):
 
 @pytest.mark.parametrize("tolerance", ["1 update", "2 updates", "9 updates"])
 def test_a_gap_after_the_first_events_counts_once_a_resume_has_changed_the_cadence(tolerance):
-    plan = plan_of(None, length="900 updates", events={"log": "20 updates"})
+    plan = simple_plan(None, length="900 updates", events={"log": "20 updates"})
     cadence = sc.every("20 updates", start="21 updates") | sc.at("804 updates")
     rest = sc.resume(plan, plan.start, events={"log": cadence}).plan
     assert sc.device_calls(rest, tolerance=tolerance).updates_per_call == 3
@@ -94,7 +94,7 @@ def test_a_gap_after_the_first_events_counts_once_a_resume_has_changed_the_caden
     ],
 )
 def test_it_says_what_limited_the_size(options, limited_by, reason):
-    plan = plan_of(100, length="2 epochs", events={"log": "14 updates"})
+    plan = simple_plan(100, length="2 epochs", events={"log": "14 updates"})
     calls = sc.device_calls(plan, **options)
     assert calls.limited_by == limited_by
     assert reason in repr(calls)
@@ -114,4 +114,4 @@ def test_it_says_what_limited_the_size(options, limited_by, reason):
 )
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(sc.ConfigError, match=message):
-        sc.device_calls(plan_of(events={"log": "2 updates"}), **options)
+        sc.device_calls(simple_plan(events={"log": "2 updates"}), **options)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import plan_of, run_of, steps, ticks
+from tests.helpers.builders import simple_plan, simple_run, steps, ticks
 
 cadences = testing.cadences(["updates", "batches", "epochs", "%"])
 
@@ -35,7 +35,7 @@ def test_on_disk_and_lost_work_match_a_folder_that_is_pruned_at_each_save(
     batch, cadence, forever, last, tick
 ):
     events = {"checkpoint": cadence, "permanent": forever or sc.at()}
-    plan = plan_of(23, batch, "30 batches", events=events)
+    plan = simple_plan(23, batch, "30 batches", events=events)
     when = sc.batches(tick)
     saves = [save for save in plan.events["checkpoint"] if save.at <= tick]
 
@@ -54,7 +54,7 @@ def test_on_disk_and_lost_work_match_a_folder_that_is_pruned_at_each_save(
 
 
 def test_files_from_before_a_resume_are_still_there():
-    plan = plan_of(None, length="1e12 updates", events={"save": "1000003 updates"})
+    plan = simple_plan(None, length="1e12 updates", events={"save": "1000003 updates"})
     third_save = plan.events["save"][2]
     rest = sc.resume(plan, third_save).plan
     assert sc.lost_work(rest, "3000010 updates", event="save").checkpoint == third_save
@@ -64,19 +64,19 @@ def test_files_from_before_a_resume_are_still_there():
 
 def test_saves_and_permanent_ones_meet_in_closed_form():
     batch = sc.Batch(1, accumulation=3)
-    plan = plan_of(10**9 + 7, batch, "1e15 updates", events={"checkpoint": "2000003 updates"})
+    plan = simple_plan(10**9 + 7, batch, "1e15 updates", events={"checkpoint": "2000003 updates"})
     kept = sc.on_disk(plan, last=0, forever="2000029 updates")
     assert len(kept) == 10**15 // (2_000_003 * 2_000_029)
 
 
 @pytest.mark.parametrize("name", ["my_scheduler_probe", "swap"])
 def test_an_event_that_only_sounds_built_in_can_be_kept_forever(name):
-    plan = plan_of(None, length="10 updates", events={name: "1 update"})
+    plan = simple_plan(None, length="10 updates", events={name: "1 update"})
     assert steps(sc.on_disk(plan, last=1, forever="4 updates", event=name)) == [4, 8, 10]
 
 
 def test_bad_questions_are_refused():
-    plan = plan_of(events={"save": "1 update"})
+    plan = simple_plan(events={"save": "1 update"})
     with pytest.raises(sc.ConfigError, match="no event of that name"):
         sc.lost_work(plan, plan.end)
     with pytest.raises(sc.ConfigError, match=r"on_disk\(last=-1\)"):
@@ -91,4 +91,4 @@ def test_bad_questions_are_refused():
 def test_a_run_in_place_of_its_plan_is_refused(function):
     message = rf"{function.__name__}\(plan=.*not a Plan; pass sc.plan\(run\)"
     with pytest.raises(sc.ConfigError, match=message):
-        function(run_of(), "50%")
+        function(simple_run(), "50%")

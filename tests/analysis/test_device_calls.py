@@ -26,7 +26,7 @@ from tests.analysis.call_oracles import (
     sizes_allowed,
     update_ticks,
 )
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 def nearest(boundaries, offset):
@@ -108,7 +108,7 @@ def test_with_no_tolerance_the_call_is_the_largest_that_lands_on_everything(plan
 
 
 def logging_at(*moments):
-    return plan_of(100, sc.Batch(1), events={"log": sc.at(*moments)})
+    return simple_plan(100, sc.Batch(1), events={"log": sc.at(*moments)})
 
 
 @given(plan=plans_for_calls(), tolerance=st.integers(0, 40), most=st.none() | st.integers(1, 30))
@@ -179,7 +179,7 @@ def test_calls_end_at_each_multiple_from_the_start_and_at_the_end(first, length,
 def test_every_epoch_length_keeps_ten_events_an_epoch():
     events = {"log": sc.times(10, per="epoch")}
     for epoch_length in range(100, 5001):
-        plan = plan_of(epoch_length, sc.Batch(1), "2 epochs", events=events)
+        plan = simple_plan(epoch_length, sc.Batch(1), "2 epochs", events=events)
         tolerance = epoch_length // 20
         calls = sc.device_calls(plan, tolerance=sc.updates(tolerance))
         logs = calls.plan.events["log"].to_numpy()
@@ -204,7 +204,7 @@ def test_patterns_too_long_to_list_give_the_same_answer(
     if has_phases:
         batch = {"0 epochs": sc.Batch(2), "2 epochs": batch}
     events = {"log": sc.every(sc.updates(interval), per="epoch")}
-    plan = plan_of(samples, batch, "9 epochs", events=events)
+    plan = simple_plan(samples, batch, "9 epochs", events=events)
     calls = sc.device_calls(plan, tolerance=sc.updates(tolerance))
 
     wanted = plan.events["log"].to_numpy("updates")
@@ -233,7 +233,7 @@ def test_patterns_too_long_to_list_give_the_same_answer(
 )
 def test_a_gap_that_shrinks_late_in_the_run_still_counts(data, early, late, cadence, tolerance):
     phases = {"0 updates": early, "600 updates": late}
-    plan = plan_of(data, phases, "800 updates", events={"log": cadence})
+    plan = simple_plan(data, phases, "800 updates", events={"log": cadence})
     calls = sc.device_calls(plan, tolerance=sc.updates(tolerance))
 
     wanted = plan.events["log"].to_numpy("updates").tolist()
@@ -264,7 +264,7 @@ def test_a_gap_that_shrinks_late_in_the_run_still_counts(data, early, late, cade
 )
 def test_a_trillion_batches_are_not_listed(events, options, size):
     batch = sc.Batch(8, accumulation=4)
-    plan = plan_of(319_999, batch, "250000000003 updates", events=events, lr=sc.lr.cosine(1.0))
+    plan = simple_plan(319_999, batch, "250000000003 updates", events=events, lr=sc.lr.cosine(1.0))
     calls = sc.device_calls(plan, **options)
     assert calls.updates_per_call == size
     assert f"{size:,} updates" in repr(calls)
@@ -278,7 +278,7 @@ def test_a_trillion_batches_are_not_listed(events, options, size):
 
 def test_events_with_no_short_period_are_settled_by_their_cadence():
     batch = sc.Batch(8, accumulation=4)
-    plan = plan_of(1_281_167, batch, "1e12 batches", events={"log": "100000 samples"})
+    plan = simple_plan(1_281_167, batch, "1e12 batches", events={"log": "100000 samples"})
     assert sc.device_calls(plan).updates_per_call == 1
     calls = sc.device_calls(plan, tolerance="5 updates")
     assert calls.updates_per_call == 11
@@ -287,7 +287,7 @@ def test_events_with_no_short_period_are_settled_by_their_cadence():
 
 @pytest.mark.parametrize("name", ["my_scheduler_probe", "swap", "swa", "optimizer", "epoch_end_2"])
 def test_an_event_that_only_sounds_built_in_limits_the_calls_and_moves(name):
-    plan = plan_of(101, sc.Batch(1), events={name: sc.times(4)})
+    plan = simple_plan(101, sc.Batch(1), events={name: sc.times(4)})
     calls = sc.device_calls(plan, tolerance={name: "5 updates"})
     assert calls.limited_by == (name,)
     assert calls.moved == {name: 4}

@@ -12,7 +12,7 @@ import stepcalc as sc
 from stepcalc.frameworks import lightning
 from stepcalc.planning.plan import with_assumptions
 from tests.analysis.call_oracles import host_names, length_in_updates, plans_for_calls
-from tests.helpers.builders import plan_of, steps
+from tests.helpers.builders import simple_plan, steps
 
 
 def through_pickle(value):
@@ -44,7 +44,7 @@ def test_a_resume_carries_the_moved_events_on(plan, tolerance, data):
 
 
 def test_a_resume_cannot_change_the_run_under_its_calls():
-    calls = sc.device_calls(plan_of(100, sc.Batch(1), events={"log": "20 updates"}))
+    calls = sc.device_calls(simple_plan(100, sc.Batch(1), events={"log": "20 updates"}))
     with pytest.raises(sc.NotModelled, match="device calls"):
         sc.resume(calls.plan, "20 updates", length="2 epochs")
 
@@ -56,7 +56,7 @@ def test_a_frameworks_calls_say_which_plan_to_resume():
 
 
 def test_the_answer_is_a_value():
-    plan = plan_of(101, sc.Batch(1), events={"log": sc.times(4)})
+    plan = simple_plan(101, sc.Batch(1), events={"log": sc.times(4)})
     calls = sc.device_calls(plan, tolerance="5 updates")
     twins = [
         through_pickle(calls),
@@ -75,7 +75,7 @@ def test_the_answer_is_a_value():
 
 
 def test_the_moved_plan_pickles_as_its_inputs():
-    plan = plan_of(99_991, length="1e12 updates", events={"log": sc.times(7, per="epoch")})
+    plan = simple_plan(99_991, length="1e12 updates", events={"log": sc.times(7, per="epoch")})
     tolerance = {"log": "50 updates"}
     moved = sc.device_calls(plan, tolerance=tolerance).plan
     tolerance.clear()  # the plan must not depend on the caller's mapping
@@ -84,7 +84,7 @@ def test_the_moved_plan_pickles_as_its_inputs():
 
 
 def test_a_long_chain_of_resumes_of_the_moved_plan_pickles():
-    plan = plan_of(None, length="9000 updates", events={"log": "7 updates"})
+    plan = simple_plan(None, length="9000 updates", events={"log": "7 updates"})
     rest = sc.device_calls(plan, tolerance="2 updates", most=5).plan
     for update in range(0, 2500, 5):
         rest = sc.resume(rest, sc.updates(update)).plan
@@ -94,7 +94,7 @@ def test_a_long_chain_of_resumes_of_the_moved_plan_pickles():
 
 def test_check_judges_the_moved_events_but_not_the_moves():
     events = {"log": sc.every("20 updates", per="epoch"), "checkpoint": "99 updates"}
-    plan = plan_of(100, sc.Batch(1), "2 epochs", events=events)
+    plan = simple_plan(100, sc.Batch(1), "2 epochs", events=events)
     assert finding_codes(plan) == {"no-final-checkpoint"}
     moved = sc.device_calls(plan, tolerance="6 updates").plan
     assert steps(moved.events["checkpoint"]) == [104, 200]
@@ -104,7 +104,7 @@ def test_check_judges_the_moved_events_but_not_the_moves():
 @pytest.mark.parametrize("code", ["uneven-cadence", "no-final-checkpoint"])
 def test_the_moved_plan_has_the_runs_findings_and_their_changes_mend_it(code):
     events = {"log": sc.every("40 updates", per="epoch"), "checkpoint": "60 updates"}
-    plan = plan_of(100, sc.Batch(1), "2 epochs", events=events)
+    plan = simple_plan(100, sc.Batch(1), "2 epochs", events=events)
     findings = {finding.code: finding for finding in sc.check(sc.device_calls(plan).plan)}
     assert findings.keys() == finding_codes(plan)
 
@@ -125,7 +125,7 @@ def test_a_framework_keeps_its_labels_its_findings_and_its_retention():
 
 
 def test_assumptions_outlast_the_moves_and_a_pickle():
-    plan = with_assumptions(plan_of(events={"log": "2 updates"}), ["one device"])
+    plan = with_assumptions(simple_plan(events={"log": "2 updates"}), ["one device"])
     calls = sc.device_calls(plan)
     assert calls.plan.assumptions == ("one device",)
     assert through_pickle(calls.plan).assumptions == ("one device",)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 @given(
@@ -18,7 +18,7 @@ from tests.helpers.builders import plan_of
     most=st.integers(1, 12),
 )
 def test_staleness_is_the_worst_difference_inside_a_call(curve, every, batch, done, most):
-    whole = plan_of(None, batch, "30 updates", lr=sc.Scheduler(curve, every=every))
+    whole = simple_plan(None, batch, "30 updates", lr=sc.Scheduler(curve, every=every))
     plan = sc.resume(whole, sc.updates(done)).plan
     calls = sc.device_calls(plan, most=most)
 
@@ -34,7 +34,7 @@ def test_staleness_finds_a_short_warm_up_in_a_long_run():
         sc.lr.constant(0.0, until="123456789 updates"),
         sc.lr.constant(1.0, warmup="2 updates"),
     )
-    plan = plan_of(None, length="1e12 updates", lr=lr)
+    plan = simple_plan(None, length="1e12 updates", lr=lr)
     assert sc.device_calls(plan, most=100).staleness() == 1.0
 
 
@@ -43,7 +43,7 @@ def test_staleness_is_sampled_from_the_first_call_to_the_last():
     size = 100
     length = 2000 * size
     lr = sc.lr.polynomial(1.0, power=0.5, until=sc.updates(2 * length))
-    plan = plan_of(None, sc.Batch(1), sc.updates(length), lr=lr)
+    plan = simple_plan(None, sc.Batch(1), sc.updates(length), lr=lr)
     lrs_by_call = plan.lrs().reshape(-1, size)
     expected = np.abs(lrs_by_call - lrs_by_call[:, :1]).max()
     assert sc.device_calls(plan, most=size).staleness() == expected
@@ -56,6 +56,6 @@ def test_staleness_sees_a_step_in_the_curve_wherever_it_falls_in_a_call(done, of
         sc.lr.constant(0.0, until=sc.updates(done + offset)),
         sc.lr.constant(1.0),
     )
-    plan = plan_of(None, length="1e12 updates", lr=lr)
+    plan = simple_plan(None, length="1e12 updates", lr=lr)
     rest = sc.resume(plan, sc.updates(done)).plan
     assert sc.device_calls(rest, most=100).staleness() == 1.0

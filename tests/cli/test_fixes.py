@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from tests.helpers.builders import run_of
+from tests.helpers.builders import simple_run
 from tests.helpers.command_line import run
 
 CADENCE_FLAGS = ("--every", "--times", "--new-every", "--new-times")
@@ -120,9 +120,9 @@ def set_dotted(tree, dotted, value):
 @pytest.mark.parametrize(
     "stored",
     [
-        run_of(100, sc.Batch(4, accumulation=3), "2 epochs"),
-        run_of(100, sc.Batch(4), "2 epochs", events={"checkpoint": "7 updates"}),
-        run_of(100, sc.Batch(4), "2 epochs", lr=sc.lr.cosine(0.1, warmup="900 updates")),
+        simple_run(100, sc.Batch(4, accumulation=3), "2 epochs"),
+        simple_run(100, sc.Batch(4), "2 epochs", events={"checkpoint": "7 updates"}),
+        simple_run(100, sc.Batch(4), "2 epochs", lr=sc.lr.cosine(0.1, warmup="900 updates")),
     ],
 )
 def test_the_fix_of_a_stored_run_is_an_edit_to_the_file(tmp_path, stored):

@@ -11,13 +11,13 @@ import stepcalc as sc
 from stepcalc._config.tree import leaves
 from stepcalc.frameworks import lightning, transformers
 from tests.helpers import paths
-from tests.helpers.builders import run_of
+from tests.helpers.builders import simple_run
 from tests.helpers.command_line import run
 
 CONFIGS = paths.FIXTURES / "configs"
 TEXTS = {path.name: path.read_text() for path in sorted(CONFIGS.iterdir())}
 TEXTS["run.json"] = sc.dumps(
-    run_of(100, lr=sc.lr.cosine(0.1, warmup="3%"), events={"checkpoint": sc.times(3)})
+    simple_run(100, lr=sc.lr.cosine(0.1, warmup="3%"), events={"checkpoint": sc.times(3)})
 )
 CONFIG_NAMES = [name for name in TEXTS if name != "trainer_state.json"]
 

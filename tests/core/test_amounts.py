@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 SPELLINGS = {
     "10_000 updates": sc.updates(10_000),
@@ -82,7 +82,7 @@ def test_text_is_read_as_people_type_it(text):
 )
 def test_bad_text_names_the_field_and_the_fault(length, message):
     with pytest.raises(sc.ConfigError, match=message) as caught:
-        plan_of(length=length)
+        simple_plan(length=length)
     assert "Run(length=" in str(caught.value)
     assert len(str(caught.value)) < 500
 

@@ -70,8 +70,8 @@ def test_values_and_their_inverse(drawn):
 def test_a_threshold_falls_on_the_first_tick_that_reaches_it(drawn, first, step, start):
     epochs, values = drawn
     reached = [max(0, (value - first) // step + 1) for value in values]
-    assert [epochs.marks(first, step).count(tick) for tick in range(len(values))] == reached
+    assert [epochs.thresholds(first, step).count(tick) for tick in range(len(values))] == reached
 
-    later = epochs.marks(first, step, start, len(values)).within(start)
+    later = epochs.thresholds(first, step, start, len(values)).within(start)
     counts = [later.count(tick) + reached[start] for tick in range(start, len(values))]
     assert counts == reached[start:]

@@ -16,7 +16,7 @@ from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Origin
 from stepcalc.planning.plan import assemble
 from stepcalc.points import ALL, Listed, Stride, each_tick, only, splice, total
-from tests.helpers.builders import plan_of, steps
+from tests.helpers.builders import simple_plan, steps
 
 COUNTERS = {"updates": ALL, "steps": ALL, "0 steps": ALL, "samples": each_tick(2)}
 LONG = 10**12
@@ -107,7 +107,7 @@ def plan():
     """1,221 updates in 3 epochs of 1,626 batches."""
     batch = sc.Batch(4, replicas=8, accumulation=4)
     events = {"log": "10 updates", "checkpoint": sc.times(10)}
-    return plan_of(52_002, batch, "3 epochs", events=events)
+    return simple_plan(52_002, batch, "3 epochs", events=events)
 
 
 @pytest.fixture(scope="module")
@@ -167,14 +167,14 @@ def test_four_events_are_printed_and_five_are_shortened(plan, saves):
 
 
 def test_a_slice_longer_than_one_chunk_is_iterated_whole():
-    updates = plan_of(None, length="9000 updates").events["optimizer/model"]
+    updates = simple_plan(None, length="9000 updates").events["optimizer/model"]
     assert steps(updates[1:]) == list(range(2, 9001))
     assert list(updates[:]) == list(updates)
 
 
 def test_an_array_may_have_the_most_elements_and_no_more(monkeypatch):
     monkeypatch.setattr("stepcalc.planning.arrays.MAX_ELEMENTS", 10)
-    updates = plan_of(None, length="11 updates").events["optimizer/model"]
+    updates = simple_plan(None, length="11 updates").events["optimizer/model"]
     assert len(updates[:10].to_numpy()) == 10
     with pytest.raises(sc.ConfigError, match="11 elements"):
         updates.to_numpy()
@@ -207,14 +207,14 @@ def test_short_sequences_are_equal_exactly_when_their_lists_are(first, second, i
 
 
 def test_events_are_not_equal_to_a_list_or_to_those_of_another_name():
-    events = plan_of(events={"log": "2 updates", "save": "2 updates"}).events
+    events = simple_plan(events={"log": "2 updates", "save": "2 updates"}).events
     assert events["log"] != events["save"]
     assert events["log"] != list(events["log"])
 
 
 def long_run():
     events = {"log": sc.every("7 updates") | "1 epoch", "checkpoint": "1000 samples"}
-    return plan_of(1001, sc.Batch(2, accumulation=3), "1e9 epochs", events=events)
+    return simple_plan(1001, sc.Batch(2, accumulation=3), "1e9 epochs", events=events)
 
 
 def long_changed_resume():
@@ -233,7 +233,7 @@ def long_lightning_run():
 
 def run_too_irregular_to_count(length="1e15 updates"):
     cadence = sc.every("100003 updates") | "100019 updates" | "100043 updates"
-    return plan_of(None, length=length, events={"log": cadence})
+    return simple_plan(None, length=length, events={"log": cadence})
 
 
 @pytest.mark.parametrize(
@@ -284,7 +284,7 @@ def test_a_late_rule_that_counts_itself_makes_other_events():
 
 
 def test_checkpoints_on_disk_differ_if_the_last_ones_do():
-    plan = plan_of(None, length=sc.updates(LONG), events={"checkpoint": "1 update"})
+    plan = simple_plan(None, length=sc.updates(LONG), events={"checkpoint": "1 update"})
     earlier = sc.on_disk(plan, sc.updates(LONG - 2), last=1, forever="1000 updates")
     later = sc.on_disk(plan, sc.updates(LONG - 1), last=1, forever="1000 updates")
     assert len(earlier) == len(later)

@@ -52,7 +52,13 @@ def test_the_multiples_are_those_of_a_loop(
 
     counter = Listed(np.repeat(all_ticks[1:], rises))
     multiples = exact_multiples(
-        counter, n, start, repeats, period=period, length=length, beat=len(inner_rises)
+        counter,
+        n,
+        start,
+        repeats,
+        outer_period=period,
+        tested_ticks=length,
+        inner_period=len(inner_rises),
     ).within(start, stop)
 
     assert [multiples.count(tick) for tick in range(stop + 1)] == counts
@@ -69,7 +75,7 @@ def test_the_multiples_are_those_of_a_loop(
 
 def test_an_n_whose_products_overflow_int64():
     n = 10**10 + 19
-    multiples = exact_multiples(ALL, n, 0, 10**14, period=30, length=10, beat=1)
+    multiples = exact_multiples(ALL, n, 0, 10**14, outer_period=30, tested_ticks=10, inner_period=1)
     expected = [tick for tick in range(n, 200 * n, n) if (tick - 1) % 30 < 10]
     ranks = list(range(1, len(expected) + 1))
     assert multiples.nth(np.array(ranks)).tolist() == expected
@@ -78,18 +84,22 @@ def test_an_n_whose_products_overflow_int64():
 
 def test_its_cycles_let_a_huge_set_be_filtered():
     stop = 10**12
-    multiples = exact_multiples(ALL, 7, 0, 10, period=10**11 + 1, length=10**10, beat=1)
+    multiples = exact_multiples(
+        ALL, 7, 0, 10, outer_period=10**11 + 1, tested_ticks=10**10, inner_period=1
+    )
     assert distinct(multiples.within(0, stop), stop).count(stop) == multiples.count(stop)
 
 
 def test_a_long_inner_period_is_refused():
     with pytest.raises(sc.NotModelled):
-        exact_multiples(ALL, 7, 0, 2, period=10**9, length=10**8, beat=10**7)
+        exact_multiples(ALL, 7, 0, 2, outer_period=10**9, tested_ticks=10**8, inner_period=10**7)
 
 
 def test_multiples_have_the_same_definition_only_if_their_ticks_agree():
     def multiples(counter=ALL, n=7, length=10):
-        return exact_multiples(counter, n, 0, 5, period=30, length=length, beat=1)
+        return exact_multiples(
+            counter, n, 0, 5, outer_period=30, tested_ticks=length, inner_period=1
+        )
 
     assert same_definition(multiples(), multiples())
     assert not same_definition(multiples(), multiples(n=11))

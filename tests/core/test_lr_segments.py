@@ -11,28 +11,28 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import ALL, NEVER, Stride
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 def linear_decay(begin, width):
-    return Segment(begin, 1.0, shape="linear", origin=begin, width=width)
+    return Segment(begin, 1.0, shape="linear", offset=begin, width=width)
 
 
 @given(
     width=st.fractions(Fraction(1, 7), 10**6, max_denominator=10**4),
-    origin=st.fractions(-9, 0, max_denominator=99),
+    offset=st.fractions(-9, 0, max_denominator=99),
     begin=st.fractions(0, 50, max_denominator=3),
     large_values=st.lists(st.integers(0, 2**63 - 1), min_size=1, max_size=4),
 )
 def test_progress_splits_exactly_into_its_whole_and_its_fraction(
-    width, origin, begin, large_values
+    width, offset, begin, large_values
 ):
-    staircase = Segment(begin, 1, origin=origin, width=width, part="whole")
-    cycle = Segment(begin, 1, origin=origin, width=width, part="fraction")
+    staircase = Segment(begin, 1, offset=offset, width=width, part="whole")
+    cycle = Segment(begin, 1, offset=offset, width=width, part="fraction")
     small_values = [value % 1000 for value in large_values]
     for values in (large_values, small_values):
         xs = [max(value, math.ceil(begin)) for value in values]
-        exact = [(x - origin) / width for x in xs]
+        exact = [(x - offset) / width for x in xs]
         wholes = [float(progress // 1) for progress in exact]
         fractions = [float(progress % 1) for progress in exact]
         assert staircase.progress(np.array(xs)) == pytest.approx(wholes, rel=1e-15)
@@ -58,7 +58,7 @@ def test_rescaling_is_exact():
     curve = [Segment(0, 1.0), linear_decay(2, width=8)]
     (segment,) = rescaled(curve, old=4, new=5, factor=Fraction(1, 3))
     assert segment.begin == 5
-    assert segment.origin == Fraction(13, 3)
+    assert segment.offset == Fraction(13, 3)
     assert segment.width == Fraction(8, 3)
 
 
@@ -73,7 +73,7 @@ def test_rescaling_many_times_keeps_the_numbers_small_and_the_curve_true():
 
 
 def test_a_curve_on_epochs_does_not_jump_when_the_batch_changes_inside_one():
-    plan = plan_of(8, sc.Batch(1), "2 epochs", lr=sc.lr.linear(1.0, on="epochs"))
+    plan = simple_plan(8, sc.Batch(1), "2 epochs", lr=sc.lr.linear(1.0, on="epochs"))
     resumed = sc.resume(plan, "1.5 epochs", batch=sc.Batch(2)).plan
     samples_before_each_step = [*range(13), 14]
     expected = [1 - samples / 16 for samples in samples_before_each_step]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of, steps, ticks
+from tests.helpers.builders import simple_plan, steps, ticks
 
 ONE = sc.Batch(1)
 EVERY_OTHER_UPDATE = sc.Optimizer("a", every="2 updates")
@@ -24,7 +24,7 @@ def test_importing_loads_no_heavy_package():
 
 def test_an_empty_run_is_a_plan():
     events = {"log": sc.times(3), "save": sc.at("100%")}
-    plan = plan_of(length="1 sample", lr=sc.lr.cosine(1, warmup="10%"), events=events)
+    plan = simple_plan(length="1 sample", lr=sc.lr.cosine(1, warmup="10%"), events=events)
     assert plan.start == plan.end
     assert plan.lrs().tolist() == []
     assert list(plan.timeline()) == [sc.Event(name="save", at=0, step=0, index=0)]
@@ -40,7 +40,7 @@ def test_an_empty_run_is_a_plan():
     ],
 )
 def test_a_bad_question_is_refused(ask, words):
-    plan = plan_of(length="10 updates", lr=0.1)
+    plan = simple_plan(length="10 updates", lr=0.1)
     with pytest.raises(sc.ConfigError, match=words):
         ask(plan)
 
@@ -50,22 +50,22 @@ def test_a_bad_question_is_refused(ask, words):
 
 def test_a_learning_rate_needs_one_optimizer_that_has_it():
     with pytest.raises(sc.ConfigError, match="it has no learning rate"):
-        plan_of().lrs()
+        simple_plan().lrs()
     with pytest.raises(sc.ConfigError, match=r"Optimizer\('b', lr=None\)"):
-        plan_of(optimizers=[EVERY_OTHER_UPDATE, STEPS_BY_SAMPLES]).lr("0%", "b")
+        simple_plan(optimizers=[EVERY_OTHER_UPDATE, STEPS_BY_SAMPLES]).lr("0%", "b")
     with pytest.raises(sc.ConfigError, match="several optimizers have a learning rate"):
-        plan_of(optimizers=[sc.Optimizer("a", lr=1), sc.Optimizer("b", lr=1)]).lr("0%")
+        simple_plan(optimizers=[sc.Optimizer("a", lr=1), sc.Optimizer("b", lr=1)]).lr("0%")
 
 
 def test_learning_rates_come_in_a_new_array_that_can_be_sliced():
-    plan = plan_of(length="100 updates", lr=sc.lr.cosine(2e-5, warmup="3%"))
+    plan = simple_plan(length="100 updates", lr=sc.lr.cosine(2e-5, warmup="3%"))
     plan.lrs()[:] = 7
     assert plan.lrs().max() == 2e-5
     assert plan.lrs(steps=slice(None, None, -3)).tolist() == plan.lrs()[::-3].tolist()
 
 
 def test_learning_rates_are_right_across_the_chunks_of_a_long_array():
-    plan = plan_of(None, ONE, "40000 updates", lr=sc.lr.linear(1.0, warmup="20000 updates"))
+    plan = simple_plan(None, ONE, "40000 updates", lr=sc.lr.linear(1.0, warmup="20000 updates"))
     distance_from_peak = abs(np.arange(40_000) - 20_000)
     assert plan.lrs() == pytest.approx(1 - distance_from_peak / 20_000)
 
@@ -73,7 +73,7 @@ def test_learning_rates_are_right_across_the_chunks_of_a_long_array():
 def test_a_decay_that_is_a_share_counts_from_its_own_curves_start():
     decay = sc.lr.warmup_stable_decay(1.0, decay="50%", shape="linear", on="updates")
     curve = sc.lr.chain(sc.lr.constant(1.0, until="4 updates"), decay)
-    lrs = plan_of(None, length="12 updates", lr=curve).lrs()
+    lrs = simple_plan(None, length="12 updates", lr=curve).lrs()
     assert lrs[7:].tolist() == [1, 1, 0.75, 0.5, 0.25]
 
 
@@ -82,20 +82,20 @@ def test_a_decay_that_is_a_share_counts_from_its_own_curves_start():
 
 def test_an_optimizer_may_follow_another_and_be_named_in_any_case():
     optimizers = [sc.Optimizer("G", every="5 d steps"), sc.Optimizer("D", repeats=2)]
-    plan = plan_of(None, ONE, "4 g steps", optimizers=optimizers, global_step="all")
+    plan = simple_plan(None, ONE, "4 g steps", optimizers=optimizers, global_step="all")
     assert ticks(plan.events["optimizer/G"]) == [3, 5, 8, 10]
     assert steps(plan.events["optimizer/G"]) == [5, 10, 17, 22]
 
 
 def test_an_optimizer_cannot_follow_itself():
     with pytest.raises(sc.ConfigError, match=r"Optimizer\('a', every=.*its own steps"):
-        plan_of(optimizers=[sc.Optimizer("a", every="2 a steps")])
+        simple_plan(optimizers=[sc.Optimizer("a", every="2 a steps")])
 
 
 def test_a_length_cannot_count_steps_that_depend_on_the_length():
     halfway = sc.Optimizer("b", every=sc.at("1 update", "50%"))
     with pytest.raises(sc.ConfigError, match="a share of this"):
-        plan_of(None, length="9 steps", optimizers=[EVERY_OTHER_UPDATE, halfway])
+        simple_plan(None, length="9 steps", optimizers=[EVERY_OTHER_UPDATE, halfway])
 
 
 # Phases of the batch size
@@ -103,16 +103,16 @@ def test_a_length_cannot_count_steps_that_depend_on_the_length():
 
 def test_a_ramp_over_nothing_starts_at_its_final_size():
     ramp = sc.ramp(sc.Batch(1, accumulation=5), start=1, step=1, over="0%")
-    assert plan_of(None, ramp, "2 updates").end.samples == 10
+    assert simple_plan(None, ramp, "2 updates").end.samples == 10
 
 
 def test_phases_may_start_at_shares_and_steps():
     phases = {"0%": ONE, "6 steps": sc.Batch(10)}
-    assert plan_of(None, phases, "10 updates").end.samples == 6 + 40
+    assert simple_plan(None, phases, "10 updates").end.samples == 6 + 40
 
     phases = {"0%": ONE, "6 steps": sc.Batch(10), "80%": sc.Batch(100), "3 b steps": sc.Batch(1000)}
     optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every="2 updates")]
-    plan = plan_of(None, phases, "10 updates", optimizers=optimizers, global_step="all")
+    plan = simple_plan(None, phases, "10 updates", optimizers=optimizers, global_step="all")
     assert plan.end.samples == 4 + 20 + 2000 + 200
 
 
@@ -122,14 +122,14 @@ def test_phases_may_start_at_shares_and_steps():
 def test_a_phase_in_an_optimizers_steps_needs_it_to_step_by_updates(every):
     phases = {"0%": ONE, "2 a steps": ONE}
     with pytest.raises(sc.NotModelled, match="use updates here"):
-        plan_of(batch=phases, optimizers=[sc.Optimizer("a", every=every)])
+        simple_plan(batch=phases, optimizers=[sc.Optimizer("a", every=every)])
 
 
 def test_a_phase_in_global_steps_needs_every_optimizer_to_step_by_updates():
     phases = {"0 updates": ONE, "3 steps": sc.Batch(2)}
     optimizers = [EVERY_OTHER_UPDATE, STEPS_BY_SAMPLES]
     with pytest.raises(sc.NotModelled, match="not in updates"):
-        plan_of(None, phases, "9 updates", optimizers=optimizers, global_step="all")
+        simple_plan(None, phases, "9 updates", optimizers=optimizers, global_step="all")
 
 
 def test_a_phase_may_start_at_part_of_an_epoch():
@@ -139,7 +139,7 @@ def test_a_phase_may_start_at_part_of_an_epoch():
         "1.8 epochs": ONE,
         "3.25 epochs": sc.Batch(5),
     }
-    plan = plan_of(20, phases, "4 epochs")
+    plan = simple_plan(20, phases, "4 epochs")
     assert ticks(plan.events["epoch_end"]) == [20, 38, 58, 66]
 
     new_phases = {"0 epochs": ONE, "1 epoch": sc.Batch(4), "3.4 epochs": sc.Batch(12)}
@@ -156,7 +156,7 @@ def test_a_partial_epoch_keeps_a_full_ones_spacing_and_a_whole_one_counts_its_fl
 ):
     data = sc.Data(10, leftover="carry")
     events = {"log": sc.times(2, per="epoch")}
-    plan = plan_of(data, sc.Batch(1, accumulation=4), length, events=events)
+    plan = simple_plan(data, sc.Batch(1, accumulation=4), length, events=events)
     assert ticks(plan.events["log"]) == expected
 
 
@@ -171,12 +171,12 @@ def test_a_partial_epoch_keeps_a_full_ones_spacing_and_a_whole_one_counts_its_fl
 )
 def test_a_cadence_may_fire_at_the_start_of_each_epoch_and_be_bounded_by_epochs(bounds, expected):
     cadence = sc.every("3 updates", per="epoch", **bounds)
-    plan = plan_of(5, ONE, "3 epochs", events={"log": cadence})
+    plan = simple_plan(5, ONE, "3 epochs", events={"log": cadence})
     assert ticks(plan.events["log"]) == expected
 
 
 def test_thresholds_on_both_sides_of_an_epochs_end_fire_once_in_a_carried_window():
     data = sc.Data(5, leftover="carry")
     events = {"log": sc.every("4 samples", start="1 sample", per="epoch")}
-    plan = plan_of(data, sc.Batch(1, accumulation=4), "4 epochs", events=events)
+    plan = simple_plan(data, sc.Batch(1, accumulation=4), "4 epochs", events=events)
     assert ticks(plan.events["log"]) == [4, 8, 12, 16, 20]

@@ -11,7 +11,7 @@ import stepcalc as sc
 from stepcalc.frameworks import kit
 from stepcalc.model.event_names import EventRole
 from stepcalc.planning.plan import event_roles, with_recipe
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 ONE_DEVICE = "the loop runs on one device"
 NO_EARLY_STOP = "nothing stops the run early"
@@ -112,7 +112,7 @@ def test_a_plan_with_no_recipe_still_pickles():
 
 def test_each_event_of_a_run_has_its_role():
     optimizers = [sc.Optimizer("G", lr=sc.lr.linear(1.0)), sc.Optimizer("D")]
-    plan = plan_of(optimizers=optimizers, events={"checkpoint": "2 updates"})
+    plan = simple_plan(optimizers=optimizers, events={"checkpoint": "2 updates"})
     assert event_roles(plan) == {
         "optimizer/G": EventRole("optimizer", "G"),
         "optimizer/D": EventRole("optimizer", "D"),
@@ -126,7 +126,7 @@ def test_each_event_of_a_run_has_its_role():
 def test_the_events_of_weight_averaging_have_their_roles():
     swa = sc.SWA(lr=0.05, start="2 epochs", batch_norm=True)
     optimizer = sc.Optimizer("model", lr=0.1, swa=swa)
-    roles = event_roles(plan_of(length="4 epochs", optimizers=[optimizer]))
+    roles = event_roles(simple_plan(length="4 epochs", optimizers=[optimizer]))
     for name in ("swa_scheduler", "swa_average", "swa_batch_norm"):
         assert roles[name] == EventRole(name)
 

@@ -3,14 +3,14 @@
 import pytest
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 
 @pytest.fixture(scope="module")
 def fine_tuning():
     events = {"log": sc.every("10 updates"), "checkpoint": sc.times(10)}
     batch = sc.Batch(4, replicas=8, accumulation=4)
-    return plan_of(52_002, batch, "3 epochs", lr=sc.lr.cosine(2e-5, warmup="3%"), events=events)
+    return simple_plan(52_002, batch, "3 epochs", lr=sc.lr.cosine(2e-5, warmup="3%"), events=events)
 
 
 def test_the_table(fine_tuning):
@@ -32,32 +32,32 @@ def test_the_table(fine_tuning):
 
 
 def test_one_of_everything_is_singular():
-    plan = plan_of(1, sc.Batch(1, sequence_length=1))
+    plan = simple_plan(1, sc.Batch(1, sequence_length=1))
     assert "1 update, 1 batch, 1 sample, 1 token, 1 epoch\n" in str(plan)
 
 
 @pytest.mark.parametrize(("warmup", "is_too_long"), [(10, False), (11, True)])
 def test_the_table_says_if_the_warm_up_outlasts_the_run(warmup, is_too_long):
-    plan = plan_of(length="10 updates", lr=sc.lr.linear(1.0, warmup=sc.updates(warmup)))
+    plan = simple_plan(length="10 updates", lr=sc.lr.linear(1.0, warmup=sc.updates(warmup)))
     assert ("longer than the run" in str(plan)) == is_too_long
 
 
 @pytest.mark.parametrize(("length", "is_shown"), [(0, False), (4, False), (5, True)])
 def test_a_phase_is_shown_only_if_it_runs_a_batch(length, is_shown):
     phases = {"0 updates": sc.Batch(1), "4 updates": sc.Batch(2)}
-    plan = plan_of(None, phases, sc.updates(length))
+    plan = simple_plan(None, phases, sc.updates(length))
     assert ("phases" in str(plan)) == is_shown
 
 
 def test_the_many_phases_of_a_ramp_are_summarised():
     ramp = sc.ramp(sc.Batch(1, accumulation=50), start=1, step=1, over="5000 samples")
-    plan = plan_of(None, ramp, "9999 samples")
+    plan = simple_plan(None, ramp, "9999 samples")
     assert "1 to 50 samples in 50 phases" in str(plan)
     assert "46 more phases" in plan.explain()
 
 
 def test_names_are_escaped_in_html():
-    plan = plan_of(optimizers=[sc.Optimizer("<i>", lr=0.1)], events={"<script>&": "99 updates"})
+    plan = simple_plan(optimizers=[sc.Optimizer("<i>", lr=0.1)], events={"<script>&": "99 updates"})
     resume = sc.resume(plan, "1 update", length="99 epochs")
     for html in (plan._repr_html_(), resume._repr_html_()):
         assert "<script>" not in html
@@ -82,13 +82,13 @@ def test_explain_gives_each_rounding_its_cause(fine_tuning, line):
 
 def test_explain_shows_what_is_dropped():
     data = sc.Data(23, shards="drop", last_batch="drop", leftover="drop")
-    explanation = plan_of(data, sc.Batch(2, replicas=2, accumulation=2)).explain()
+    explanation = simple_plan(data, sc.Batch(2, replicas=2, accumulation=2)).explain()
     assert explanation.count("rounded down") == 3
     assert "0 padded, 7 dropped" in explanation
 
 
 def test_explain_shows_what_is_carried():
-    explanation = plan_of(sc.Data(10, leftover="carry"), sc.Batch(1, accumulation=4)).explain()
+    explanation = simple_plan(sc.Data(10, leftover="carry"), sc.Batch(1, accumulation=4)).explain()
     assert "10 / 4 = 2.5 an epoch on average" in explanation
     assert "closes a short last window" in explanation
 
@@ -108,4 +108,4 @@ def test_explain_shows_what_is_carried():
     ],
 )
 def test_explain_gives_a_cause_only_for_a_warm_up_that_was_rounded(warmup, on, words):
-    assert words in plan_of(lr=sc.lr.linear(1.0, warmup=warmup, on=on)).explain()
+    assert words in simple_plan(lr=sc.lr.linear(1.0, warmup=warmup, on=on)).explain()

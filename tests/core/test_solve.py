@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import lightning, transformers
-from tests.helpers.builders import plan_of, ticks
+from tests.helpers.builders import simple_plan, ticks
 from tests.helpers.refusals import max_refusals, may_be_refused
 
 Factors = collections.namedtuple("Factors", ["micro", "accumulation", "global_size"])
@@ -201,7 +201,7 @@ def test_a_dividing_interval_lands_on_each_event_of_the_plan(run, data, wanted, 
 )
 def test_one_period_gives_the_gcd_of_all_events(start, interval, samples, per):
     cadence = sc.every(sc.updates(interval), start=sc.updates(min(start, samples)), per=per)
-    plan = plan_of(samples, sc.Batch(1), "3000 epochs", events={"log": cadence})
+    plan = simple_plan(samples, sc.Batch(1), "3000 epochs", events={"log": cadence})
     all_but_the_last = plan.events["log"].to_numpy("updates")[:-1]
     options = sc.solve.dividing("5 updates", plan, event="log")
     assert options.period.value == np.gcd.reduce(all_but_the_last)
@@ -209,19 +209,19 @@ def test_one_period_gives_the_gcd_of_all_events(start, interval, samples, per):
 
 def test_a_late_change_of_pattern_still_counts():
     phases = {"0 epochs": sc.Batch(2), "1e8 epochs": sc.Batch(3)}
-    plan = plan_of(6000, phases, "2e8 epochs")
+    plan = simple_plan(6000, phases, "2e8 epochs")
     assert sc.solve.dividing("1400 updates", plan).period == sc.updates(math.gcd(3000, 2000))
 
 
 def test_an_event_that_only_later_falls_inside_a_window_is_refused():
     phases = {"0 batches": sc.Batch(1), "1e9 batches": sc.Batch(1, accumulation=2)}
-    plan = plan_of(sc.Data(), phases, "1e12 batches", events={"log": "1 batch"})
+    plan = simple_plan(sc.Data(), phases, "1e12 batches", events={"log": "1 batch"})
     with pytest.raises(sc.ConfigError, match="after batch 1,000,000,001"):
         sc.solve.dividing("5 updates", plan, event="log")
 
 
 def test_a_resumed_plan_is_asked_about_what_is_left():
-    rest = sc.resume(plan_of(120, sc.Batch(4), "5 epochs"), "2 epochs", batch=sc.Batch(6)).plan
+    rest = sc.resume(simple_plan(120, sc.Batch(4), "5 epochs"), "2 epochs", batch=sc.Batch(6)).plan
     assert sc.solve.dividing("9 updates", rest).period == sc.updates(20)
 
 
@@ -254,7 +254,7 @@ def test_huge_questions_need_no_search():
     assert sc.solve.intervals("1e12 updates", 1).exact == range(5 * 10**11 + 1, 10**12 + 1)
 
     batch = sc.Batch(1, accumulation=4)
-    plan = plan_of(10**6, batch, "1e12 batches", events={"log": sc.times(1009)})
+    plan = simple_plan(10**6, batch, "1e12 batches", events={"log": sc.times(1009)})
     assert sc.solve.dividing("777 updates", plan).best == sc.updates(625)
     assert sc.solve.dividing("777 updates", plan, event="log").best == sc.updates(1)
 
@@ -293,7 +293,7 @@ def test_answers_are_values_that_print(answer, says):
         (lambda: sc.solve.intervals("300B tokens", 10), "pass the plan"),
         (lambda: sc.solve.intervals("9 updates", 0), "n must be at least 1"),
         (lambda: sc.solve.intervals("9 updates", 3, final="yes"), "True or False"),
-        (lambda: sc.solve.intervals(plan_of(length="1 sample"), 3), "no update"),
+        (lambda: sc.solve.intervals(simple_plan(length="1 sample"), 3), "no update"),
         (
             lambda: sc.solve.dividing("9 updates", "1 epoch"),
             "only a plan can turn epochs into updates",
@@ -304,14 +304,14 @@ def test_answers_are_values_that_print(answer, says):
             "only a plan has events",
         ),
         (
-            lambda: sc.solve.dividing("9 updates", plan_of(), event="epoch_ends"),
+            lambda: sc.solve.dividing("9 updates", simple_plan(), event="epoch_ends"),
             "did you mean 'epoch_end'",
         ),
         (
-            lambda: sc.solve.dividing("9 updates", plan_of(sc.Data(), length="9 updates")),
+            lambda: sc.solve.dividing("9 updates", simple_plan(sc.Data(), length="9 updates")),
             "endless stream",
         ),
-        (lambda: sc.solve.dividing("1 epoch", plan_of()), "sc.times"),
+        (lambda: sc.solve.dividing("1 epoch", simple_plan()), "sc.times"),
     ],
 )
 def test_bad_questions_name_the_fix(ask, says):

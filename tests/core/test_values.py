@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of, run_of
+from tests.helpers.builders import simple_plan, simple_run
 
 BATCH = sc.Batch(2)
 SWA = sc.SWA("1 epoch", 0.1)
@@ -48,47 +48,52 @@ INVALID_VALUES = [
         "use a larger step",
     ),
     (
-        lambda: run_of(batch={sc.updates(n): BATCH for n in range(10_001)}),
+        lambda: simple_run(batch={sc.updates(n): BATCH for n in range(10_001)}),
         "more than 10,000 phases; merge",
     ),
-    (lambda: run_of(batch={"5 updates": BATCH}), "exactly one phase must start at 0"),
-    (lambda: run_of(batch={"0 updates": BATCH, "0updates": BATCH}), "two keys mean the same"),
+    (lambda: simple_run(batch={"5 updates": BATCH}), "exactly one phase must start at 0"),
+    (lambda: simple_run(batch={"0 updates": BATCH, "0updates": BATCH}), "two keys mean the same"),
     (
-        lambda: run_of(batch={"0 updates": BATCH, "1 update": sc.Batch(2, sequence_length=8)}),
+        lambda: simple_run(batch={"0 updates": BATCH, "1 update": sc.Batch(2, sequence_length=8)}),
         "only some phases",
     ),
-    (lambda: run_of(batch=8), "8 is not a Batch"),
+    (lambda: simple_run(batch=8), "8 is not a Batch"),
     (lambda: sc.Run(data=9, batch=BATCH, length="1 epoch"), "9 is not a Data"),
-    (lambda: run_of(length="50%"), "a share of itself"),
+    (lambda: simple_run(length="50%"), "a share of itself"),
     (lambda: sc.every("0 updates"), "interval must be more than 0"),
     (lambda: sc.times(0), "Times(n=0)"),
     (lambda: sc.times(2, per="epochs"), "did you mean 'epoch'"),
-    (lambda: run_of(events={"log": 10}), "10 is not a cadence"),
-    (lambda: run_of(events=["log"]), "events must be a mapping"),
-    (lambda: run_of(events={"epoch_end": "1 epoch"}), "built-in event"),
-    (lambda: run_of(events={"optimizer/x": "1 epoch"}), "'optimizer/x' is the name of a built-in"),
+    (lambda: simple_run(events={"log": 10}), "10 is not a cadence"),
+    (lambda: simple_run(events=["log"]), "events must be a mapping"),
+    (lambda: simple_run(events={"epoch_end": "1 epoch"}), "built-in event"),
+    (
+        lambda: simple_run(events={"optimizer/x": "1 epoch"}),
+        "'optimizer/x' is the name of a built-in",
+    ),
     (lambda: sc.Optimizer(""), "'' is not a name"),
     (lambda: sc.Optimizer("global"), "would not read as its steps"),
     (lambda: sc.Optimizer("a", lr=-1), "Optimizer(lr=-1)"),
     (lambda: sc.Optimizer("a", lr=float("nan")), "Optimizer(lr=nan)"),
     (lambda: sc.Scheduler(0.1), "that is not a curve"),
     (lambda: sc.SWA("1 epoch", 0.1, batch_norm=1), "SWA(batch_norm=1)"),
-    (lambda: run_of(optimizers=[]), "at least one optimizer"),
-    (lambda: run_of(optimizers=[FIRST, FIRST]), "a name of its own"),
-    (lambda: run_of(optimizers=FIRST), "put it in [brackets]"),
+    (lambda: simple_run(optimizers=[]), "at least one optimizer"),
+    (lambda: simple_run(optimizers=[FIRST, FIRST]), "a name of its own"),
+    (lambda: simple_run(optimizers=FIRST), "put it in [brackets]"),
     (
-        lambda: run_of(optimizers=[attrs.evolve(FIRST, swa=SWA), attrs.evolve(SECOND, swa=SWA)]),
+        lambda: simple_run(
+            optimizers=[attrs.evolve(FIRST, swa=SWA), attrs.evolve(SECOND, swa=SWA)]
+        ),
         "keep it on one",
     ),
     (
-        lambda: run_of(optimizers=[FIRST, SECOND], global_step=["c"]),
+        lambda: simple_run(optimizers=[FIRST, SECOND], global_step=["c"]),
         "global_step: the run has no optimizer 'c'",
     ),
     (
-        lambda: run_of(optimizers=[FIRST, SECOND], global_step=["a", "a"]),
+        lambda: simple_run(optimizers=[FIRST, SECOND], global_step=["a", "a"]),
         "at least one and each once",
     ),
-    (lambda: run_of(changes=[sc.Change(at=4), sc.Change(at=2)]), "in the order they happened"),
+    (lambda: simple_run(changes=[sc.Change(at=4), sc.Change(at=2)]), "in the order they happened"),
     (lambda: sc.lr.cosine("3e-4"), "cosine(peak='3e-4')"),
     (lambda: sc.lr.cosine(1, warmup=100), "cosine(warmup=100): 100 has no unit"),
     (lambda: sc.lr.linear(0.0001, floor=0.1), "floor is above peak"),
@@ -107,53 +112,58 @@ INVALID_VALUES = [
 # These faults show only when the whole run is planned.
 INVALID_RUNS = [
     (lambda: sc.plan({}), "that is not a Run"),
-    (lambda: plan_of(length="10B tokens"), "length='10B tokens': the run does not count tokens"),
     (
-        lambda: plan_of(sc.Data(epoch="9 tokens")),
+        lambda: simple_plan(length="10B tokens"),
+        "length='10B tokens': the run does not count tokens",
+    ),
+    (
+        lambda: simple_plan(sc.Data(epoch="9 tokens")),
         "Data(epoch='9 tokens'): the run does not count tokens",
     ),
-    (lambda: plan_of(None), "length='1 epoch': an endless stream has no epochs"),
+    (lambda: simple_plan(None), "length='1 epoch': an endless stream has no epochs"),
     (
-        lambda: plan_of(None, length="9 updates", events={"log": sc.times(2, per="epoch")}),
+        lambda: simple_plan(None, length="9 updates", events={"log": sc.times(2, per="epoch")}),
         "events['log']=times(2, per='epoch'): an endless",
     ),
-    (lambda: plan_of(length="5 modle steps"), "no optimizer 'modle'; did you mean 'model'?"),
-    (lambda: plan_of(sc.Data(1, last_batch="drop")), "an epoch has no batch"),
+    (lambda: simple_plan(length="5 modle steps"), "no optimizer 'modle'; did you mean 'model'?"),
+    (lambda: simple_plan(sc.Data(1, last_batch="drop")), "an epoch has no batch"),
     (
-        lambda: plan_of(sc.Data(6, leftover="drop"), sc.Batch(2, accumulation=4)),
+        lambda: simple_plan(sc.Data(6, leftover="drop"), sc.Batch(2, accumulation=4)),
         "all of it is dropped",
     ),
     (
-        lambda: plan_of(batch={"0 updates": BATCH, "5% of samples": BATCH}),
+        lambda: simple_plan(batch={"0 updates": BATCH, "5% of samples": BATCH}),
         "depends on the phases themselves; use a bare share, which counts the length's epochs",
     ),
     (
-        lambda: plan_of(optimizers=[sc.Optimizer("a", every="2 steps")], global_step="all"),
+        lambda: simple_plan(optimizers=[sc.Optimizer("a", every="2 steps")], global_step="all"),
         "depends on its own steps",
     ),
     (
-        lambda: plan_of(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.times(9))]),
+        lambda: simple_plan(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.times(9))]),
         "is a share of this",
     ),
     (
-        lambda: plan_of(length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.at("1 epoch"))]),
+        lambda: simple_plan(
+            length="5 a steps", optimizers=[sc.Optimizer("a", every=sc.at("1 epoch"))]
+        ),
         "stop before that",
     ),
-    (lambda: plan_of(changes=[sc.Change(at=99)]), "that batch is no update"),
-    (lambda: plan_of(None, length=sc.updates(2**62)), "the run's samples would pass 2**63 - 1"),
+    (lambda: simple_plan(changes=[sc.Change(at=99)]), "that batch is no update"),
+    (lambda: simple_plan(None, length=sc.updates(2**62)), "the run's samples would pass 2**63 - 1"),
     (
-        lambda: plan_of(None, sc.Batch(1, accumulation=4), sc.updates(2**62)),
+        lambda: simple_plan(None, sc.Batch(1, accumulation=4), sc.updates(2**62)),
         "the run's batches would pass",
     ),
     (
-        lambda: plan_of(None, sc.Batch(1, sequence_length=2**40), sc.updates(2**23)),
+        lambda: simple_plan(None, sc.Batch(1, sequence_length=2**40), sc.updates(2**23)),
         "the run's tokens would pass",
     ),
     (
-        lambda: plan_of(optimizers=[sc.Optimizer("a", repeats=2**62)]),
+        lambda: simple_plan(optimizers=[sc.Optimizer("a", repeats=2**62)]),
         "the run's a steps would pass",
     ),
-    (lambda: plan_of(2**62, sc.Batch(1, sequence_length=2)), "one epoch's samples or tokens"),
+    (lambda: simple_plan(2**62, sc.Batch(1, sequence_length=2)), "one epoch's samples or tokens"),
 ]
 INVALID = INVALID_VALUES + INVALID_RUNS
 
@@ -167,7 +177,7 @@ def test_invalid_input_is_refused_with_a_helpful_message(call, message):
 def test_a_run_copies_the_lists_and_dicts_that_it_is_given():
     events = {"log": "2 updates", "save": sc.times(2)}
     optimizers = [FIRST, SECOND]
-    run = run_of(events=events, optimizers=optimizers, global_step=["a"])
+    run = simple_run(events=events, optimizers=optimizers, global_step=["a"])
     events.clear()
     optimizers.clear()
     assert list(run.events) == ["log", "save"]
@@ -177,7 +187,7 @@ def test_a_run_copies_the_lists_and_dicts_that_it_is_given():
 
 
 def test_a_run_is_hashable_and_frozen():
-    run = run_of(batch={"0 updates": BATCH}, events={"log": "2 updates"}, global_step=["model"])
+    run = simple_run(batch={"0 updates": BATCH}, events={"log": "2 updates"}, global_step=["model"])
     assert len({run, attrs.evolve(run)}) == 1
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         run.length = "2 epochs"
@@ -187,8 +197,8 @@ def test_a_run_is_hashable_and_frozen():
 
 def test_the_order_of_events_is_part_of_a_run():
     """It is the order in which they fire after the same batch."""
-    log_first = run_of(events={"log": "2 updates", "save": "4 updates"})
-    save_first = run_of(events={"save": "4 updates", "log": "2 updates"})
+    log_first = simple_run(events={"log": "2 updates", "save": "4 updates"})
+    save_first = simple_run(events={"save": "4 updates", "log": "2 updates"})
     assert log_first != save_first
 
 
@@ -219,7 +229,7 @@ def test_a_batch_from_a_global_size_says_how_it_rounded(wanted, micro, replicas)
         assert ("as wanted" in str(fit)) == (expected == wanted)
         assert ("rounded up" in str(fit)) == (expected > wanted)
         assert ("rounded down" in str(fit)) == (expected < wanted)
-        assert run_of(batch=fit).batch == fit.batch
+        assert simple_run(batch=fit).batch == fit.batch
 
 
 def test_joined_cadences_are_flat_and_keep_each_rule_once():

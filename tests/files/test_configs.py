@@ -11,7 +11,7 @@ import stepcalc as sc
 from stepcalc.files.configs import read_config, read_trainer_state
 from stepcalc.frameworks import lightning, transformers
 from tests.helpers import paths
-from tests.helpers.builders import run_of, steps
+from tests.helpers.builders import simple_run, steps
 
 CONFIGS = paths.FIXTURES / "configs"
 SFT = (CONFIGS / "sft.yaml").read_text()
@@ -254,7 +254,7 @@ def test_an_override_that_would_do_nothing_is_refused(read, text, key, meant):
 
 
 def test_a_stored_run(read):
-    run = run_of(100, sc.Batch(5, accumulation=2), "2 epochs")
+    run = simple_run(100, sc.Batch(5, accumulation=2), "2 epochs")
     assert read(sc.dumps(run).encode("utf-16"), samples=None, devices=None).plan == sc.plan(run)
     assert read(sc.dumps(run), samples=400, devices=2, batch_size=10).plan.end.updates == 20
     with pytest.raises(sc.ConfigError, match="stored Position"):

@@ -15,21 +15,21 @@ _MAX_REFUSED_CLUSTER = 10
 _drawn_runs = collections.Counter()
 
 
-def run_of(samples=20, batch=None, length="1 epoch", *, lr=None, **fields):
+def simple_run(samples=20, batch=None, length="1 epoch", *, lr=None, **fields):
     """A Run with one optimizer, "model". `samples` is a Data, a size, or None for a stream."""
     data = samples if isinstance(samples, sc.Data) else sc.Data(samples)
     fields.setdefault("optimizers", [sc.Optimizer("model", lr=lr)])
     return sc.Run(data=data, batch=batch or sc.Batch(2), length=length, **fields)
 
 
-def plan_of(*args, **kwargs):
-    """The plan of `run_of` with these arguments."""
-    return sc.plan(run_of(*args, **kwargs))
+def simple_plan(*args, **kwargs):
+    """The plan of `simple_run` with these arguments."""
+    return sc.plan(simple_run(*args, **kwargs))
 
 
 def stream_plan(updates=100, **fields):
     """The plan of a stream that is read one sample at a time, so that all counters are equal."""
-    return plan_of(None, sc.Batch(1), sc.updates(updates), **fields)
+    return simple_plan(None, sc.Batch(1), sc.updates(updates), **fields)
 
 
 def drawn_plan(run, *errors):

@@ -12,7 +12,7 @@ from transformers import optimization
 
 import stepcalc as sc
 from stepcalc import lr, updates
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 
 PEAK = 0.1
 FLOOR = 0.01
@@ -41,7 +41,7 @@ def assert_same_lrs(total, curve, build_scheduler, **settings):
         optimizer.step()
         if step + 1 < total:  # OneCycleLR refuses a step past its end
             scheduler.step()
-    planned_lrs = plan_of(None, length=updates(total), lr=curve).lrs()
+    planned_lrs = simple_plan(None, length=updates(total), lr=curve).lrs()
     assert planned_lrs == pytest.approx(real_lrs, rel=1e-9, abs=1e-15), curve
 
 
@@ -163,5 +163,5 @@ def test_swa_anneals_as_swalr_does(batches, start, anneal, shape):
 
     swa = sc.SWA(sc.epochs(start), FLOOR, anneal=sc.epochs(anneal), shape=shape)
     optimizers = [sc.Optimizer("model", lr=lr.cosine(PEAK), swa=swa)]
-    plan = plan_of(batches, sc.Batch(1), sc.epochs(epochs), optimizers=optimizers)
+    plan = simple_plan(batches, sc.Batch(1), sc.epochs(epochs), optimizers=optimizers)
     assert plan.lrs() == pytest.approx(real_lrs, rel=1e-9)

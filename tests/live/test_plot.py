@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.frameworks import accelerate, lightning, transformers
-from tests.helpers.builders import drawn_plan, plan_of, ticks
+from tests.helpers.builders import drawn_plan, simple_plan, ticks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 fewer_examples = settings(max_examples=settings().max_examples // 4)
@@ -118,7 +118,7 @@ def test_a_resume_lies_over_the_whole_original(run, when, micro):
 )
 def test_x_is_in_any_unit(unit):
     batch = sc.Batch(2, accumulation=3, sequence_length=16)
-    plan = plan_of(101, batch, "3 epochs", events=EVENTS)
+    plan = simple_plan(101, batch, "3 epochs", events=EVENTS)
     plot = draw(plan, x=unit)
     assert plot.event_x("log") == [plan.events["log"].to_numpy(unit).tolist()]
     for axes in plot:
@@ -126,7 +126,7 @@ def test_x_is_in_any_unit(unit):
 
 
 def test_short_updates_are_dots_below_the_full_size():
-    plan = plan_of(100, sc.Batch(8, accumulation=4), "2 epochs")
+    plan = simple_plan(100, sc.Batch(8, accumulation=4), "2 epochs")
     line, dots = draw(plan).batch.lines
     assert set(line.get_ydata()) == {32}
     assert dots.get_xydata().tolist() == [[4, 4], [8, 4]]
@@ -143,7 +143,7 @@ def test_a_huge_run_keeps_its_corners_in_few_points():
         "burst": sc.every("1 update", start="5e11 updates", until="5.1e11 updates"),
     }
     lr = sc.lr.cosine(1.0, warmup="20 updates")
-    plan = plan_of(10**6, phases, "1e12 updates", lr=lr, events=events)
+    plan = simple_plan(10**6, phases, "1e12 updates", lr=lr, events=events)
     plot = draw(plan)
     assert [height_at(plot.lr.lines[0], x) for x in (0, 10, 20)] == [0, 0.5, 1]
     assert [height_at(plot.batch.lines[0], 10**9 + x) for x in (-1, 0, 2, 3)] == [2, 64, 64, 4]
@@ -160,7 +160,7 @@ def test_a_huge_run_keeps_its_corners_in_few_points():
 
 
 def test_many_cycles_fill_a_band_and_do_not_alias():
-    plan = plan_of(None, length="1e12 updates", lr=sc.lr.cosine(1.0, cycles=10**9))
+    plan = simple_plan(None, length="1e12 updates", lr=sc.lr.cosine(1.0, cycles=10**9))
     lrs = draw(plan).lr.lines[0].get_ydata()
     assert all(np.ptp(part) > 0.9 for part in np.array_split(lrs, 50))
 
@@ -169,7 +169,7 @@ def test_events_too_irregular_to_count_are_drawn():
     intervals = [1_000_003, 999_983, 777_767]
     in_samples = sc.samples(2 * intervals[0])  # a batch has two
     cadence = sc.every(in_samples) | sc.updates(intervals[1]) | sc.batches(intervals[2])
-    plan = plan_of(None, sc.Batch(2), "1e15 updates", events={"odd": cadence})
+    plan = simple_plan(None, sc.Batch(2), "1e15 updates", events={"odd": cadence})
     with pytest.raises(sc.NotModelled):
         len(plan.events["odd"])
 
@@ -180,7 +180,7 @@ def test_events_too_irregular_to_count_are_drawn():
 
 
 def test_a_zoom_is_sampled_afresh():
-    plan = plan_of(None, length="1e12 updates", events=EVENTS)
+    plan = simple_plan(None, length="1e12 updates", events=EVENTS)
     plot = draw(plan, start="7e11 updates", until="700000000020 updates")
     assert plot.event_x("log") == [[7e11, 7e11 + 7, 7e11 + 14]]
     assert texts(plot.events.texts) == ["none"]  # no checkpoint is in view
@@ -188,7 +188,9 @@ def test_a_zoom_is_sampled_afresh():
 
 
 def test_a_zoom_covers_both_runs_of_a_resume():
-    resume = sc.resume(plan_of(100, sc.Batch(2), events=EVENTS), "20 updates", batch=sc.Batch(1))
+    resume = sc.resume(
+        simple_plan(100, sc.Batch(2), events=EVENTS), "20 updates", batch=sc.Batch(1)
+    )
     original, resumed = draw(resume, start="14 updates", until="60 updates").event_x("log")
     assert original == list(range(14, 51, 7))
     assert resumed == list(range(21, 61, 7))
@@ -200,7 +202,7 @@ def test_each_optimizer_has_a_line_and_only_a_sparse_one_a_row():
         sc.Optimizer("critic", lr=0.4),
         sc.Optimizer("generator", lr=0.1, every="5 updates"),
     ]
-    plot = draw(plan_of(optimizers=optimizers))
+    plot = draw(simple_plan(optimizers=optimizers))
     first_lrs = {line.get_label(): height_at(line, 0) for line in plot.lr.lines}
     assert first_lrs == {"critic": 0.4, "generator": 0.1}
     assert texts(plot.lr.get_legend().get_texts())[:2] == ["lr of critic", "lr of generator"]
@@ -209,12 +211,12 @@ def test_each_optimizer_has_a_line_and_only_a_sparse_one_a_row():
 
 def test_an_event_that_only_sounds_built_in_has_a_row_even_at_every_update():
     names = ["my_scheduler_probe", "swap", "scheduler"]
-    plan = plan_of(lr=sc.lr.linear(1.0), events=dict.fromkeys(names, "1 update"))
+    plan = simple_plan(lr=sc.lr.linear(1.0), events=dict.fromkeys(names, "1 update"))
     assert draw(plan).row_names == names
 
 
 def test_an_empty_run_with_nothing_to_show_says_so():
-    plot = Plot(*sc.plot(plan_of(None, length="1 sample")))
+    plot = Plot(*sc.plot(simple_plan(None, length="1 sample")))
     assert texts(plot.lr.texts) == ["no learning rate is known"]
     assert texts(plot.batch.texts) == []
     assert texts(plot.events.texts) == ["no events"]
@@ -253,7 +255,7 @@ def test_framework_plans_and_resumes_are_drawn():
 def test_names_are_shown_as_they_are():
     name = r"_$\nosuch$"  # matplotlib would hide it from a legend, and fail to typeset it
     optimizers = [sc.Optimizer(name, lr=0.1), sc.Optimizer("other", lr=0.2)]
-    plan = plan_of(length=sc.steps(9, name), optimizers=optimizers, events={name: "2 updates"})
+    plan = simple_plan(length=sc.steps(9, name), optimizers=optimizers, events={name: "2 updates"})
     plot = Plot(*sc.plot(plan, x=f"{name} steps"))
     plot.render()
     assert name in plot.lr.get_title()
@@ -265,7 +267,7 @@ def test_names_are_shown_as_they_are():
 def test_the_users_style_is_followed_and_left_alone():
     with mpl.style.context("dark_background"):
         style = dict(mpl.rcParams)
-        plot = Plot(*sc.plot(plan_of(lr=0.1)))
+        plot = Plot(*sc.plot(simple_plan(lr=0.1)))
         first_color = style["axes.prop_cycle"].by_key()["color"][0]
         assert mpl.colors.same_color(plot.lr.lines[0].get_color(), first_color)
         guide_rgb = plot.lr.collections[0].get_color()[0][:3]
@@ -287,19 +289,19 @@ def test_the_users_style_is_followed_and_left_alone():
 )
 def test_bad_input_names_the_fix_and_leaves_no_figure(options, message):
     with pytest.raises(sc.ConfigError, match=message):
-        sc.plot(plan_of(events=EVENTS), **options)
+        sc.plot(simple_plan(events=EVENTS), **options)
     assert not pyplot.get_fignums()
 
 
 def test_a_run_must_be_planned_first():
     with pytest.raises(sc.ConfigError, match=r"sc\.plan\(run\)"):
-        sc.plot(plan_of().run)
+        sc.plot(simple_plan().run)
 
 
 def test_a_missing_matplotlib_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
-        sc.plot(plan_of())
+        sc.plot(simple_plan())
 
 
 def test_matplotlib_is_not_loaded_until_something_is_drawn():

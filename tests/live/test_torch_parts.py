@@ -10,14 +10,14 @@ import stepcalc as sc
 from stepcalc.adapters.torch import PlanLR, PlanSampler
 from stepcalc.planning.plan import internals
 from tests.adapters.strategies import plans
-from tests.helpers.builders import plan_of
+from tests.helpers.builders import simple_plan
 from tests.live.torch_training import fewer_examples, through_a_file
 
 COSINE = sc.lr.cosine(0.1, warmup="2 updates")
 
 
 def small_plan(*, lr=COSINE, length="12 updates", replicas=1):
-    return plan_of(50, sc.Batch(4, replicas=replicas), length, lr=lr)
+    return simple_plan(50, sc.Batch(4, replicas=replicas), length, lr=lr)
 
 
 def parameter_group(lr):

@@ -11,7 +11,7 @@ import stepcalc as sc
 from stepcalc._run import per_epoch
 from stepcalc._run.resolved import resolve_run
 from tests.helpers import simulator
-from tests.helpers.builders import plan_of, ticks
+from tests.helpers.builders import simple_plan, ticks
 
 # About one update in each unit, so that two thresholds are now in one window and now in two.
 UNIT_SIZES = {
@@ -157,7 +157,7 @@ JUST_OVER_140 = 140 + Fraction(1, PRIME)  # a full update has 140 tokens
 )
 def test_a_rule_is_counted_even_if_its_period_is_too_long_to_list(cadence, count):
     batch = sc.Batch(7, accumulation=4, sequence_length=5)
-    plan = plan_of(HUGE, batch, "3 epochs", events={"log": cadence})
+    plan = simple_plan(HUGE, batch, "3 epochs", events={"log": cadence})
     assert len(plan.events["log"]) == count(plan.end)
 
 
@@ -198,5 +198,5 @@ def test_a_rule_that_restarts_looks_at_one_period_of_epochs(
 def test_zero_is_the_start_of_each_epoch_in_any_unit(zero):
     data = sc.Data(5, leftover="carry")
     events = {"log": sc.every("4 batches", start=zero, per="epoch")}
-    plan = plan_of(data, sc.Batch(1, accumulation=2), "3 epochs", events=events)
+    plan = simple_plan(data, sc.Batch(1, accumulation=2), "3 epochs", events=events)
     assert ticks(plan.events["log"]) == [0, 4, 5, 9, 10, 14]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import drawn_plan, plan_of
+from tests.helpers.builders import drawn_plan, simple_plan
 from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.resume_cases import batches_that_fit
 
@@ -28,7 +28,7 @@ fractions = st.fractions(0, 1)
 @pytest.mark.xfail(raises=sc.ConfigError, strict=True, reason="a count overflows past the end")
 def test_a_long_run_in_steps_can_have_an_optimizer_with_a_cadence_in_tokens():
     head = sc.Optimizer("head", every=sc.every("98 tokens") | sc.every("1 epoch"))
-    plan = plan_of(
+    plan = simple_plan(
         sc.Data(4_650_741, last_batch="drop", leftover="drop"),
         sc.Batch(2, sequence_length=3),
         "30M steps",
@@ -118,7 +118,7 @@ def finite_datasets(draw):
 def test_samples_are_conserved(data, batch, epochs):
     if data.samples < batch.global_size:
         data = attrs.evolve(data, samples=data.samples + batch.global_size)
-    plan = plan_of(data, batch, sc.epochs(epochs))
+    plan = simple_plan(data, batch, sc.epochs(epochs))
     padded = number_in_table(plan, "padded")
     dropped = number_in_table(plan, "dropped")
     assert plan.end.samples == epochs * data.samples + padded - dropped

@@ -6,7 +6,7 @@ The manual's development pages give the sources.
 import pytest
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of, steps
+from tests.helpers.builders import simple_plan, steps
 
 STREAM = sc.Data()
 
@@ -14,7 +14,7 @@ STREAM = sc.Data()
 def test_pythia():
     batch = sc.Batch(32, replicas=32, sequence_length=2048)
     saves = sc.at("0 updates") | sc.doubling(until="512 updates") | sc.every("1000 updates")
-    plan = plan_of(STREAM, batch, "143k updates", events={"checkpoint": saves})
+    plan = simple_plan(STREAM, batch, "143k updates", events={"checkpoint": saves})
     checkpoints = plan.events["checkpoint"]
     assert plan.end.tokens == 299_892_736_000
     assert len(checkpoints) == 154
@@ -35,7 +35,7 @@ def test_bloom(update, samples, lr):
     )
     final_batch = sc.Batch(2, replicas=8, accumulation=128)
     ramp = sc.ramp(final_batch, start=192, step=16, over="9_765_625 samples")
-    plan = plan_of(STREAM, ramp, "220M samples", lr=curve)
+    plan = simple_plan(STREAM, ramp, "220M samples", lr=curve)
     assert plan.end.updates == 115_311
     assert plan.at(sc.updates(update)).samples == samples
     assert f"{plan.lr(sc.updates(update)):.3e}" == lr
@@ -43,19 +43,19 @@ def test_bloom(update, samples, lr):
 
 def test_olmo_2():
     batch = sc.Batch(512, sequence_length=4096)
-    assert plan_of(STREAM, batch, "4T tokens", rounding="up").end.updates == 1_907_359 - 10
+    assert simple_plan(STREAM, batch, "4T tokens", rounding="up").end.updates == 1_907_359 - 10
 
     curve = sc.lr.cosine(
         4e-4, floor=4e-5, warmup="8388608000 tokens", until="5T tokens", on="tokens"
     )
-    plan = plan_of(STREAM, batch, "1907359 updates", lr=curve)
+    plan = simple_plan(STREAM, batch, "1907359 updates", lr=curve)
     assert f"{plan.lr(plan.end):.4e}" == "7.4487e-05"
 
 
 def test_llm_c():
     batch = sc.Batch(512, sequence_length=1024)
-    assert plan_of(STREAM, batch, "300B tokens").end.updates == 572_204
+    assert simple_plan(STREAM, batch, "300B tokens").end.updates == 572_204
 
     validation = sc.every("250 updates") | sc.at("0%", "100%")
-    plan = plan_of(STREAM, batch, "19560 updates", events={"validation": validation})
+    plan = simple_plan(STREAM, batch, "19560 updates", events={"validation": validation})
     assert len(plan.events["validation"]) == 80

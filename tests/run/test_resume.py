@@ -9,13 +9,13 @@ import pytest
 import stepcalc as sc
 from stepcalc.planning.origin import resolved_run
 from stepcalc.planning.plan import internals
-from tests.helpers.builders import plan_of, steps, stream_plan, ticks
+from tests.helpers.builders import simple_plan, steps, stream_plan, ticks
 
 ONE = sc.Batch(1)
 
 
 def test_the_table_of_a_resume_on_fewer_replicas():
-    plan = plan_of(
+    plan = simple_plan(
         52_002,
         sc.Batch(4, replicas=8, accumulation=4),
         "3 epochs",
@@ -56,7 +56,7 @@ def test_an_event_named_like_a_total_keeps_a_row_of_its_own():
     ("changes", "next_updates"), [({}, [8, 12, 16]), ({"batch": sc.Batch(2)}, [5, 6, 7])]
 )
 def test_a_checkpoint_inside_a_window_repeats_batches_but_not_events(changes, next_updates):
-    plan = plan_of(40, sc.Batch(2, accumulation=4), events={"checkpoint": "3 batches"})
+    plan = simple_plan(40, sc.Batch(2, accumulation=4), events={"checkpoint": "3 batches"})
     resume = sc.resume(plan, plan.events["checkpoint"][1], **changes)
     rest = resume.plan
     assert (rest.start.batches, resume.skip_batches) == (4, 4)
@@ -75,7 +75,7 @@ def test_an_event_says_what_is_done_even_to_a_plan_that_had_skipped_more():
 
 def test_an_epoch_with_no_batch_left_ends_at_the_resume():
     events = {"save": "9 updates", "test": sc.at("8 updates") | "1 epoch"}
-    plan = plan_of(sc.Data(100, last_batch="drop"), sc.Batch(10), "2 epochs", events=events)
+    plan = simple_plan(sc.Data(100, last_batch="drop"), sc.Batch(10), "2 epochs", events=events)
     save = plan.events["save"][0]
     resume = sc.resume(plan, save, batch=sc.Batch(20))
     rest = resume.plan
@@ -94,7 +94,7 @@ def test_an_epoch_with_no_batch_left_ends_at_the_resume():
 
 
 def test_extending_a_run_that_ended_in_a_flush():
-    plan = plan_of(sc.Data(10, leftover="carry"), sc.Batch(1, accumulation=3), "2 epochs")
+    plan = simple_plan(sc.Data(10, leftover="carry"), sc.Batch(1, accumulation=3), "2 epochs")
     whole = sc.plan(sc.resume(plan, plan.end, length="3 epochs").plan.run)
     assert ticks(whole.events["optimizer/model"]) == [3, 6, 9, 12, 15, 18, 20, 23, 26, 29, 30]
 
@@ -110,18 +110,20 @@ def test_extending_a_run_that_ended_in_a_flush():
     ],
 )
 def test_phases_to_come_stay_unless_the_batch_is_replaced(checkpoint, changes, samples):
-    plan = plan_of(None, {"0%": ONE, "50%": sc.Batch(10)}, "10 updates")
+    plan = simple_plan(None, {"0%": ONE, "50%": sc.Batch(10)}, "10 updates")
     assert sc.resume(plan, checkpoint, **changes).plan.end.samples == samples
 
 
 def test_a_batch_that_has_just_begun_is_no_change():
-    plan = plan_of(None, {"0 updates": ONE, "3 updates": sc.Batch(2)}, "9 updates")
+    plan = simple_plan(None, {"0 updates": ONE, "3 updates": sc.Batch(2)}, "9 updates")
     assert sc.resume(plan, "3 updates", batch=sc.Batch(2)).plan.run.changes == ()
 
 
 def test_roundings_do_not_add_up_over_many_resumes():
     batch = sc.Batch(8, sequence_length=2)
-    plan = plan_of(None, batch, "1000 updates", lr=sc.lr.cosine(1.0), events={"log": sc.times(5)})
+    plan = simple_plan(
+        None, batch, "1000 updates", lr=sc.lr.cosine(1.0), events={"log": sc.times(5)}
+    )
     for update in range(300):
         plan = sc.resume(plan, sc.updates(update + 1), batch=sc.Batch(7 + update % 5)).plan
     largest_batch = 11
@@ -146,7 +148,9 @@ def test_a_resumed_plan_can_go_back_before_its_start():
 
 
 def test_a_run_goes_back_past_many_changes_inside_windows():
-    original = plan_of(None, sc.Batch(1, accumulation=2), "9 updates", events={"save": "3 batches"})
+    original = simple_plan(
+        None, sc.Batch(1, accumulation=2), "9 updates", events={"save": "3 batches"}
+    )
     plan = original
     for save_index, length in [(2, "20 updates"), (1, "21 updates"), (1, "22 updates")]:
         plan = sc.resume(plan, plan.events["save"][save_index], length=length).plan
@@ -182,7 +186,7 @@ def test_what_was_done_is_stored_only_where_the_order_does_not_say():
 
 
 def test_a_position_inside_a_window_still_rebuilds_the_plan_that_was_changed_there():
-    plan = plan_of(40, sc.Batch(2, accumulation=4))
+    plan = simple_plan(40, sc.Batch(2, accumulation=4))
     checkpoint = plan.at("6 batches")
     rest = sc.resume(plan, checkpoint, batch=sc.Batch(5)).plan
     whole = sc.plan(rest.run)
@@ -197,7 +201,7 @@ def test_a_position_inside_a_window_still_rebuilds_the_plan_that_was_changed_the
 
 def test_an_epoch_end_that_a_change_pulls_back_to_the_windows_start_is_done_once():
     data = sc.Data(5, last_batch="drop", leftover="carry")
-    plan = plan_of(data, sc.Batch(1, accumulation=4), "3 epochs")
+    plan = simple_plan(data, sc.Batch(1, accumulation=4), "3 epochs")
     epoch_end = plan.events["epoch_end"][0]
     rest = sc.resume(plan, epoch_end, batch=sc.Batch(2)).plan
     assert ticks(rest.events["epoch_end"]) == [6, 8]

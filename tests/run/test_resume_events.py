@@ -1,7 +1,7 @@
 """Worked resumes: which events and optimizer steps move, and which stay."""
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of, steps, stream_plan, ticks
+from tests.helpers.builders import simple_plan, steps, stream_plan, ticks
 
 ONE = sc.Batch(1)
 
@@ -12,7 +12,7 @@ def test_part_of_an_interrupted_epoch_is_neither_skipped_nor_repeated():
         "times": sc.times(10, per="epoch"),
         "share": sc.every("10%", per="epoch"),
     }
-    rest = sc.resume(plan_of(100, ONE, events=events), "50 updates", batch=sc.Batch(5)).plan
+    rest = sc.resume(simple_plan(100, ONE, events=events), "50 updates", batch=sc.Batch(5)).plan
     assert ticks(rest.events["amount"]) == [52, 54, 56, 58, 60]
     assert ticks(rest.events["times"]) == [52, 54, 56, 58, 60]
     assert ticks(rest.events["share"]) == [51, 54, 60]
@@ -98,7 +98,7 @@ def test_a_second_change_does_not_bring_back_what_a_new_event_skipped():
 
 
 def test_the_flush_that_ended_a_run_is_no_update_of_the_next_epoch():
-    plan = plan_of(
+    plan = simple_plan(
         sc.Data(3, leftover="carry"),
         sc.Batch(1, accumulation=2),
         events={"log": sc.times(3, per="epoch")},
@@ -116,13 +116,13 @@ def test_an_optimizer_that_is_due_at_the_start_still_steps_after_a_change_there(
 
 def test_an_optimizer_that_has_just_stepped_does_not_again_when_the_change_ends_the_epoch():
     optimizers = [sc.Optimizer("a"), sc.Optimizer("b", every=sc.at("4 updates"))]
-    plan = plan_of(sc.Data(5, last_batch="drop"), ONE, "2 epochs", optimizers=optimizers)
+    plan = simple_plan(sc.Data(5, last_batch="drop"), ONE, "2 epochs", optimizers=optimizers)
     assert sc.resume(plan, "4 updates", batch=sc.Batch(2)).plan.end.steps == {"a": 6, "b": 1}
 
 
 def test_an_epoch_that_a_change_starts_has_its_opening_event_once():
     at_epoch_start = sc.every("9 updates", start="0 updates", until="2 epochs", per="epoch")
-    plan = plan_of(
+    plan = simple_plan(
         sc.Data(5, last_batch="drop"),
         ONE,
         "1 epoch",

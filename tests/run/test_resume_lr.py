@@ -3,7 +3,7 @@
 import pytest
 
 import stepcalc as sc
-from tests.helpers.builders import plan_of, steps, stream_plan, ticks
+from tests.helpers.builders import simple_plan, steps, stream_plan, ticks
 
 ONE = sc.Batch(1)
 
@@ -26,12 +26,12 @@ def test_a_curve_with_an_end_of_its_own_is_left_alone():
 
 
 def test_a_curve_that_ends_with_the_last_epoch_follows_a_new_batch():
-    plan = plan_of(4, ONE, "1 epoch", lr=sc.lr.linear(1.0, until="1 epoch"))
+    plan = simple_plan(4, ONE, "1 epoch", lr=sc.lr.linear(1.0, until="1 epoch"))
     assert resumed_lrs(plan, "0 updates", batch=sc.Batch(2)) == [1, 0.5]
 
 
 def test_a_curve_that_was_once_left_alone_is_not_stretched_later():
-    plan = plan_of(8, ONE, "1 epoch", lr=sc.lr.linear(1.0, until="1 epoch"))
+    plan = simple_plan(8, ONE, "1 epoch", lr=sc.lr.linear(1.0, until="1 epoch"))
     assert resumed_lrs(plan, "2 updates", batch=sc.Batch(2)) == [0.75, 0.5, 0.25]
 
     extended = sc.resume(plan, "1 update", length="2 epochs").plan
@@ -86,7 +86,7 @@ def swa_plan(*, lr=0.0, start="2 epochs", **swa_settings):
     """Four epochs of two updates, with a linear decay until SWA starts."""
     swa = sc.SWA(start, lr, **swa_settings)
     optimizer = sc.Optimizer("model", lr=sc.lr.linear(1.0), swa=swa)
-    return plan_of(2, ONE, "4 epochs", optimizers=[optimizer])
+    return simple_plan(2, ONE, "4 epochs", optimizers=[optimizer])
 
 
 def test_swa_replaces_the_curve_and_its_cadence():
@@ -119,7 +119,7 @@ def test_cyclic_swa_steps_every_update_and_averages_at_each_cycles_end():
 )
 def test_swa_counts_part_epochs_from_its_start_and_whole_ones_from_the_epochs(every, averages):
     optimizer = sc.Optimizer("model", swa=sc.SWA("3 updates", 0.1, every=every))
-    plan = plan_of(10, ONE, "2 epochs", optimizers=[optimizer])
+    plan = simple_plan(10, ONE, "2 epochs", optimizers=[optimizer])
     assert ticks(plan.events["swa_average"]) == averages
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc import testing
-from tests.helpers.builders import drawn_plan, plan_of, row, run_of, steps, ticks
+from tests.helpers.builders import drawn_plan, row, simple_plan, simple_run, steps, ticks
 from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.resume_cases import batches_that_fit, keeps
 from tests.helpers.simulator import Simulation
@@ -204,7 +204,7 @@ def test_each_sample_is_read_once_an_epoch_across_any_chain_of_batches(
     rules, samples, first_batch, chain
 ):
     data = attrs.evolve(rules, samples=samples, epoch=None)
-    plan = plan_of(data, first_batch, "3 epochs")
+    plan = simple_plan(data, first_batch, "3 epochs")
     phases = {sc.batches(0): first_batch}
     loader = NaiveLoader(data)
     loader.start(first_batch, epoch=0, first_sample=0)
@@ -226,7 +226,7 @@ def test_each_sample_is_read_once_an_epoch_across_any_chain_of_batches(
         order = loader.read[epoch]
         assert order == list(range(len(order)))
         assert len(order) == samples or "drop" in (data.shards, data.last_batch, data.leftover)
-    same_batches_as_phases = run_of(data, phases, "3 epochs")
+    same_batches_as_phases = simple_run(data, phases, "3 epochs")
     assert row(plan.end) == Simulation(same_batches_as_phases).positions[-1]
 
 
@@ -239,7 +239,7 @@ def test_each_sample_is_read_once_an_epoch_across_any_chain_of_batches(
 )
 def test_a_new_batch_keeps_the_total_that_was_chosen(samples, batch, fraction, keep, rounding):
     batch = attrs.evolve(batch, replicas=1)  # so that nothing is padded
-    plan = plan_of(samples, sc.Batch(5, accumulation=2), "24 updates", rounding=rounding)
+    plan = simple_plan(samples, sc.Batch(5, accumulation=2), "24 updates", rounding=rounding)
     end = sc.resume(plan, update_at(plan, fraction), batch=batch, keep=keep).plan.end
     if keep == "updates":
         assert end.updates == 24
@@ -269,7 +269,7 @@ def runs_with_coinciding_events(draw):
     data = sc.Data(draw(st.integers(48, 70)), last_batch="drop", leftover=leftover)
     choices = st.sampled_from(["1 epoch", "1 update", "3 batches", sc.times(3), sc.at("100%")])
     cadences = draw(st.lists(choices, min_size=2, max_size=4))
-    return run_of(data, draw(testing.batches()), "2 epochs", events=dict(zip("abcd", cadences)))
+    return simple_run(data, draw(testing.batches()), "2 epochs", events=dict(zip("abcd", cadences)))
 
 
 @given(runs_with_coinciding_events(), st.data())
@@ -303,7 +303,9 @@ def evenly_spaced(count, *, start, stop):
     chain=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), max_size=5),
 )
 def test_times_spreads_what_is_left_of_it_whenever_the_end_moves(n, end, chain):
-    plan = plan_of(None, sc.Batch(1, accumulation=2), sc.updates(end), events={"save": sc.times(n)})
+    plan = simple_plan(
+        None, sc.Batch(1, accumulation=2), sc.updates(end), events={"save": sc.times(n)}
+    )
     now = 0
     saves = evenly_spaced(n, start=0, stop=end)
     for updates_trained, updates_left in chain:

@@ -11,7 +11,7 @@ import torch
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
-from stepcalc._math.permutation import keys_of
+from stepcalc._math.permutation import derive_keys
 from stepcalc._run.resume import resume
 from stepcalc.adapters._loops import (
     EventDispatcher,
@@ -153,7 +153,7 @@ class Loop:
         sampler = PlanSampler(self._remaining_plan(), seed=seed, shuffle=shuffle)
         # The generator seeds the workers. They should not repeat the random numbers of another
         # rank, or those from before a restart.
-        worker_seed = int(keys_of(int(seed), get_rank(), self._tick)[0])
+        worker_seed = int(derive_keys(int(seed), get_rank(), self._tick)[0])
         generator = torch.Generator().manual_seed(worker_seed)
         arguments: dict[str, Any] = {"dataset": dataset, "generator": generator, **options}
         return DataLoader(batch_sampler=sampler, **arguments)

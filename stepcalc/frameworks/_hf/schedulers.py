@@ -47,7 +47,7 @@ class HFScheduler:
         """The learning rates. `peak_lr` differs from `lr` if a checkpoint has restored its own."""
         multipliers = joined(_SCHEDULES[self.kind](self, **self._checked_kwargs()))
         return [
-            attrs.evolve(segment, high=segment.high * peak_lr, low=segment.low * peak_lr)
+            attrs.evolve(segment, max_lr=segment.max_lr * peak_lr, min_lr=segment.min_lr * peak_lr)
             for segment in multipliers
         ]
 
@@ -136,9 +136,9 @@ class _HardRestarts(Segment):
 def _cosine_with_restarts(scheduler: HFScheduler, num_cycles: float = 1) -> list[Segment]:
     cycles = _HardRestarts(
         begin=scheduler.warmup,
-        high=1.0,
+        max_lr=1.0,
         shape="cosine",
-        origin=scheduler.warmup,
+        offset=scheduler.warmup,
         width=scheduler.decay_steps,
         parameter=num_cycles,
     )
@@ -185,11 +185,11 @@ def _cosine_warmup_with_min_lr(
     """It runs one step ahead of the others, so that its first learning rate is not 0."""
     warmup = _linear_warmup(scheduler)
     if warmup_lr_rate is None:
-        warmup = attrs.evolve(warmup, origin=-1)
+        warmup = attrs.evolve(warmup, offset=-1)
     else:
-        warmup = attrs.evolve(warmup, low=warmup_lr_rate, width=max(1, scheduler.warmup - 1))
+        warmup = attrs.evolve(warmup, min_lr=warmup_lr_rate, width=max(1, scheduler.warmup - 1))
     floor = _min_multiplier(scheduler, min_lr, min_lr_rate)
-    decay = attrs.evolve(_decay(scheduler, "cosine", floor), origin=scheduler.warmup - 1)
+    decay = attrs.evolve(_decay(scheduler, "cosine", floor), offset=scheduler.warmup - 1)
     return [warmup, _with_cycles(decay, num_cycles)]
 
 
@@ -214,14 +214,14 @@ def _warmup_stable_decay(
         decay_start = scheduler.warmup + num_stable_steps
 
     warmup_shape = f"{_SHAPES[warmup_type]} up"
-    warmup = attrs.evolve(_linear_warmup(scheduler), low=min_lr_ratio, shape=warmup_shape)
+    warmup = attrs.evolve(_linear_warmup(scheduler), min_lr=min_lr_ratio, shape=warmup_shape)
     plateau = Segment(scheduler.warmup, 1.0)
     decay = Segment(
         begin=max(scheduler.warmup, decay_start),  # the warm-up may hide the start of the decay
-        high=1.0,
-        low=min_lr_ratio,
+        max_lr=1.0,
+        min_lr=min_lr_ratio,
         shape=_SHAPES[decay_type],
-        origin=decay_start,
+        offset=decay_start,
         width=max(1, num_decay_steps),
     )
     if decay_type == "cosine":
@@ -231,17 +231,17 @@ def _warmup_stable_decay(
 
 
 def _linear_warmup(scheduler: HFScheduler) -> Segment:
-    return Segment(begin=0, high=1.0, shape="linear up", width=max(1, scheduler.warmup))
+    return Segment(begin=0, max_lr=1.0, shape="linear up", width=max(1, scheduler.warmup))
 
 
 def _decay(scheduler: HFScheduler, shape: str, floor: float = 0.0) -> Segment:
     """A fall from the end of the warm-up to the end of the schedule."""
     return Segment(
         begin=scheduler.warmup,
-        high=1.0,
-        low=floor,
+        max_lr=1.0,
+        min_lr=floor,
         shape=shape,
-        origin=scheduler.warmup,
+        offset=scheduler.warmup,
         width=scheduler.decay_steps,
     )
 

@@ -205,9 +205,9 @@ class EpochGroup:
             interval,
             start,
             due_epochs,
-            period=every_n_epochs * self.batches,
-            length=self.batches,
-            beat=1,
+            outer_period=every_n_epochs * self.batches,
+            tested_ticks=self.batches,
+            inner_period=1,
         )
         return in_due_epochs.within(start, self.end)
 

@@ -22,7 +22,7 @@ from stepcalc.frameworks.lightning._arguments import (
     Explicit,
     class_names,
 )
-from stepcalc.model.data import MOST_PHASES
+from stepcalc.model.data import MAX_PHASES
 from stepcalc.model.fields import FrozenMap, check_int, mapping_of
 
 # The callbacks that move events, by the keyword of `plan` that can stand for each.
@@ -235,10 +235,9 @@ def _read_accumulation_schedule(callback: object) -> FrozenMap[int, int]:
         return FrozenMap()
     schedule = _live.accumulation_arguments(callback)
     where = Where("GradientAccumulationScheduler", "scheduling", schedule)
-    if isinstance(schedule, Mapping) and len(schedule) > MOST_PHASES:
+    if isinstance(schedule, Mapping) and len(schedule) > MAX_PHASES:
         raise ConfigError(
-            f"{where}: that is more than {MOST_PHASES:,} entries; "
-            "keep those that change the factor."
+            f"{where}: that is more than {MAX_PHASES:,} entries; keep those that change the factor."
         )
     factors = mapping_of(_check_epoch, at_least(1))(schedule, where)
     if not factors:

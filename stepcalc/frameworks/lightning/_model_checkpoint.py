@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepcalc._math.exact_multiples import exact_multiples
-from stepcalc._math.periodic import MOST_POINTS, between
+from stepcalc._math.periodic import MAX_POINTS, between
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks.lightning._epoch_groups import EpochGroup
 from stepcalc.frameworks.lightning._settings import Hook, Settings
@@ -63,9 +63,9 @@ def _manual_multiples(settings: Settings, group: EpochGroup, global_step: Points
         settings.save_interval,
         group.start,
         group.epochs,
-        period=group.batches,
-        length=group.batches,
-        beat=settings.step_cycle,
+        outer_period=group.batches,
+        tested_ticks=group.batches,
+        inner_period=settings.step_cycle,
     )
 
 
@@ -132,7 +132,7 @@ def _chances_after_updates(settings: Settings, group: EpochGroup, chances: Point
 
         pattern_end = min(epoch_first + inner_period, chances.latest(epoch_last - 1))
         pattern_updates = updates.within(epoch_first, pattern_end)
-        if len(parts) > _MAX_PARTS or pattern_updates.size > MOST_POINTS:
+        if len(parts) > _MAX_PARTS or pattern_updates.size > MAX_POINTS:
             raise NotModelled(
                 "validations and updates repeat too rarely; make val_check_interval a whole window."
             )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import stepcalc as sc
 from stepcalc.frameworks import transformers
-from tests.helpers.builders import plan_of, steps
+from tests.helpers.builders import simple_plan, steps
 from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.transformers_cases import (
     ACCUMULATION,
@@ -192,7 +192,7 @@ def test_only_a_trainers_checkpoint_resumes():
     with pytest.raises(sc.ConfigError, match="not on the plan"):
         transformers.resume(plan, small_plan(save_steps=5).events["checkpoint"][0])
     with pytest.raises(sc.ConfigError, match="not the Trainer's"):
-        transformers.resume(plan_of(), {"global_step": 1})
+        transformers.resume(simple_plan(), {"global_step": 1})
     with pytest.raises(sc.ConfigError, match=r"transformers\.resume"):
         sc.resume(plan, "6 updates")
 
