@@ -74,7 +74,7 @@ class Layout:
             counters["updates"] = splice([(0, updates), flush, (replaced, updates)])
         return Clock(counters, optimizers, self.epochs, end)
 
-    def place(self, tick: int) -> DataPosition:
+    def data_position(self, tick: int) -> DataPosition:
         """Where a tick is in the data. A stream is one pass, whatever its nominal epochs."""
         epoch = 0
         pass_start = 0

@@ -102,7 +102,7 @@ class AllowedTicks:
     def _crossing_by_phase(self, ranks: Points, unit: str, step: Number) -> Points:
         """A phase's full updates are all the same size, so only its short ones need a look."""
         pieces = []
-        for phase, start, stop in self.layout.stretches(self.start, self.horizon):
+        for phase, start, stop in self.layout.phase_ranges(self.start, self.horizon):
             per_sample = _per_sample(unit, phase.batch)
             if step >= phase.batch.global_size * per_sample:  # no update crosses two
                 crossing = ranks

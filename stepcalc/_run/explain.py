@@ -29,7 +29,7 @@ _MAX_LISTED = 4  # phases, resumes or schedulers
 
 def phases_run(resolved: ResolvedRun) -> list[Phase]:
     """The phases that run at least one batch, or for an empty run, the first."""
-    ranges = resolved.layout.stretches(0, resolved.clock.end)
+    ranges = resolved.layout.phase_ranges(0, resolved.clock.end)
     phases = [phase for phase, start, stop in ranges if start < stop]
     return phases or [resolved.layout.phase_at(0)]
 

@@ -39,7 +39,7 @@ def resume_target(change: Change, previous: Target, *, layout: Layout, clock: Cl
         return Target(previous.length, updates(clock.updates.count(clock.end)))
     if isinstance(previous.goal, DataPosition):
         return previous  # the place that was first aimed for, so that roundings do not add up
-    return Target(previous.length, layout.place(clock.end))
+    return Target(previous.length, layout.data_position(clock.end))
 
 
 def resolve_end(

@@ -109,7 +109,7 @@ def resume(
         source = cast(RunOrigin, origin).source  # any other origin with a Run moves its events
         rest = plan_rest(run_internals(new, source), new.run, start=start, done=progress.done)
 
-    epoch, first_sample = new.layout.place(start)
+    epoch, first_sample = new.layout.data_position(start)
     new_batch = new.batch_at(start)
     skip_batches, remainder = divmod(first_sample, new_batch.micro * new_batch.replicas)
     result = Resume(
@@ -170,7 +170,7 @@ def _reorders_events(old: ResolvedRun, new: ResolvedRun, done: Mapping[str, int]
 
 def _unseen_samples(old: ResolvedRun, new: ResolvedRun, tick: int) -> int:
     """The samples of an interrupted epoch that it would have read, and now does not."""
-    epoch, samples_read = old.layout.place(tick)
+    epoch, samples_read = old.layout.data_position(tick)
     if not old.run.data.samples or not samples_read:
         return 0
     would_have_read = old.layout.real_samples(epoch)

@@ -113,7 +113,7 @@ def batch_layout(plan: Plan) -> Layout:
 
 def batch_phases(plan: Plan) -> Iterator[tuple[Batch, int, int]]:
     """Each Batch that the plan runs, with the ticks at which it starts and stops."""
-    phases = batch_layout(plan).stretches(plan.start.batches, plan.end.batches)
+    phases = batch_layout(plan).phase_ranges(plan.start.batches, plan.end.batches)
     for phase, start, stop in phases:
         if start < stop:
             yield phase.batch, start, stop
@@ -254,7 +254,7 @@ class RankBatches:
         for batch, tick, phase_stop in batch_phases(self.plan):
             batches_per_block = max(1, _SAMPLES_PER_BLOCK // batch.micro)
             while tick < phase_stop:
-                epoch, first = layout.place(tick)
+                epoch, first = layout.data_position(tick)
                 stop = min(phase_stop, tick + batches_per_block)
                 if self.dataset_size and layout.epochs:
                     stop = min(stop, layout.epochs.ends.nth(epoch + 1))

@@ -30,6 +30,9 @@ Code = Literal[
     "resume-lr",
     "resume-ignored",
     "resume-progress",
+    "unread-setting",
+    "sample-cap",
+    "setting-overridden",
 ]
 
 
