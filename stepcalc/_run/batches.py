@@ -55,7 +55,7 @@ class Layout:
     def phase_at(self, tick: int) -> Phase:
         return self.phases[self.phase_index(tick)]
 
-    def stretches(self, start: int, stop: int) -> Iterator[tuple[Phase, int, int]]:
+    def phase_ranges(self, start: int, stop: int) -> Iterator[tuple[Phase, int, int]]:
         """Each phase that applies between two ticks, with the ticks between which it does."""
         last = self.phase_index(stop)
         for index in range(self.phase_index(start), last + 1):
