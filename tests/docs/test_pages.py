@@ -55,7 +55,11 @@ def test_the_tests_that_the_evidence_names_exist():
         assert f"def {test}(" in (ROOT / "tests" / file).read_text(encoding="utf-8"), (file, test)
 
 
-def test_the_checks_page_lists_every_finding_code():
+def test_the_checks_page_lists_every_finding_code_in_use():
+    modules = [path for path in (ROOT / "stepcalc").rglob("*.py") if path.name != "findings.py"]
+    source = "".join(path.read_text(encoding="utf-8") for path in modules)
+    in_use = [code for code in get_args(Code) if f'"{code}"' in source]
+
     page = (ROOT / "docs/guides/checks.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)
-    assert sorted(listed) == sorted(get_args(Code))
+    assert sorted(listed) == sorted(in_use)
