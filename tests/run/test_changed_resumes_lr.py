@@ -18,8 +18,8 @@ from tests.helpers.resume_cases import (
     plain_runs,
     within_simulated_rows,
 )
-from tests.helpers.resume_model import LRModel
 from tests.helpers.simulator.learning_rates import swa_average_ticks
+from tests.helpers.simulator.resumed_lr import LRModel
 
 
 def intervals(units):
