@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from typing import Any, Union
 
 from stepcalc._config.values import MAX_NUMBER_LENGTH, mapping, normalize, too_deep
@@ -87,8 +88,21 @@ def _parse_json(text: str) -> Any:
         raise too_deep() from None
     except json.JSONDecodeError as error:
         raise _NotJson(
-            f"line {error.lineno} is not valid JSON ({error.msg}); was the file cut short?"
+            f"line {error.lineno} is not valid JSON ({error.msg}); {_json_advice(error)}"
         ) from None
+
+
+def _json_advice(error: json.JSONDecodeError) -> str:
+    before = error.doc[: error.pos].rstrip()
+    after = error.doc[error.pos :].strip()
+    if re.match(r",\s*[}\]]", before[-1:] + after) or re.match(r",\s*[}\]]", after):
+        return "remove the comma before the closing bracket."
+    is_on_last_line = "\n" not in after
+    if is_on_last_line and not error.doc.rstrip().endswith(("}", "]")):
+        return "was the file cut short?"
+    if not after:
+        return "a closing bracket is missing; was the file cut short?"
+    return f"check its commas and quotes near {short_repr(after[:30])}."
 
 
 def _parse_int(digits: str) -> int | str:

@@ -14,6 +14,7 @@ MAX_NUMBER_LENGTH = 100  # in characters: reading a longer one takes quadratic t
 _WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None}
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_GLUED_KEY = re.compile(r"[\w.-]{1,100}(:| ?= ?| )[\w.+-]{1,100}")  # as in `{max_steps:7}`
 _SCHEDULE_WORD = re.compile(
     r"epoch|step|batch|iter|accum|gpu|device|node|interval|warmup|sched|strategy|learning_rate"
     r"|drop_last|^(trainer|callbacks|data)$"
@@ -35,6 +36,11 @@ def mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """A dict, unless a key that matters has two values: some tools take the last, some refuse."""
     found: dict[Any, Any] = {}
     for key, value in pairs:
+        if value is None and _GLUED_KEY.fullmatch(str(key)) and bears_on_schedule(str(key)):
+            raise ConfigError(
+                f"{short_repr(key)} is read as a key with no value; "
+                "write it as `key: value`, with a colon and a space."
+            )
         is_repeated = key in found and bears_on_schedule(str(key))
         if is_repeated and normalize(found[key]) != normalize(value):
             raise ConfigError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -12,6 +13,7 @@ from stepcalc.errors import ConfigError, short_repr
 MAX_ALIASED_VALUES = 100_000  # that all aliases together may stand for
 _CHARACTERS_PER_VALUE = 100  # a long text weighs as much as many values
 
+_NO_SEPARATOR = re.compile(r"\s*[\w.-]+(:[^\s/]|\s*=)")  # `max_steps:7` or `max_steps = 7`
 _TAG = "tag:yaml.org,2002:"
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -76,12 +78,39 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> ConfigError:
     problem = str(error.problem)[:200]
     if "nesting depth" in problem:  # libyaml reads ahead, and may meet its own limit first
         return too_deep()
-    index = error.problem_mark.line if error.problem_mark else 0
-    line = "".join(text.splitlines()[index : index + 1])
-    fix = "indent with spaces" if line.startswith("\t") else "check its indentation and quotes"
+    lines = text.splitlines()
+    index = _faulty_line(lines, error)
+    line = "".join(lines[index : index + 1])
+    if line.startswith("\t"):
+        fix = "indent with spaces"
+    elif _NO_SEPARATOR.match(line):
+        fix = "write it as `key: value`, with a colon and a space"
+    else:
+        fix = "check its indentation, quotes and brackets"
     return ConfigError(
         f"line {index + 1} is not valid YAML ({problem}, in {short_repr(line)}); {fix}."
     )
+
+
+def _faulty_line(lines: list[str], error: yaml.MarkedYAMLError) -> int:
+    """The index of the line to mend. The parser often notices a mistake only on a later line."""
+    noticed = error.problem_mark.line if error.problem_mark else 0
+    was_left_open = re.search("simple key|quoted scalar|flow", error.context or "")
+    if error.context_mark and was_left_open and not _is_inside_flow(lines, error):
+        return error.context_mark.line
+    for index in reversed(range(min(noticed, len(lines)))):
+        if _NO_SEPARATOR.match(lines[index]):  # it ran on into the next line, as one text
+            return index
+        if lines[index].strip():
+            break
+    return noticed
+
+
+def _is_inside_flow(lines: list[str], error: yaml.MarkedYAMLError) -> bool:
+    """Whether the brackets span lines on purpose, as in JSON, so that they are not the mistake."""
+    assert error.context_mark is not None
+    opening = "".join(lines[error.context_mark.line : error.context_mark.line + 1])
+    return "flow" in str(error.context) and opening.rstrip().endswith(("{", "["))
 
 
 class _Size(NamedTuple):

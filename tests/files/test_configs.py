@@ -352,3 +352,37 @@ def test_a_log_may_be_larger_than_a_config_but_has_a_limit(tmp_path):
 def test_what_is_no_file_is_refused(path):
     with pytest.raises(sc.ConfigError, match="path"):
         read_config(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("num_train_epochs: 2\nmax_steps:7\nseed: 1\n", "line 2 .*colon and a space"),
+        ("max_steps:7\n\nnum_train_epochs: 2\n", "line 1 .*colon and a space"),
+        ("num_train_epochs: 2\nmax_steps = 7\nseed: 1\n", "line 2 .*colon and a space"),
+        ("trainer:\n  max_steps:7\n  devices: 1\n", "line 2 .*colon and a space"),
+        ("num_train_epochs: 2\nrun_name: 'a\nseed: 1\nbf16: true\n", "line 2 .*quotes"),
+        ("num_train_epochs: 2\ntags: [a, b\nseed: 1\nbf16: true\n", "line 2 .*brackets"),
+        ('{\n"num_train_epochs": 2,\n"a": [1]\n"seed": 1\n}', "line 4"),
+        ("{num_train_epochs: 2, max_steps:7}", "'max_steps:7' is read as a key"),
+    ],
+)
+def test_a_syntax_error_names_the_line_to_mend(read, text, message):
+    with pytest.raises(sc.ConfigError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"global_step": 10,\n}\n', "remove the comma"),
+        ('{"global_step": 10, "log_history": [1,]}', "remove the comma"),
+        ('{"global_step": 10\n"max_steps": 10\n}', "check its commas"),
+        ('{"global_step": 10, "log_hist', "cut short"),
+        ('{"global_step": 10, "log_history": [{"step": 1}', "cut short"),
+    ],
+)
+def test_only_a_log_that_stops_early_is_called_cut_short(tmp_path, text, message):
+    (tmp_path / "trainer_state.json").write_text(text)
+    with pytest.raises(sc.ConfigError, match=message):
+        read_trainer_state(tmp_path)
