@@ -14,6 +14,8 @@ _NO_MATHJAX = "tex2jax_ignore mathjax_ignore"
 
 _IRREGULAR_PLURALS = {"batch": "batches", "process": "processes", "entry": "entries"}
 
+_MAX_NAMES_SHOWN = 8
+
 
 @attrs.frozen
 class Table:
@@ -114,3 +116,11 @@ def pluralize(n: int, noun: str) -> str:
     if n != 1:
         noun = _IRREGULAR_PLURALS.get(noun, f"{noun}s")
     return f"{n:,} {noun}"
+
+
+def join_truncated(names: Sequence[str]) -> str:
+    """A user's keys, kept short whatever they are."""
+    shown = ", ".join(name[:100] for name in names[:_MAX_NAMES_SHOWN])
+    if len(names) > _MAX_NAMES_SHOWN:
+        return f"{shown} and {len(names) - _MAX_NAMES_SHOWN:,} more"
+    return shown

@@ -79,6 +79,7 @@ class DeviceCallOrigin(Origin):
         for finding in origin.findings(self.wanted):
             if finding.code == "uneven-cadence":
                 yield finding
+        yield from internals(self.wanted).added_findings
 
     def _resolved_run(self) -> ResolvedRun | None:
         return resolved_run(self._source)

@@ -8,9 +8,11 @@ from typing import Any, Mapping
 
 import attrs
 
+from stepcalc._config.unread import find_unread
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.fields import FrozenMap, Where
 from stepcalc.planning.origin import Row
+from stepcalc.tables import join_truncated
 
 # One setting under the names that different tools give it.
 # To ignore the wrong one would be to plan another run.
@@ -37,7 +39,6 @@ _SYNONYM_GROUPS = (
 )
 _SYNONYMS = {name: group for group in _SYNONYM_GROUPS for name in group}
 _TYPO_SIMILARITY = 0.85
-_MAX_NAMES_SHOWN = 8
 
 
 @attrs.frozen
@@ -85,7 +86,9 @@ class Arguments(Mapping[str, Any]):
         group: What messages call them, such as "args" or "trainer".
         checked: The value of every option.
         given: For each option that the user gave, the name that they wrote.
-        ignored: The keys that were given and move nothing.
+        ignored: The keys that were given and are not read.
+        unread: Those of them, dotted where nested, that are unknown and sound as if they changed
+            the run. Report them with `checks.unread_settings`.
 
     Examples:
         >>> from stepcalc.frameworks import kit
@@ -98,6 +101,7 @@ class Arguments(Mapping[str, Any]):
     checked: Mapping[str, object]
     given: Mapping[str, str]
     ignored: Sequence[str] = attrs.field(eq=False)
+    unread: Sequence[str] = attrs.field(default=(), eq=False)
 
     def __getitem__(self, name: str) -> Any:
         return self.checked[name]
@@ -209,7 +213,14 @@ class ArgumentSpec:
         for key, raw in unknown.items():
             self._validate_no_typo(key, raw, spellings)
         ignored = tuple(key for key, raw in unknown.items() if raw is not None)
-        return Arguments(self.group, FrozenMap(values), FrozenMap(spellings), ignored)
+        unread = find_unread({key: raw for key, raw in unknown.items() if key not in self.ignored})
+        return Arguments(
+            group=self.group,
+            checked=FrozenMap(values),
+            given=FrozenMap(spellings),
+            ignored=ignored,
+            unread=tuple(unread),
+        )
 
     def override(self, old: Arguments, changes: object) -> Arguments:
         """Change some arguments, as a resume does.
@@ -225,7 +236,9 @@ class ArgumentSpec:
         self.read(mapping)  # on their own first, or a kept argument would excuse a typo for it
         changed = {self.renamed.get(key, key) for key in mapping}
         kept = {old.spelling(name): old[name] for name in old.given if name not in changed}
-        return self.read({**kept, **mapping})
+        new = self.read({**kept, **mapping})
+        still_unread = [key for key in old.unread if key.partition(".")[0] not in mapping]
+        return attrs.evolve(new, unread=(*still_unread, *new.unread))
 
     def _as_mapping(self, given: object) -> Mapping[str, object]:
         if given is None:
@@ -284,11 +297,3 @@ def global_batch_note(samples_per_batch: int, old_accumulation: int, new_accumul
     old = samples_per_batch * old_accumulation
     new = samples_per_batch * new_accumulation
     return f"which changes the global batch from {old:,} to {new:,}"
-
-
-def join_truncated(names: Sequence[str]) -> str:
-    """A user's keys, kept short whatever they are."""
-    shown = ", ".join(name[:100] for name in names[:_MAX_NAMES_SHOWN])
-    if len(names) > _MAX_NAMES_SHOWN:
-        return f"{shown} and {len(names) - _MAX_NAMES_SHOWN:,} more"
-    return shown

@@ -6,15 +6,16 @@ Each yields at most one finding. Its caller supplies the fix, in the names of it
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from stepcalc._math.divisors import divisors
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.planning.findings import Finding, Fix, Severity, build_finding
 from stepcalc.planning.formatting import format_number
 from stepcalc.planning.plan import Plan, event_ticks, internals, rules_named
 from stepcalc.planning.results import Resume, all_findings
 from stepcalc.points import Array, Number
-from stepcalc.tables import pluralize
+from stepcalc.tables import join_truncated, pluralize
 
 _EVENTS_SAMPLED = 64  # at each place where a check looks
 
@@ -73,6 +74,28 @@ def sample_event_ticks(plan: Plan, name: str) -> Iterator[Array]:
             return
         if skipped > done:
             yield from itertools.islice(ticks.chunks(skipped, clock.end), 1)
+
+
+def nearby_divisor(batches: int, accumulation: int) -> int | None:
+    """The nearest accumulation that divides `batches`, if it is within 25% of the present one.
+
+    A larger change to the global batch would be another experiment, and no fix.
+    """
+    nearest = min(divisors(batches), key=lambda divisor: abs(divisor - accumulation))
+    if 4 * abs(nearest - accumulation) <= accumulation:
+        return nearest
+    return None
+
+
+def unread_settings(keys: Sequence[str]) -> Iterator[Finding]:
+    """Warn of unknown keys that sound as if they changed a count, a cadence or a learning rate."""
+    if keys:
+        message = (
+            f"The plan does not take {join_truncated(keys)} into account, "
+            "which may change a count, a cadence or a learning rate."
+        )
+        note = "if your script reads such a key, give its effect in the framework's own settings"
+        yield build_finding("unread-setting", message, Fix(note=f"{note}; if not, remove it"))
 
 
 def empty_run(plan: Plan, fix: str | Fix) -> Iterator[Finding]:

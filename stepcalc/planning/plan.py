@@ -55,6 +55,7 @@ class Internals:
         rules: The sources of its events, in the order in which they fire at one tick.
         lr_schedules: The learning rate of each optimizer that has one.
         added_assumptions: Those beyond the origin's, such as a config file's.
+        added_findings: The same for findings.
         recipe: A picklable call that builds the plan again. A pickle holds only this.
     """
 
@@ -63,6 +64,7 @@ class Internals:
     rules: Sequence[Rule] = attrs.field(eq=_progress)
     lr_schedules: Mapping[str, LRSchedule] = attrs.field(eq=False)
     added_assumptions: tuple[str, ...] = attrs.field(default=(), eq=False)
+    added_findings: tuple[Finding, ...] = attrs.field(default=(), eq=False)
     recipe: Callable[[], Plan] | None = attrs.field(default=None, eq=False)
 
 
@@ -221,19 +223,21 @@ class Plan(Tabular):
         parts = self._internals
         if parts.recipe is None:  # built by hand with `assemble`, so its inputs are not known
             return Plan, (self.run, self.start, self.end, self.events, parts)
-        return _unpickle_plan, (parts.recipe, parts.added_assumptions)
+        return _unpickle_plan, (parts.recipe, parts.added_assumptions, parts.added_findings)
 
     def _table(self) -> Table:
         origin = self._internals.origin
         rows = [*_total_rows(self), *origin.facts(self), ("", "at steps (how many)")]
         rows += [(name, str(events)) for name, events in self.events.items()]
         rows += assumption_rows(self)
-        return Table(origin.title, rows, warning_lines(origin.findings(self)))
+        return Table(origin.title, rows, warning_lines(plan_findings(self)))
 
 
-def _unpickle_plan(recipe: Callable[[], Plan], added_assumptions: Iterable[str]) -> Plan:
+def _unpickle_plan(
+    recipe: Callable[[], Plan], assumptions: Iterable[str], findings: Iterable[Finding]
+) -> Plan:
     """Pickles name this function, so it must keep its name and its module."""
-    return with_assumptions(recipe(), added_assumptions)
+    return with_findings(with_assumptions(recipe(), assumptions), findings)
 
 
 def _total_rows(plan: Plan) -> Iterator[Row]:
@@ -342,6 +346,26 @@ def with_assumptions(plan: Plan, sentences: Iterable[str]) -> Plan:
     if added == plan._internals.added_assumptions:
         return plan
     return attrs.evolve(plan, internals=attrs.evolve(plan._internals, added_assumptions=added))
+
+
+def with_findings(plan: Plan, findings: Iterable[Finding]) -> Plan:
+    """The same plan, with findings that its origin does not know of, such as a file reader's."""
+    added = tuple(dict.fromkeys([*plan._internals.added_findings, *findings]))
+    if added == plan._internals.added_findings:
+        return plan
+    return attrs.evolve(plan, internals=attrs.evolve(plan._internals, added_findings=added))
+
+
+def with_additions(plan: Plan, source: Plan) -> Plan:
+    """The same plan, with the assumptions and findings that were added to the one it came from."""
+    plan = with_assumptions(plan, source._internals.added_assumptions)
+    return with_findings(plan, source._internals.added_findings)
+
+
+def plan_findings(plan: Plan) -> tuple[Finding, ...]:
+    parts = plan._internals
+    findings = tuple(parts.origin.findings(plan))
+    return (*findings, *(added for added in parts.added_findings if added not in findings))
 
 
 def rest_of(plan: Plan, rules: Sequence[Rule], start: int) -> Plan:

@@ -16,8 +16,9 @@ from stepcalc.planning.plan import (
     assumption_rows,
     event_roles,
     internals,
+    plan_findings,
     warning_lines,
-    with_assumptions,
+    with_additions,
     with_recipe,
 )
 from stepcalc.tables import Table, Tabular, pluralize
@@ -129,7 +130,7 @@ def all_findings(subject: Plan | Resume) -> tuple[Finding, ...]:
     """A plan's findings. A resume has its own, and then those of its plan."""
     if isinstance(subject, Resume):
         return (*subject.defects, *all_findings(subject.plan))
-    return tuple(internals(subject).origin.findings(subject))
+    return plan_findings(subject)
 
 
 def finish_resume(
@@ -139,7 +140,7 @@ def finish_resume(
     checks: Callable[[Resume], Iterable[Finding]],
     replay: Callable[[Plan], Resume] | None = None,
 ) -> Resume:
-    """Give a Resume its findings, and its plans the assumptions of the plan that was resumed.
+    """Give a Resume its findings, and its plans what was added to the plan that was resumed.
 
     `replay` is a picklable call that makes the same Resume from that plan. The Resume's plans then
     pickle as that call. Leave it out if they have recipes already.
@@ -147,7 +148,7 @@ def finish_resume(
     earlier = internals(resumed_from)
 
     def finish(plan: Plan, side: _Side) -> Plan:
-        plan = with_assumptions(plan, earlier.added_assumptions)
+        plan = with_additions(plan, resumed_from)
         if replay is None or earlier.recipe is None:
             return plan
         return with_recipe(plan, _extend_chain(earlier.recipe, replay, side))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from stepcalc._config.tree import Tree, is_reference, leaves, undotted, validate_no_references
 from stepcalc._config.values import bears_on_schedule
 from stepcalc.errors import ConfigError, choices, short_repr
-from stepcalc.frameworks.arguments import join_truncated, likely_typo
+from stepcalc.frameworks.arguments import likely_typo
 from stepcalc.frameworks.kit import (
     ArgumentSpec,
     Framework,
@@ -37,6 +37,7 @@ from stepcalc.frameworks.lightning._fixes import SCHEDULER_GROUP
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
+from stepcalc.tables import join_truncated
 
 
 def _names(spec: ArgumentSpec) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from stepcalc._config.tree import Tree, is_reference, undotted
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks.arguments import join_truncated
 from stepcalc.frameworks.lightning._arguments import class_names
 from stepcalc.frameworks.lightning._inputs import CALLBACK_CLASSES
+from stepcalc.tables import join_truncated
 
 _MODEL_CHECKPOINT = CALLBACK_CLASSES["checkpoint"]
 # Arguments that no other callback has.

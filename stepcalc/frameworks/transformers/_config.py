@@ -11,7 +11,6 @@ from stepcalc._config.tree import Tree, underscored, undotted, validate_no_refer
 from stepcalc._config.values import bears_on_schedule, mapping
 from stepcalc.errors import ConfigError, NotModelled, error_context
 from stepcalc.frameworks._hf.batches import ACCUMULATION
-from stepcalc.frameworks.arguments import join_truncated
 from stepcalc.frameworks.kit import (
     Framework,
     Launch,
@@ -30,6 +29,7 @@ from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
+from stepcalc.tables import join_truncated
 
 _ARGUMENTS = (*SPEC.options, *SPEC.renamed)
 _SETTABLE = (*_ARGUMENTS, "bf16")  # it moves nothing, but the fix for fp16 sets it
