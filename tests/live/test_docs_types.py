@@ -22,7 +22,7 @@ ignore_missing_imports = True
 
 def as_program(page):
     """A page's examples as one program, with each line where it is on the page."""
-    lines = [""] * len(page.read_text(encoding="utf-8").splitlines())
+    lines = ["" for _ in page.read_text(encoding="utf-8").splitlines()]
     for block in python_blocks(page):
         if block.language == "python":
             statements = [(0, block.text)]
