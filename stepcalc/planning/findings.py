@@ -33,6 +33,7 @@ Code = Literal[
     "unread-setting",
     "sample-cap",
     "setting-overridden",
+    "unchecked",
 ]
 
 
