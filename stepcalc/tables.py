@@ -124,3 +124,14 @@ def join_truncated(names: Sequence[str]) -> str:
     if len(names) > _MAX_NAMES_SHOWN:
         return f"{shown} and {len(names) - _MAX_NAMES_SHOWN:,} more"
     return shown
+
+
+def printable(text: str, encoding: str) -> str:
+    """Escape what the encoding lacks, and control characters: a file must not drive a terminal."""
+    if "…".encode(encoding, "ignore").decode(encoding) != "…":
+        text = text.replace("…", "...")
+    text = "".join(
+        character if character.isprintable() or character == "\n" else ascii(character)[1:-1]
+        for character in text
+    )
+    return text.encode(encoding, "backslashreplace").decode(encoding)

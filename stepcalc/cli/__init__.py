@@ -13,6 +13,7 @@ from typing import TextIO
 from stepcalc.cli.commands import COMMANDS
 from stepcalc.cli.parser import build_parser
 from stepcalc.errors import StepcalcError
+from stepcalc.tables import printable
 
 __all__ = ["main"]
 
@@ -66,7 +67,7 @@ def _write(stream: TextIO | None, text: str) -> bool:
     if stream is None:
         return True
     try:
-        stream.write(_printable(text, stream.encoding or "utf-8"))
+        stream.write(printable(text, stream.encoding or "utf-8"))
         stream.flush()
     except OSError as error:
         # Otherwise Python flushes again on exit, and complains.
@@ -75,14 +76,3 @@ def _write(stream: TextIO | None, text: str) -> bool:
             _write(sys.stderr, f"stepcalc: the answer cannot be written ({error.strerror}).\n")
             return False
     return True
-
-
-def _printable(text: str, encoding: str) -> str:
-    """Escape what the encoding lacks, and control characters: a file must not drive a terminal."""
-    if "…".encode(encoding, "ignore").decode(encoding) != "…":
-        text = text.replace("…", "...")
-    text = "".join(
-        character if character.isprintable() or character == "\n" else ascii(character)[1:-1]
-        for character in text
-    )
-    return text.encode(encoding, "backslashreplace").decode(encoding)
