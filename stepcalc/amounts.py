@@ -164,7 +164,7 @@ class Amount:
     Attributes:
         value: The number, as an int or a Fraction.
         unit: "batches", "updates", "steps", "samples", "tokens", "epochs" or
-            "<optimizer> steps". A bare share such as "3%" has the unit "run".
+            `"<optimizer> steps"`. A bare share such as "3%" has the unit "run".
         share: Whether `value` is a fraction of the run's total in that unit.
 
     Examples:
@@ -350,7 +350,7 @@ def steps(n: Real, optimizer: str | None = None) -> Amount:
         optimizer: The name of the optimizer whose steps count, or None for `global_step`.
 
     Returns:
-        The same as the text "n steps", or "n <optimizer> steps".
+        The same as the text "n steps", or `"n <optimizer> steps"`.
 
     Examples:
         >>> import stepcalc as sc

@@ -134,7 +134,7 @@ class Finding:
         """The fix as new values for your own arguments. Empty if it is not mechanical.
 
         For a plan, they are arguments of `sc.Run` or of the framework. For a resume, they are
-        arguments of the call that resumes. None means "leave this argument out".
+        arguments of the call that resumes. Pass a None on too: it switches a setting off.
 
         Examples:
             >>> import stepcalc as sc

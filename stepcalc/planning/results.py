@@ -113,10 +113,11 @@ class Resume(Tabular):
 
     def _table(self) -> Table:
         always_shown = _total_rows(self.plan)
+        lr_labels = {label: f"learning {label}" for label in _lr_labels(self.plan).values()}
         rows: list[Row] = [("", "before", "after")]
         for label, old, new in self._side_by_side():
             if old != new or label in always_shown:
-                rows.append((label, old, new))
+                rows.append((lr_labels.get(label, label), old, new))
         rows.append(("data position", self._data_position()))
         samples = f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"
         rows.append(("samples", samples))
@@ -201,14 +202,20 @@ def _total_rows(plan: Plan) -> dict[str, str]:
     counts["global batch"] = internals(plan).origin.global_size(plan.start.batches)
     rows = {label: f"{count:,}" for label, count in counts.items()}
 
-    # These labels are keys of `Resume.changes`, so programs depend on them.
-    schedules = internals(plan).lr_schedules
-    for name, schedule in schedules.items():
-        label = f"rate of {name}" if len(schedules) > 1 else "rate"
+    for name, label in _lr_labels(plan).items():
+        schedule = internals(plan).lr_schedules[name]
         first_lr = schedule.lr_at(plan.start.batches)
         last_lr = schedule.lr_at(end.batches)
         rows[label] = f"{first_lr:.4g} to {last_lr:.4g}"
     return rows
+
+
+def _lr_labels(plan: Plan) -> dict[str, str]:
+    """By optimizer. These are keys of `Resume.changes`, so programs depend on them."""
+    names = list(internals(plan).lr_schedules)
+    if len(names) == 1:
+        return {names[0]: "rate"}
+    return {name: f"rate of {name}" for name in names}
 
 
 def _event_rows(plan: Plan) -> dict[str, str]:

@@ -32,7 +32,7 @@ def test_the_table_of_a_resume_on_fewer_replicas():
         "  batches          4,878                    5,683",
         "  samples, padded  156,024                  156,014",
         "  global batch     128                      120",
-        "  rate             9.884e-06 to 0           9.884e-06 to 0",
+        "  learning rate    9.884e-06 to 0           9.884e-06 to 0",
         "  log              814, 1221 (2)            827, 1261 (2)",
         "  checkpoint       738, 861, 984, 1107 (4)  738, 861 … 1230 (5)",
         "  data position    after 1 epoch, at sample 26,624 (not a whole number of batches)",
