@@ -7,9 +7,10 @@ resume or SWA replaces the scheduler.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
@@ -25,17 +26,28 @@ _ROUNDED_DENOMINATOR = 2**256
 
 
 def _triangle(progress: Array, peak_at: float) -> Array:
-    # `np.where` computes both sides, so a side of no length must not divide by zero.
+    # Both sides are computed, so a side of no length must not divide by zero.
     rising = progress / (peak_at or 1.0)
     falling = (1.0 - progress) / (1.0 - peak_at or 1.0)
+    if isinstance(progress, float):
+        return rising if progress < peak_at else falling
     return np.where(progress < peak_at, rising, falling)
 
 
+def _as_floats(numbers: Array | float) -> Array:
+    if isinstance(numbers, np.ndarray):
+        return numbers.astype(np.float64)
+    return float(numbers)
+
+
 def _remaining(progress: Array) -> Array:
+    if isinstance(progress, float):
+        return max(1.0 - progress, 0.0)
     return np.maximum(1.0 - progress, 0.0)
 
 
-# Each shape maps the progress, and the segment's parameter, to a height from 0 to 1.
+# Each shape maps the progress, and the segment's parameter, to a height from 0 to 1. One number
+# goes through NumPy's functions too, so that it gives the same bits as an array.
 _SHAPES: dict[str, Callable[[Array, float], Array]] = {
     "linear up": lambda progress, _: progress,
     "linear": lambda progress, _: 1.0 - progress,
@@ -50,7 +62,7 @@ _SHAPES: dict[str, Callable[[Array, float], Array]] = {
 }
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # so that it can cache
 class Segment:
     """One formula of a learning-rate curve, as a function of a counter's value x.
 
@@ -84,38 +96,48 @@ class Segment:
     parameter: float = 0.0
     part: str = ""
 
-    def values(self, x: Array) -> Array | float:
-        """Return the learning rate at each x, or one number if it is constant."""
+    def values(self, x: Array | int) -> Array | float:
+        """Return the learning rate at each x, or one number for one x or a constant."""
         if not self.shape:
             return self.max_lr
         height = _SHAPES[self.shape](self.progress(x), self.parameter)
         return self.min_lr + (self.max_lr - self.min_lr) * height
 
-    def progress(self, x: Array) -> Array:
+    def progress(self, x: Array | int) -> Array:
         """Return the progress at each x, as floats."""
-        # Subtract in integers first: late in a long run, a float cannot tell x from x + 1.
-        first_x = math.ceil(self.begin)
         if self.part:
-            return self._split_progress(x, first_x)
-        head_start = float(first_x - self.offset)
-        return ((x - first_x) + head_start) / float(self.width)
+            return self._split_progress(x)
+        # Subtract in integers first: late in a long run, a float cannot tell x from x + 1.
+        first_x, head_start, width = self._float_terms
+        return ((x - first_x) + head_start) / width
 
-    def _split_progress(self, x: Array, first_x: int) -> Array:
+    def _split_progress(self, x: Array | int) -> Array:
         """Split the progress in integers, so that a stair or a restart is never a step off."""
+        first_x, factor, offset, denominator = self._integer_terms
+        if isinstance(x, np.ndarray):
+            span = int(x.max()) - first_x + 1
+            largest_numerator = span * factor + abs(offset)
+            if max(largest_numerator, denominator) > LIMIT:
+                x = x.astype(object)  # Python ints cannot overflow
+        numerators = (x - first_x) * factor + offset
+        if self.part == "whole":
+            return _as_floats(numerators // denominator)
+        return _as_floats(numerators % denominator / denominator)
+
+    # Fractions are slow, so each segment converts its own only once.
+
+    @functools.cached_property
+    def _float_terms(self) -> tuple[int, float, float]:
+        first_x = math.ceil(self.begin)
+        return first_x, float(first_x - self.offset), float(self.width)
+
+    @functools.cached_property
+    def _integer_terms(self) -> tuple[int, int, int, int]:
+        first_x = math.ceil(self.begin)
         slope = 1 / Fraction(self.width)
         first_progress = (first_x - self.offset) * slope
         denominator = lcm(slope.denominator, first_progress.denominator)
-        factor = int(slope * denominator)
-        offset = int(first_progress * denominator)
-
-        span = int(x.max()) - first_x + 1
-        largest_numerator = span * factor + abs(offset)
-        if max(largest_numerator, denominator) > LIMIT:
-            x = x.astype(object)  # Python ints cannot overflow
-        numerators = (x - first_x) * factor + offset
-        if self.part == "whole":
-            return (numerators // denominator).astype(np.float64)
-        return (numerators % denominator / denominator).astype(np.float64)
+        return first_x, int(slope * denominator), int(first_progress * denominator), denominator
 
 
 def rescaled(
@@ -126,15 +148,15 @@ def rescaled(
     return [
         attrs.evolve(
             segment,
-            begin=_limit_precision(new + max(0, segment.begin - old) * factor),
-            offset=_limit_precision(new + (segment.offset - old) * factor),
-            width=_limit_precision(segment.width * factor),
+            begin=limit_precision(new + max(0, segment.begin - old) * factor),
+            offset=limit_precision(new + (segment.offset - old) * factor),
+            width=limit_precision(segment.width * factor),
         )
         for segment in segments[_index_at(begins, old) :]
     ]
 
 
-def _limit_precision(number: Number) -> Number:
+def limit_precision(number: Number) -> Number:
     """Each rescaling adds digits to a fraction, so round it, far below what a float can show."""
     if number.denominator < _MAX_DENOMINATOR:
         return number
@@ -153,7 +175,7 @@ def joined(segments: Sequence[Segment]) -> list[Segment]:
 
 def _index_at(begins: Sequence[Number], x: Number) -> int:
     """Which piece applies at x: the last to have begun, or else the first."""
-    return max(0, bisect_right(begins, x) - 1)
+    return bisect_right(begins, x, 1) - 1
 
 
 def _split_sorted(begins: Sequence[int], x: Array) -> Iterator[tuple[int, slice]]:
@@ -212,6 +234,15 @@ class LRPhase:
         last_scheduler_step = self.ticks.latest(ticks)
         return self.axis.count(clamp(last_scheduler_step, self.begin))
 
+    def lr_at(self, tick: int) -> float:
+        """Return the learning rate that is set at a tick."""
+        if self.in_step == 1 and tick >= self.begin:  # the scheduler never lags behind the axis
+            x = self.axis.count(tick)
+        else:
+            x = self.value_at(tick)
+        segment = self.segments[_index_at(self._segment_begins, x)]
+        return float(segment.values(x))
+
     def write(self, x: Array, out: Array) -> None:
         """Write the learning rate at each of some sorted x into `out`."""
         for index, part in _split_sorted(self._segment_begins, x):
@@ -241,18 +272,24 @@ class LRSchedule:
     def __init__(self, steps: Points, phases: Sequence[LRPhase]) -> None:
         self.steps = steps
         self.phases = tuple(phases)
-        self._begin_ticks = [phase.begin for phase in phases]
-        self._begin_steps = [
-            steps.count(tick) if tick < NEVER else NEVER for tick in self._begin_ticks
-        ]
+        self._begin_ticks = tuple(phase.begin for phase in phases)
+
+    def followed_by(self, steps: Points, phases: Sequence[LRPhase]) -> LRSchedule:
+        """Return this schedule until the first of `phases` begins, and those from then on."""
+        later = LRSchedule(steps, phases)
+        kept = bisect_left(self._begin_ticks, phases[0].begin)
+        # Only slices are copied, so a long chain of resumes does not slow the next one.
+        later.phases = self.phases[:kept] + later.phases
+        later._begin_ticks = self._begin_ticks[:kept] + later._begin_ticks
+        return later
+
+    @functools.cached_property
+    def _begin_steps(self) -> list[int]:
+        return [self.steps.count(tick) if tick < NEVER else NEVER for tick in self._begin_ticks]
 
     def lr_at(self, tick: int) -> float:
         """Return the learning rate that is set at a tick."""
-        phase = self.phases[_index_at(self._begin_ticks, tick)]
-        x = np.array([phase.value_at(tick)], dtype=np.int64)
-        lrs = np.empty(1)
-        phase.write(x, lrs)
-        return float(lrs[0])
+        return self.phases[_index_at(self._begin_ticks, tick)].lr_at(tick)
 
     def at(self, ticks: Array) -> Array:
         """Return the learning rate that is set at each of some sorted ticks."""

@@ -37,6 +37,8 @@ def test_progress_splits_exactly_into_its_whole_and_its_fraction(
         fractions = [float(progress % 1) for progress in exact]
         assert staircase.progress(np.array(xs)) == pytest.approx(wholes, rel=1e-15)
         assert cycle.progress(np.array(xs)) == pytest.approx(fractions, abs=1e-15)
+        assert [staircase.progress(x) for x in xs] == wholes
+        assert [cycle.progress(x) for x in xs] == fractions
 
 
 def test_a_learning_rate_is_the_same_however_it_is_asked_for():
@@ -52,6 +54,13 @@ def test_a_learning_rate_is_the_same_however_it_is_asked_for():
     assert schedule.at(np.arange(5, 7)).tolist() == expected[5:7]
     assert schedule.used(range(9)).tolist() == expected
     assert schedule.used(range(8, 3, -2)).tolist() == expected[8:3:-2]
+
+
+def test_later_phases_replace_a_schedule_from_their_first_tick():
+    old = LRSchedule(ALL, [LRPhase(tick, [Segment(0, float(tick))]) for tick in (0, 2, 4)])
+    new = old.followed_by(ALL, [LRPhase(3, [Segment(0, 9.0)])])
+    assert new.used(range(6)).tolist() == [0, 0, 2, 9, 9, 9]
+    assert old.used(range(6)).tolist() == [0, 0, 2, 2, 4, 4]
 
 
 def test_rescaling_is_exact():
