@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from stepcalc.frameworks.arguments import global_batch_note
-from stepcalc.frameworks.kit import Fix, Loader, Row
+from stepcalc.frameworks.kit import Fix, Loader, Row, checks
 from stepcalc.tables import pluralize
 
 ACCUMULATION = "gradient_accumulation_steps"
 
-_SEARCH_DISTANCE = 64  # how far from the user's accumulation a fix looks for a divisor
-
 
 def fix_short_window(batches: int, accumulation: int, samples_per_batch: int) -> Fix:
-    """The nearest accumulation that divides these batches."""
-    nearby = range(max(1, accumulation - _SEARCH_DISTANCE), accumulation + _SEARCH_DISTANCE)
-    divisors = {1, batches, *(divisor for divisor in nearby if batches % divisor == 0)}
-    nearest = min(sorted(divisors), key=lambda divisor: abs(divisor - accumulation))
+    """An accumulation that divides these batches, unless it is far from the user's."""
+    nearest = checks.nearby_divisor(batches, accumulation)
+    if nearest is None:
+        global_batch = samples_per_batch * accumulation
+        return Fix(
+            note=f"keep the global batch of {global_batch:,}, since no accumulation near "
+            f"{accumulation:,} divides {pluralize(batches, 'batch')}; "
+            f"a multiple of {global_batch:,} samples would fill every window"
+        )
     note = global_batch_note(samples_per_batch, accumulation, nearest)
     return Fix({ACCUMULATION: nearest}, note)
 

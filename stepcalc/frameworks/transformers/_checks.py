@@ -25,9 +25,9 @@ def check_plan(call: TrainCall, plan: Plan) -> Iterator[Finding]:
         yield from checks.empty_run(plan, _fix_empty_run(call))
         return
     yield from _check_limits(call)
-    if call.config.sized or call.end >= call.layout.first_epoch_end:  # a stream may never end
+    if call.finishes_an_epoch:
         yield from _check_dropped_samples(call)
-        yield from _check_last_window(call)
+    yield from _check_last_window(call)
     yield from _check_warmup(call)
     yield from _check_stable_decay(call)
     yield from _check_fp16(call)
@@ -45,8 +45,18 @@ def build_fix(call: TrainCall, changes: Mapping[str, object], note: str = "") ->
 
 def fix_accumulation(call: TrainCall) -> Fix:
     """A fix that makes each epoch a whole number of windows."""
+    if call.is_resumed:
+        return Fix(note="none in a resume, where another accumulation would move the data position")
     loader = call.loader
     return fix_short_window(loader.batches, call.config.accumulation, loader.samples_per_batch)
+
+
+def fix_last_window_defect(call: TrainCall) -> Fix:
+    """The same, or else a newer release, for a short last window that an old one gets wrong."""
+    fix = fix_accumulation(call)
+    if fix.changes or VersionBehavior.COUNTS_SHORT_WINDOW in call.config.release:
+        return fix
+    return Fix(note=f"use transformers {VersionBehavior.COUNTS_SHORT_WINDOW.since} or later")
 
 
 def _fix_empty_run(call: TrainCall) -> Fix:
@@ -99,7 +109,7 @@ def _check_dropped_samples(call: TrainCall) -> Iterator[Finding]:
     lost = size - loader.dropped - loader.samples_read(call.layout.batches_per_epoch)
     if lost:
         cause = f"A defect of {call.config.release}"
-        yield from checks.dropped_samples(lost, size, fix_accumulation(call), cause=cause)
+        yield from checks.dropped_samples(lost, size, fix_last_window_defect(call), cause=cause)
 
 
 def _check_last_window(call: TrainCall) -> Iterator[Finding]:
@@ -108,16 +118,20 @@ def _check_last_window(call: TrainCall) -> Iterator[Finding]:
     remainder = batches % config.accumulation
     if not remainder:
         return
-    fix = fix_accumulation(call)
     counted = call.totals.updates_per_epoch * config.accumulation
-    if config.max_steps <= 0 and counted < batches:
+    asks_for_whole_epoch = config.max_steps <= 0 and config.num_train_epochs >= 1
+    if asks_for_whole_epoch and counted < batches:
         message = (
             f"An epoch has {batches:,} batches, but {config.release} counts only {counted:,} of "
             f"them in its total, so the run stops at epoch {call.state_epoch(call.end):,.2f}."
         )
         serious = checks.is_noticeable(remainder, batches)
-        yield build_finding("short-window", message, fix, serious=serious)
-    elif last_batch_updates(config, call.loader):
+        yield build_finding("short-window", message, fix_last_window_defect(call), serious=serious)
+        return
+    if not call.finishes_an_epoch:
+        return
+    fix = fix_accumulation(call)
+    if last_batch_updates(config, call.loader):
         yield from checks.short_window(batches, config.accumulation, fix)
     else:
         message = (
@@ -247,10 +261,11 @@ def _check_final_checkpoint(call: TrainCall, plan: Plan) -> Iterator[Finding]:
 
 def _check_mid_window(call: TrainCall, plan: Plan) -> Iterator[Finding]:
     config = call.config
+    fix = fix_last_window_defect(call)
     if config.evaluation.strategy == "epoch":
-        yield from checks.mid_window(plan, "validation", fix_accumulation(call), serious=False)
+        yield from checks.mid_window(plan, "validation", fix, serious=False)
     if config.saving.strategy == "epoch":
-        yield from checks.mid_window(plan, "checkpoint", fix_accumulation(call))
+        yield from checks.mid_window(plan, "checkpoint", fix)
 
 
 def _check_saves_are_evaluated(call: TrainCall, plan: Plan) -> Iterator[Finding]:

@@ -123,6 +123,14 @@ class TrainCall:
         return self.updates_made > 0 and self.last_step >= self.totals.steps
 
     @property
+    def finishes_an_epoch(self) -> bool:
+        """Whether the call runs the last batch of some epoch."""
+        layout = self.layout
+        if layout.first_epoch_batches:
+            return self.end >= layout.first_epoch_end
+        return self.end >= layout.epoch_end(layout.first_epoch + 1)
+
+    @property
     def global_batch_size(self) -> int:
         return self.loader.samples_per_batch * self.config.accumulation
 

@@ -12,7 +12,7 @@ import attrs
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.kit import Fix, build_finding
 from stepcalc.frameworks.transformers._arguments import BATCH
-from stepcalc.frameworks.transformers._checks import build_fix, fix_accumulation
+from stepcalc.frameworks.transformers._checks import build_fix, fix_last_window_defect
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.planning.findings import Finding
@@ -76,7 +76,7 @@ def _fix_first_run(old: TrainCall) -> Fix:
             note="none, since an earlier resume has moved the data; "
             "restore the loader's position yourself"
         )
-    return attrs.evolve(fix_accumulation(old), first_run=True)
+    return attrs.evolve(fix_last_window_defect(old), first_run=True)
 
 
 def _fix_changed_data(old: TrainCall, new: TrainCall) -> Fix:

@@ -55,7 +55,7 @@ def test_several_processes_are_planned_as_the_main_one():
         ("empty-run", {ACCUMULATION: 32, "sync_with_dataloader": False}, 1),
         ("empty-run", {"batch_size": 128, "drop_last": True}, 1),
         ("short-window", {ACCUMULATION: 32}, 1),
-        ("short-window", {ACCUMULATION: 7, "sync_with_dataloader": False}, 1),
+        ("short-window", {ACCUMULATION: 22, "sync_with_dataloader": False}, 1),
         ("dropped-samples", {"batch_size": 40, "drop_last": True}, 1),
         ("uneven-cadence", {"even_batches": False}, 2),
         ("scheduler-clock", {"batch_size": 1}, 4),
@@ -87,7 +87,7 @@ def test_every_fix_works_and_every_plan_is_a_value(config):
     assert twin == plan
     assert repr(twin) == repr(plan)
     assert twin.explain() == plan.explain()
-    for finding in sc.check(plan):
+    for finding in (finding for finding in sc.check(plan) if finding.changes):
         args = {**config["args"], **finding.changes}
         with may_be_refused(sc.ConfigError):  # a polynomial scheduler may now crash
             assert_gone(finding, accelerate.plan(**{**config, "args": args}))

@@ -54,9 +54,9 @@ def test_a_sound_run_and_its_resume_have_no_findings():
         ("limit-overridden", {"max_steps": 10, "num_train_epochs": 2}, None),
         ("limit-overridden", {"max_steps": 0}, None),
         ("short-window", {ACCUMULATION: 32}, None),
-        ("short-window", {ACCUMULATION: 7}, "4.45.2"),
+        ("short-window", {ACCUMULATION: 22}, "4.45.2"),
         ("dropped-samples", {BATCH: 40, "dataloader_drop_last": True}, None),
-        ("dropped-samples", {BATCH: 7, ACCUMULATION: 9}, "4.51.3"),
+        ("dropped-samples", {BATCH: 3, ACCUMULATION: 14}, "4.51.3"),
         ("warmup-exceeds-run", {"warmup_steps": 500}, None),
         ("warmup-exceeds-run", {"warmup_ratio": 1.0}, "4.57.6"),
         (
@@ -98,10 +98,30 @@ def test_a_fix_has_the_users_own_spelling():
 
 
 def test_a_fix_says_that_it_changes_the_global_batch():
-    plan = build_plan({ACCUMULATION: 8}, dataset_size=272, world_size=2)
+    plan = build_plan({ACCUMULATION: 8}, dataset_size=280, world_size=2)
     assert only_finding(plan, "short-window").fix == (
-        "use gradient_accumulation_steps=2, which changes the global batch from 64 to 16."
+        "use gradient_accumulation_steps=7, which changes the global batch from 64 to 56."
     )
+
+
+def test_no_fix_changes_the_global_batch_by_much():
+    plan = build_plan({ACCUMULATION: 8}, dataset_size=272, world_size=2)
+    assert only_finding(plan, "short-window").changes == {}
+
+
+def test_no_fix_for_a_short_window_moves_a_resumes_data():
+    plan = build_plan({ACCUMULATION: 8}, dataset_size=280, world_size=2)
+    resume = transformers.resume(plan, {"global_step": 6})
+    assert only_finding(resume, "short-window").changes == {}
+
+
+@pytest.mark.parametrize("version", [None, "4.45.2", "4.51.3"])
+@pytest.mark.parametrize("limit", [{"max_steps": 1}, {"num_train_epochs": 0.5}])
+def test_an_epochs_end_that_is_never_reached_draws_no_finding(limit, version):
+    args = {BATCH: 14, ACCUMULATION: 3, "dataloader_drop_last": True}
+    at_epoch_end = {"short-window", "dropped-samples"}
+    assert at_epoch_end <= set(codes(build_plan(args, version, dataset_size=111)))
+    assert not at_epoch_end & set(codes(build_plan({**args, **limit}, version, dataset_size=111)))
 
 
 @pytest.mark.parametrize(
