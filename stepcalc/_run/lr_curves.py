@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import attrs
-import numpy as np
 
 from stepcalc.amounts import Amount
 from stepcalc.model.curves import ENDLESS_KINDS, Curve, typed_settings
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.rates import Segment, joined, rescaled
+from stepcalc.planning.rates import Segment, joined
 from stepcalc.points import NEVER, Number
 
 # On these axes, one optimizer step is not a distance of 1.
@@ -82,63 +81,87 @@ class UnitConverter:
 
 
 @attrs.frozen(kw_only=True)
+class ResolvedPart:
+    """A single curve, or one curve of a chain, in values of its axis.
+
+    Attributes:
+        segments: Its formulas, in order. After a resume, those that are past may be missing.
+        start: Where it starts.
+        warmup_end: Where its warm-up ends.
+        decay_start: Where its plateau ends. Without one, that is where its warm-up ends.
+        end: Where it ends, or None if it goes on for ever.
+    """
+
+    segments: Sequence[Segment] = attrs.field(converter=joined)
+    start: Number
+    warmup_end: Number
+    decay_start: Number
+    end: Number | None
+
+    @property
+    def handover(self) -> Number:
+        """The end, where it is known to have one, as a chain's earlier curves do."""
+        assert self.end is not None
+        return self.end
+
+
+@attrs.frozen(kw_only=True)
 class ResolvedCurve:
     """A curve in values of its axis.
 
     Attributes:
-        segments: Its formulas, in order.
-        warmup_end: Where its warm-up ends.
-        last_warmup_end: The same, or in a chain, where the warm-up of the last curve ends.
-        end: Where it ends, or None if it goes on for ever.
+        parts: The curves of a chain, or the one curve.
+        run_end: The end of the run that it was laid out for.
     """
 
-    segments: Sequence[Segment]
-    warmup_end: Number
-    last_warmup_end: Number
-    end: Number | None
+    parts: Sequence[ResolvedPart]
+    run_end: Number
 
-    def stretched(self, now: Number, end: Number, fresh: ResolvedCurve) -> ResolvedCurve:
-        """Stretch what is left after `now` and after the warm-up, so that it lasts until `end`.
+    @property
+    def segments(self) -> list[Segment]:
+        segments: list[Segment] = []
+        for part in self.parts:
+            segments += part.segments
+        return joined(segments)
 
-        `fresh` is the same curve as a new run of that length would have it.
-        """
-        start = max(now, self.last_warmup_end)
-        source = self
-        source_start = start
-        if now < self.last_warmup_end and (self.end or 0) <= self.last_warmup_end:
-            # The warm-up had left no room for the rest, so there is nothing to stretch.
-            source = fresh
-            source_start = fresh.last_warmup_end
-        if source.end is None or start >= end or source_start >= source.end:
-            return self
+    @property
+    def warmup_end(self) -> Number:
+        return self.parts[0].warmup_end
 
-        factor = Fraction(end - start, source.end - source_start)
-        rest = rescaled(source.segments, old=source_start, new=start, factor=factor)
-        return attrs.evolve(self, segments=joined([*self.segments, *rest]), end=end)
+    @property
+    def last_warmup_end(self) -> Number:
+        return self.parts[-1].warmup_end
+
+    @property
+    def end(self) -> Number | None:
+        return self.parts[-1].end
+
+    @property
+    def fits_run(self) -> bool:
+        """Whether the last curve gets past its warm-up before the run ends."""
+        return self.last_warmup_end < self.run_end
+
+    def lr_at(self, x: Number) -> float:
+        begun = [segment for segment in self.segments if segment.begin <= x]
+        return _lr_at(begun[-1], x)
 
 
-def single_curve(
-    segments: Sequence[Segment], *, warmup_end: Number, end: Number | None
-) -> ResolvedCurve:
-    return ResolvedCurve(
-        segments=joined(segments), warmup_end=warmup_end, last_warmup_end=warmup_end, end=end
+def endless_curve(segments: Sequence[Segment], *, start: Number = 0) -> ResolvedCurve:
+    """A curve with no warm-up, which does not depend on the run's end."""
+    part = ResolvedPart(
+        segments=segments, start=start, warmup_end=start, decay_start=start, end=None
     )
+    return ResolvedCurve(parts=[part], run_end=NEVER)
 
 
 def resolve_curve(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
-    first = last = _resolve_part(curve.parts[0], converter)
-    segments = list(first.segments)
-    for part in curve.parts[1:]:
-        assert last.end is not None  # a chain's earlier curves have an until
-        converter = converter.starting_at(last.end)
-        last = _resolve_part(part, converter)
-        segments += last.segments
-    return ResolvedCurve(
-        segments=joined(segments),
-        warmup_end=first.warmup_end,
-        last_warmup_end=last.warmup_end,
-        end=last.end,
-    )
+    parts: list[ResolvedPart] = []
+    for part in curve.parts:
+        if parts:
+            converter = converter.starting_at(parts[-1].handover)
+        end = converter.after_start(part.until) if part.until else None
+        parts.append(resolve_part(part, converter, end=end))
+    return ResolvedCurve(parts=parts, run_end=converter.run_end)
 
 
 def decay(
@@ -161,23 +184,29 @@ def _rise(
     )
 
 
-def _resolve_part(curve: Curve, converter: UnitConverter) -> ResolvedCurve:
+def resolve_part(curve: Curve, converter: UnitConverter, *, end: Number | None) -> ResolvedPart:
+    """A single curve, from the converter's start to `end`."""
     warmup_end = converter.start
     if "warmup" in curve.settings:
         warmup_end = converter.after_start(typed_settings(curve)["warmup"])
-    end = converter.after_start(curve.until) if curve.until else None
 
     if curve.kind in ENDLESS_KINDS:
-        return _endless_curve(curve, converter, warmup_end=warmup_end, end=end)
+        return _endless_part(curve, converter, warmup_end=warmup_end, end=end)
     assert end is not None
     if curve.kind == "one_cycle":
         return _one_cycle(curve, converter, end)
-    return _decaying_curve(curve, converter, warmup_end=warmup_end, end=end)
+    return decaying_part(curve, converter, warmup_end=warmup_end, end=end)
 
 
-def _decaying_curve(
-    curve: Curve, converter: UnitConverter, *, warmup_end: Number, end: Number
-) -> ResolvedCurve:
+def decaying_part(
+    curve: Curve,
+    converter: UnitConverter,
+    *,
+    warmup_end: Number,
+    end: Number,
+    earliest_decay: Number = 0,
+) -> ResolvedPart:
+    """A curve that falls to its floor. A plateau lasts at least until `earliest_decay`."""
     settings = typed_settings(curve)
     peak = settings["peak"]
     decay_start = warmup_end
@@ -186,7 +215,7 @@ def _decaying_curve(
         shape = "power"
     elif curve.kind == "warmup_stable_decay":
         shape = settings["shape"]
-        decay_start = max(warmup_end, converter.before(settings["decay"], end))
+        decay_start = max(warmup_end, earliest_decay, converter.before(settings["decay"], end))
 
     falling = decay(
         decay_start,
@@ -203,10 +232,16 @@ def _decaying_curve(
 
     warmup = _rise(converter.start, warmup_end, to_lr=peak)
     plateau = Segment(warmup_end, peak)
-    return single_curve([warmup, plateau, *falling], warmup_end=warmup_end, end=end)
+    return ResolvedPart(
+        segments=[warmup, plateau, *falling],
+        start=converter.start,
+        warmup_end=warmup_end,
+        decay_start=decay_start,
+        end=end,
+    )
 
 
-def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedCurve:
+def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedPart:
     settings = typed_settings(curve)
     peak = settings["peak"]
     shape = settings["shape"]
@@ -218,12 +253,14 @@ def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedC
 
     rising = _rise(start, peak_at, from_lr=settings["start"], to_lr=peak, shape=shape)
     falling = decay(peak_at, end - one_step, from_lr=peak, to_lr=settings["floor"], shape=shape)
-    return single_curve([rising, *falling], warmup_end=peak_at, end=end)
+    return ResolvedPart(
+        segments=[rising, *falling], start=start, warmup_end=peak_at, decay_start=peak_at, end=end
+    )
 
 
-def _endless_curve(
+def _endless_part(
     curve: Curve, converter: UnitConverter, *, warmup_end: Number, end: Number | None
-) -> ResolvedCurve:
+) -> ResolvedPart:
     """A curve that needs no end. If it is given one, it keeps its value from there."""
     main = _endless_segment(curve, converter, warmup_end)
     warmup_lr = typed_settings(curve)["peak"]
@@ -234,7 +271,13 @@ def _endless_curve(
     if end is not None:
         hold_from = max(warmup_end, end)
         segments.append(Segment(hold_from, _lr_at(main, hold_from)))
-    return single_curve(segments, warmup_end=warmup_end, end=end)
+    return ResolvedPart(
+        segments=segments,
+        start=converter.start,
+        warmup_end=warmup_end,
+        decay_start=warmup_end,
+        end=end,
+    )
 
 
 def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> Segment:
@@ -271,5 +314,4 @@ def _endless_segment(curve: Curve, converter: UnitConverter, start: Number) -> S
 def _lr_at(segment: Segment, x: Number) -> float:
     """A segment takes only whole numbers, so move it until x, which need not be one, is at 0."""
     moved = attrs.evolve(segment, begin=0, offset=segment.offset - x)
-    lr = moved.values(np.zeros(1, dtype=np.int64))  # an array, or for a constant, one number
-    return float(np.max(lr))
+    return float(moved.values(0))

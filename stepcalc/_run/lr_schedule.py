@@ -9,15 +9,23 @@ from fractions import Fraction
 import attrs
 
 from stepcalc._run.cadence_state import CadenceState, find_moment
-from stepcalc._run.lr_curves import ResolvedCurve, UnitConverter, decay, resolve_curve, single_curve
+from stepcalc._run.lr_curves import (
+    ResolvedCurve,
+    UnitConverter,
+    decay,
+    endless_curve,
+    resolve_curve,
+)
+from stepcalc._run.lr_stretch import EndMover
 from stepcalc._run.optimizer_steps import OptimizerSteps, step_unit
 from stepcalc._run.triggers import continue_ticks
 from stepcalc.amounts import Amount, share
 from stepcalc.errors import ConfigError
 from stepcalc.model.cadences import Cadence, Every
+from stepcalc.model.curves import Curve
 from stepcalc.model.event_names import scheduler_event
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
-from stepcalc.planning.clock import Clock
+from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.events import Rule
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import ALL, NEVER, NOTHING, Number, Points, only, pick
@@ -39,7 +47,7 @@ class SchedulerPhase:
         event: The event at which the learning rate is read from the curve.
         axis: The unit that the curve runs on, or "" for the number of those events.
         curve: The curve, in values of that axis.
-        ends_with_run: Whether the curve is stretched when a resume moves the run's end.
+        ends_with_run: Whether the curve moves with the run's end.
     """
 
     start: int
@@ -64,6 +72,9 @@ class OptimizerLR:
         optimizer: The optimizer, as the Run has it.
         source: The learning rate or scheduler that it was given last, SWA's apart.
         phases: What sets the learning rate, in order. Empty if it has none.
+        schedule: The learning rate in the form that a Plan looks it up in.
+        has_scheduler: Whether it has ever had a scheduler, SWA's apart.
+        run_end: Where the run ends.
         ticks: The ticks of its scheduler's event and of its SWA events, by name.
         states: What a resume needs of those that have a cadence of their own, by name.
         swa_start: The tick at which SWA takes over, or NEVER.
@@ -72,45 +83,14 @@ class OptimizerLR:
 
     optimizer: Optimizer
     source: float | Scheduler | None
-    phases: Sequence[SchedulerPhase]
+    phases: tuple[SchedulerPhase, ...]
+    schedule: LRSchedule
+    has_scheduler: bool
+    run_end: Position
     ticks: Mapping[str, Points]
     states: Mapping[str, CadenceState]
     swa_start: int
     swa_cadence: Cadence | None = None
-
-    def schedule(self, clock: Clock) -> LRSchedule:
-        """The learning rate in the form that a Plan looks it up in."""
-        steps = clock.counter(step_unit(self.optimizer.name))
-        return LRSchedule(steps, [self._lr_phase(phase, clock) for phase in self.phases])
-
-    def _lr_phase(self, phase: SchedulerPhase, clock: Clock) -> LRPhase:
-        ticks = self.ticks[phase.event]
-        segments = phase.curve.segments
-        if not phase.axis:
-            return LRPhase(phase.start, segments, axis=ticks, ticks=ticks)
-        if phase.axis == "epochs":
-            return LRPhase(phase.start, _epochs_to_ticks(phase, clock), axis=ALL, ticks=ticks)
-
-        if isinstance(phase.source, Scheduler):
-            follows_optimizer = phase.source.every is None
-        else:
-            follows_optimizer = phase.event != SWA_SCHEDULER
-        in_step = 0
-        if follows_optimizer and phase.axis == step_unit(self.optimizer.name):
-            in_step = self.optimizer.repeats  # then lookups need only the step's number
-        axis = clock.counter(phase.axis)
-        return LRPhase(phase.start, segments, axis=axis, ticks=ticks, in_step=in_step)
-
-
-def _epochs_to_ticks(phase: SchedulerPhase, clock: Clock) -> list[Segment]:
-    """Move a curve from epochs to ticks, because an axis must count in whole numbers."""
-    assert clock.epochs
-    segments = []
-    for tick, epochs_done, batches_per_epoch in clock.epochs.lines(phase.start, clock.end):
-        segments += rescaled(
-            phase.curve.segments, old=epochs_done, new=tick, factor=batches_per_epoch
-        )
-    return segments
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -174,15 +154,23 @@ class LRInputs:
 def resolve_lr(inputs: LRInputs, new_lr: float | Scheduler | None) -> OptimizerLR:
     """`new_lr` is the learning rate of a new run, or one that a resume brings in."""
     lr = _resolve_scheduler(inputs, new_lr)
-    if inputs.optimizer.swa:
-        return _add_swa(lr, inputs.optimizer.swa, inputs)
+    swa = inputs.optimizer.swa
+    if swa:
+        lr = _add_swa_events(lr, swa, inputs)
+    if not lr.phases:
+        return lr
+    lr = _schedule_last_phase(lr, inputs)
+    if swa and not inputs.swa_has_begun and lr.swa_start <= inputs.steps.clock.end:
+        phases = (*lr.phases, _swa_phase(lr, swa, inputs))
+        lr = _schedule_last_phase(attrs.evolve(lr, phases=phases), inputs)
     return lr
 
 
 def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> OptimizerLR:
-    """Everything but SWA's events and its phase, unless that has begun."""
+    """The phases and the scheduler's steps. The schedule is still that before the resume."""
     optimizer = inputs.optimizer
     previous = inputs.previous
+    clock = inputs.steps.clock
     event = scheduler_event(optimizer.name)
     swa_start = _swa_start(inputs)
     if inputs.swa_has_begun and new_lr is not None:
@@ -191,16 +179,18 @@ def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> Op
             "leave lr out."
         )
 
-    phases = list(previous.phases) if previous else []
-    if not inputs.swa_has_begun:  # until then, SWA's phase is worked out afresh
-        phases = [phase for phase in phases if phase.event == event]
+    phases = previous.phases if previous else ()
+    if phases and phases[-1].event != event and not inputs.swa_has_begun:
+        phases = phases[:-1]  # until then, SWA's phase is worked out afresh
+    run_end = clock.position(clock.end)
     source = new_lr
     if new_lr is not None:
-        phases.append(_new_phase(new_lr, inputs, event=event, start=inputs.start))
+        phases += (_new_phase(new_lr, inputs, event=event, start=inputs.start),)
     elif previous:
         source = previous.source
         if phases:
-            phases[-1] = _stretch_to_new_end(phases[-1], inputs)
+            moved = _follow_run_end(phases[-1], inputs, has_moved=run_end != previous.run_end)
+            phases = (*phases[:-1], moved)
 
     states = {}
     if not isinstance(source, Scheduler):
@@ -210,10 +200,14 @@ def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> Op
         ticks, states[event] = inputs.compile(event, source.every, is_new=is_new)
     else:
         ticks = inputs.optimizer_ticks()
+    had_scheduler = previous is not None and previous.has_scheduler
     return OptimizerLR(
         optimizer=optimizer,
         source=source,
         phases=phases,
+        schedule=previous.schedule if previous else LRSchedule(ALL, []),
+        has_scheduler=had_scheduler or isinstance(source, Scheduler),
+        run_end=run_end,
         ticks={event: inputs.with_past(event, ticks.within(-1, swa_start))},
         states=states,
         swa_start=swa_start,
@@ -230,7 +224,7 @@ def _new_phase(
         ends_with_run = _ends_with_run(source, curve, converter)
     else:
         axis = step_unit(inputs.optimizer.name)
-        curve = single_curve([Segment(0, source)], warmup_end=0, end=None)
+        curve = endless_curve([Segment(0, source)])
         ends_with_run = False
     return SchedulerPhase(
         start=start, source=source, event=event, axis=axis, curve=curve, ends_with_run=ends_with_run
@@ -239,19 +233,79 @@ def _new_phase(
 
 def _ends_with_run(scheduler: Scheduler, curve: ResolvedCurve, converter: UnitConverter) -> bool:
     """Whether it says so, even if a chain's first curves outlast the run, or has that length."""
-    return scheduler.curve.until == _WHOLE_RUN or curve.end == converter.run_end
+    return _always_ends_with_run(scheduler.curve) or curve.end == converter.run_end
 
 
-def _stretch_to_new_end(phase: SchedulerPhase, inputs: LRInputs) -> SchedulerPhase:
-    """Stretch a curve that ended with the run, if it would also end with a run like the new one."""
+def _always_ends_with_run(curve: Curve) -> bool:
+    if curve.until is None:  # a chain's endless last curve takes what is left of the run
+        return len(curve.parts) > 1
+    return curve.until == _WHOLE_RUN
+
+
+def _follow_run_end(phase: SchedulerPhase, inputs: LRInputs, *, has_moved: bool) -> SchedulerPhase:
+    """Move a curve that ended with the run, if it would also end with a run like the new one."""
     if not phase.ends_with_run:
         return phase
+    curve = phase.scheduler.curve
     converter = inputs.converter(phase.axis, phase.start)
-    fresh = resolve_curve(phase.scheduler.curve, converter)
-    if not _ends_with_run(phase.scheduler, fresh, converter):
+    if (
+        not _always_ends_with_run(curve)
+        and resolve_curve(curve, converter).end != converter.run_end
+    ):
         return attrs.evolve(phase, ends_with_run=False)
+    if not has_moved:
+        return phase
     now = converter.clock.value_at(phase.axis, inputs.start)
-    return attrs.evolve(phase, curve=phase.curve.stretched(now, converter.run_end, fresh))
+    mover = EndMover(curves=curve.parts, converter=converter, now=now)
+    return attrs.evolve(phase, curve=mover.move(phase.curve))
+
+
+# The form that a Plan looks a learning rate up in.
+
+
+def _schedule_last_phase(lr: OptimizerLR, inputs: LRInputs) -> OptimizerLR:
+    """Add the last phase to the schedule, from the resume on. The past is there already."""
+    clock = inputs.steps.clock
+    phase = lr.phases[-1]
+    ticks = lr.ticks[phase.event]
+    begin = max(phase.start, inputs.start)
+    lr_phases = []
+    if begin > phase.start and not ticks.has(begin):
+        # The learning rate holds until the scheduler's next step.
+        lr_phases.append(LRPhase(begin, [Segment(0, lr.schedule.lr_at(begin))]))
+        begin = ticks.first_tick_at(ticks.count(begin) + 1)
+    if begin <= clock.end:
+        lr_phases.append(_lr_phase(lr, clock, begin))
+    steps = clock.counter(step_unit(lr.optimizer.name))
+    return attrs.evolve(lr, schedule=lr.schedule.followed_by(steps, lr_phases))
+
+
+def _lr_phase(lr: OptimizerLR, clock: Clock, begin: int) -> LRPhase:
+    phase = lr.phases[-1]
+    ticks = lr.ticks[phase.event]
+    segments = phase.curve.segments
+    if not phase.axis:
+        return LRPhase(begin, segments, axis=ticks, ticks=ticks)
+    if phase.axis == "epochs":
+        return LRPhase(begin, _epochs_to_ticks(segments, clock, begin), axis=ALL, ticks=ticks)
+
+    if isinstance(phase.source, Scheduler):
+        follows_optimizer = phase.source.every is None
+    else:
+        follows_optimizer = phase.event != SWA_SCHEDULER
+    in_step = 0
+    if follows_optimizer and phase.axis == step_unit(lr.optimizer.name):
+        in_step = lr.optimizer.repeats  # then lookups need only the step's number
+    return LRPhase(begin, segments, axis=clock.counter(phase.axis), ticks=ticks, in_step=in_step)
+
+
+def _epochs_to_ticks(segments: Sequence[Segment], clock: Clock, begin: int) -> list[Segment]:
+    """Move a curve from epochs to ticks, because an axis must count in whole numbers."""
+    assert clock.epochs
+    on_ticks = []
+    for tick, epochs_done, batches_per_epoch in clock.epochs.lines(begin, clock.end):
+        on_ticks += rescaled(segments, old=epochs_done, new=tick, factor=batches_per_epoch)
+    return on_ticks
 
 
 # Stochastic weight averaging.
@@ -265,7 +319,7 @@ def _swa_start(inputs: LRInputs) -> int:
     return find_moment(swa.start, inputs.steps.compiler.point, previous_tick)
 
 
-def _add_swa(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> OptimizerLR:
+def _add_swa_events(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> OptimizerLR:
     clock = inputs.steps.clock
     if inputs.swa_has_begun:
         assert inputs.previous and inputs.previous.swa_cadence
@@ -290,11 +344,7 @@ def _add_swa(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> OptimizerLR:
         if ticks[SWA_AVERAGE].count(clock.end):  # else there are no averaged weights
             closing_pass = only(clock.end)
         ticks[SWA_BATCH_NORM] = inputs.with_past(SWA_BATCH_NORM, closing_pass)
-
-    phases = list(lr.phases)
-    if phases and not inputs.swa_has_begun and lr.swa_start <= clock.end:
-        phases.append(_swa_phase(lr, swa, inputs))
-    return attrs.evolve(lr, phases=phases, ticks=ticks, states=states, swa_cadence=cadence)
+    return attrs.evolve(lr, ticks=ticks, states=states, swa_cadence=cadence)
 
 
 def _averaging_cadence(swa: SWA, clock: Clock, swa_start: int) -> Cadence:
@@ -315,7 +365,7 @@ def _swa_phase(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> SchedulerPhase:
         return _new_phase(swa.lr, inputs, event=SWA_SCHEDULER, start=lr.swa_start)
 
     # As torch's SWALR does: anneal from the current learning rate to SWA's.
-    current_lr = lr.schedule(inputs.steps.clock).lr_at(lr.swa_start)
+    current_lr = lr.schedule.lr_at(lr.swa_start)
     start: Number
     end: Number
     every = swa.every
@@ -335,7 +385,7 @@ def _swa_phase(lr: OptimizerLR, swa: SWA, inputs: LRInputs) -> SchedulerPhase:
         source=swa.lr,
         event=SWA_SCHEDULER,
         axis=axis,
-        curve=single_curve(segments, warmup_end=start, end=None),
+        curve=endless_curve(segments, start=start),
     )
 
 
@@ -346,8 +396,7 @@ def scheduler_rules(lrs: Sequence[OptimizerLR], global_step: Points) -> Iterator
     """The events of every scheduler and then those of SWA. A scheduler numbers its own steps."""
     for lr in lrs:
         event = scheduler_event(lr.optimizer.name)
-        sources = [phase.source for phase in lr.phases if phase.event == event]
-        if any(isinstance(source, Scheduler) for source in sources):
+        if lr.has_scheduler:
             yield Rule(event, lr.ticks[event], label=NOTHING, counts_itself=True)
     for lr in lrs:
         swa = lr.optimizer.swa

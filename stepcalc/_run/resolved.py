@@ -81,7 +81,7 @@ class ResolvedRun:
 
     def lr_schedules(self) -> dict[str, LRSchedule]:
         """The schedule of each optimizer that has a learning rate."""
-        return {name: lr.schedule(self.clock) for name, lr in self.lrs.items() if lr.phases}
+        return {name: lr.schedule for name, lr in self.lrs.items() if lr.phases}
 
 
 def resolve_run(run: Run) -> ResolvedRun:

@@ -28,6 +28,13 @@ def test_the_first_release_is_there():
     assert "13ec100" in [folder.name for folder in RELEASES]
 
 
+def stretch_was_corrected(release, stored):
+    """The first release stretched chains and fixed decays wrongly when a resume moved the end."""
+    was_resumed = json.loads(stored)["value"]["changes"]
+    has_such_a_curve = re.search(r'"(chain|warmup_stable_decay)"', stored)
+    return release.name == "13ec100" and was_resumed and has_such_a_curve
+
+
 @each_release
 def test_stored_runs_give_the_same_answers(release):
     lines = gzip.decompress((release / "runs.jsonl.gz").read_bytes()).splitlines()
@@ -38,6 +45,8 @@ def test_stored_runs_give_the_same_answers(release):
         lrs_then = then.pop("rates")
         lrs_now = now.pop("rates")
         assert now == then, f"run {number}"
+        if stretch_was_corrected(release, case["run"]):
+            continue
         for name, lrs in lrs_then.items():
             assert lrs_now[name] == pytest.approx(lrs, rel=1e-9, abs=1e-15), f"run {number}"
 

@@ -27,10 +27,26 @@ def intervals(units):
 
 
 def schedulers(units):
-    """Schedulers of single curves. The model does not know what a resume does to a chain."""
     curves = testing.curves([*units, "model steps", "%"])
-    single_curves = curves.map(lambda curve: curve.parts[-1])
-    return st.builds(sc.Scheduler, single_curves, every=st.none() | intervals(units))
+    return st.builds(sc.Scheduler, curves, every=st.none() | intervals(units))
+
+
+@st.composite
+def curves_that_end_with_the_run(draw, units):
+    """Chains of plateaus and decays, mostly short enough to fit, and single fixed decays."""
+    lengths = testing.amounts([*units, "%", "%"], part=2)
+    warmups = st.none() | testing.amounts([*units, "%"], part=8)
+    on = draw(st.none() | st.sampled_from(units))
+
+    def draw_curve(until):
+        settings = {"warmup": draw(warmups), "until": until, "on": on}
+        kind = draw(st.sampled_from(["constant", "linear", "warmup_stable_decay"]))
+        if kind == "warmup_stable_decay":
+            settings["decay"] = draw(testing.amounts(units, part=3))
+        return getattr(sc.lr, kind)(draw(st.sampled_from([1.0, 0.5])), **settings)
+
+    earlier = [draw_curve(until) for until in draw(st.lists(lengths, max_size=2))]
+    return sc.lr.chain(*earlier, draw_curve(None))
 
 
 def assert_lrs(case, lr_model):
@@ -74,6 +90,24 @@ def test_curves_are_stretched_left_alone_finished_or_replaced(run, interval, rep
                 lr_model.resume(case.after)
             assert_fires_later(case, "scheduler/model", lr_model.step_ticks)
             assert_lrs(case, lr_model)
+
+
+@max_refusals(0)
+@fewer_examples
+@given(plain_runs(), st.data())
+def test_chains_and_fixed_decays_follow_the_runs_end(run, data):
+    scheduler = sc.Scheduler(data.draw(curves_that_end_with_the_run(data_units(run.data))))
+    run = attrs.evolve(run, optimizers=[sc.Optimizer("model", lr=scheduler)])
+    lr_model = None
+    with within_simulated_rows():
+        for case in changed_resumes(data.draw, run):
+            if lr_model is None:
+                lr_model = LRModel(case.before, scheduler, start=0)
+            lr_model.resume(case.after)
+            assert_lrs(case, lr_model)
+            if not case.after.ends_epoch_now:  # that is a jump of a curve on epochs
+                before = case.answer.before
+                assert case.plan.lr(case.plan.start) == pytest.approx(before.lr(before.start))
 
 
 class SWAModel:

@@ -154,11 +154,11 @@ def resolve_curve(curve, *, optimizer, start_tick, counters, extended):
     """Lay out a curve that starts at `start_tick` and belongs to the optimizer of this name."""
     curves = curve.settings.get("curves", [curve])
     axis = Axis(unit=_axis_unit(curves, optimizer), counters=counters, extended=extended)
-    parts = [_resolve_part(curves[0], axis, start_tick, axis.value_at(start_tick))]
+    parts = [resolve_part(curves[0], axis, start_tick, axis.value_at(start_tick))]
     for next_curve in curves[1:]:
         handover = parts[-1].end
         start_tick = max(start_tick, axis.row_at(axis.unit, handover)["batches"])
-        parts.append(_resolve_part(next_curve, axis, start_tick, handover))
+        parts.append(resolve_part(next_curve, axis, start_tick, handover))
     return ResolvedCurve(axis, parts)
 
 
@@ -173,19 +173,16 @@ def _axis_unit(curves, optimizer):
     return f"{optimizer} steps"
 
 
-def _resolve_part(curve, axis, start_tick, start):
+def resolve_part(curve, axis, start_tick, start, end=None):
+    """Lay out a single curve. An `end` takes the place of its `until`."""
     settings = curve.settings
 
     warmup_end = start
     if "warmup" in settings:
         warmup_end = axis.value_after(settings["warmup"], start_tick, start)
 
-    if "until" in settings:
-        end = axis.value_after(settings["until"], start_tick, start)
-    elif curve.kind in ENDLESS_KINDS:
-        end = math.inf
-    else:
-        end = max(start, axis.final_value)
+    if end is None:
+        end = _natural_end(curve, axis, start_tick, start)
 
     interval = 0
     for name in ("timescale", "every", "period"):
@@ -197,7 +194,7 @@ def _resolve_part(curve, axis, start_tick, start):
     if curve.kind == "warmup_stable_decay":
         decay_start = max(warmup_end, axis.value_before(settings["decay"], start_tick, end))
     elif curve.kind == "one_cycle":
-        warmup_end = one_cycle_peak(curve, axis.unit, start, end)
+        warmup_end = _one_cycle_peak(curve, axis.unit, start, end)
         decay_start = warmup_end
         decay_end = end - _one_cycle_lead(axis.unit)
 
@@ -213,7 +210,15 @@ def _resolve_part(curve, axis, start_tick, start):
     )
 
 
-def one_cycle_peak(curve, unit, start, end):
+def _natural_end(curve, axis, start_tick, start):
+    if "until" in curve.settings:
+        return axis.value_after(curve.settings["until"], start_tick, start)
+    if curve.kind in ENDLESS_KINDS:
+        return math.inf
+    return max(start, axis.final_value)
+
+
+def _one_cycle_peak(curve, unit, start, end):
     """Where a one-cycle curve from `start` to `end` stops rising."""
     rise = curve.settings["rise"] * (end - start)
     return max(start, start + rise - _one_cycle_lead(unit))
