@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import reprlib
 from collections.abc import Iterable, Iterator
 
@@ -73,6 +72,8 @@ def short_repr(value: object) -> str:
 
 def choices(unknown: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the closest known one, or else all of them."""
+    import difflib  # only an error needs it, so a first plan does not wait for it
+
     names = list(known)
     if isinstance(unknown, str):
         closest = difflib.get_close_matches(unknown, names, n=1)

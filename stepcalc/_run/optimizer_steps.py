@@ -184,11 +184,11 @@ def extended_clock(
     data_clock = Clock(layout.counters, names, layout.epochs, end)
     if is_step_unit(unit):
         # The tick is not known yet. A near horizon spares an irregular cadence its full period.
-        horizons = [max(_NEAR_HORIZON, 2 * start), NEVER]
+        horizons = [max(_NEAR_HORIZON, 2 * start), _safe_horizon(run, data_clock), NEVER]
     else:
         horizons = [data_clock.tick(unit, value)]
 
-    max_horizon = min(data_clock.first_tick_at("samples", LIMIT), LIMIT)
+    max_horizon = _last_tick_within(data_clock, LIMIT)
     for horizon in horizons:
         steps = resolve_optimizer_steps(
             run,
@@ -201,6 +201,18 @@ def extended_clock(
         if steps.clock.tick(unit, value) <= horizon:
             break
     return steps.clock
+
+
+def _safe_horizon(run: Run, data_clock: Clock) -> int:
+    """A far tick at which no counter is near an overflow, however often the optimizers step."""
+    max_steps_per_update = sum(optimizer.repeats for optimizer in run.optimizers)
+    return _last_tick_within(data_clock, LIMIT // (2 * max_steps_per_update))
+
+
+def _last_tick_within(data_clock: Clock, max_count: int) -> int:
+    """The last tick at which none of the data's counters has passed a count."""
+    units = ["batches", *data_clock.counters]
+    return min(data_clock.first_tick_at(unit, max_count + 1) for unit in units) - 1
 
 
 def optimizer_rules(run: Run, steps: OptimizerSteps) -> Iterator[Rule]:

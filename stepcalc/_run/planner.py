@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from stepcalc._run import explain
-from stepcalc._run.checks import check_run
+from stepcalc._run.length import Target
 from stepcalc._run.resolved import ResolvedRun, resolve_run
+from stepcalc.amounts import Amount
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.run import Run
+from stepcalc.planning.clock import DATA_UNITS
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.plan import Internals, Plan, assemble, with_recipe
@@ -20,6 +21,8 @@ from stepcalc.planning.plan import Internals, Plan, assemble, with_recipe
 @attrs.frozen
 class RunOrigin(Origin):
     """The origin of a Run's plan.
+
+    Its tables and checks are imported when they are first used, so that a first plan comes sooner.
 
     Attributes:
         resolved: The Run, worked out.
@@ -56,16 +59,22 @@ class RunOrigin(Origin):
         return () if self.source is None else self.source.assumptions()
 
     def facts(self, plan: Plan) -> Iterable[Row]:
+        from stepcalc._run import explain
+
         if self.source is not None:
             yield from self.source.facts(plan)
         yield from explain.table_rows(self.resolved)
 
     def working(self, plan: Plan) -> Iterable[Row]:
+        from stepcalc._run import explain
+
         if self.source is not None:
             yield from self.source.working(plan)
         yield from explain.explanation_rows(self.resolved, plan)
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
+        from stepcalc._run.checks import check_run
+
         if self.source is not None:  # its user cannot apply a fix in the names of a Run
             return self.source.findings(plan)
         return check_run(self.resolved, plan)
@@ -148,8 +157,22 @@ def run_internals(resolved: ResolvedRun, source: Origin | None) -> Internals:
         recipe = functools.partial(from_run, source, resolved.run)
     return Internals(
         origin=RunOrigin(resolved, source=source),
-        clock=resolved.clock,
+        clock=attrs.evolve(resolved.clock, length=_length_in_force(resolved.target)),
         rules=resolved.rules,
         lr_schedules=resolved.lr_schedules(),
         recipe=recipe,
     )
+
+
+def _length_in_force(target: Target) -> Amount | None:
+    """The user's length, unless a new batch has made the run end somewhere else.
+
+    "1000 updates" on twice the batch end after fewer, and "2T tokens" with keep="updates" after
+    more or fewer.
+    """
+    if target.goal == target.length:
+        return target.length
+    keeps_data = not isinstance(target.goal, Amount) or target.goal.unit in DATA_UNITS
+    if keeps_data and target.length.unit in DATA_UNITS:
+        return target.length
+    return None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 import attrs
 
@@ -14,9 +15,11 @@ from stepcalc.amounts import RUN, UNITS, Amount
 from stepcalc.errors import ConfigError, choices
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.epochs import Epochs
-from stepcalc.points import ALL, LIMIT, Array, Number, Points
+from stepcalc.points import ALL, LIMIT, Array, Number, Points, same_definition
 
 _STEPS_SUFFIX = " steps"  # an optimizer's own unit is "<name> steps"
+
+DATA_UNITS = ("samples", "tokens", "epochs")  # these say how much is read, whatever the batch
 
 FIRST_OPTIMIZER = "0"  # frameworks number their optimizers
 
@@ -71,6 +74,7 @@ class Clock:
         epochs: The progress through the epochs, or None for an endless stream.
         end: The run's last tick.
         first: The first tick at which the counters are known.
+        length: The length that was asked for, if `end` may have been rounded down from it.
 
     Examples:
         >>> from stepcalc.frameworks import kit
@@ -85,6 +89,7 @@ class Clock:
     epochs: Epochs | None
     end: int
     first: int = 0
+    length: Amount | None = attrs.field(default=None, kw_only=True)
 
     @property
     def updates(self) -> Points:
@@ -183,6 +188,42 @@ class Clock:
         if unit in ("batches", "updates"):
             return tick
         return self.next_update(tick)
+
+    def question_tick(self, amount: Amount) -> int:
+        """Return the tick that a question about an amount means, which may be outside the run.
+
+        An amount that is past the end, but within the run's own length, means the end.
+        """
+        unit, value = self.absolute(amount)
+        tick = self.tick(unit, value)
+        if tick < self.first and self.value_at(unit, self.first) == value:
+            return self.first  # the counter got there earlier, and is still there at the start
+        if tick > self.end and self._is_within_length(unit, value):
+            return self.end
+        return tick
+
+    def _is_within_length(self, unit: str, value: Number) -> bool:
+        if self.length is None:
+            return False
+        length_unit, length = self.absolute(self.length)
+        if unit == length_unit:
+            return value <= length
+        if unit in DATA_UNITS and length_unit in DATA_UNITS:
+            return self._exact_tick(unit, value) <= self._exact_tick(length_unit, length)
+        if unit in DATA_UNITS or length_unit in DATA_UNITS:
+            return False
+        # Updates, global steps and an optimizer's steps are often one counter under three names.
+        is_same_counter = same_definition(self.counter(unit), self.counter(length_unit))
+        return is_same_counter and value <= length
+
+    def _exact_tick(self, unit: str, value: Number) -> Number:
+        """Where so much data has been read, with the part of a batch as a fraction."""
+        tick = self.first_tick_at(unit, value)
+        reached = self.value_at(unit, tick)
+        if reached <= value:
+            return tick
+        last_batch = reached - self.value_at(unit, tick - 1)
+        return tick - Fraction(reached - value, last_batch)
 
     def position(self, tick: int) -> Position:
         """Return the value of every counter at a tick."""

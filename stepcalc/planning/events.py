@@ -1,4 +1,4 @@
-"""Events, the rules that make them, and lazy sequences of them."""
+"""Events, lazy sequences of them, and the moments that a question can name."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepcalc._math.periodic import Uncounted
-from stepcalc.amounts import AmountLike, amount, parse_unit
-from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.amounts import Amount, AmountLike, amount, parse_unit
+from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.planning.arrays import as_array, validate_array_size
 from stepcalc.planning.clock import Clock, Position
-from stepcalc.points import ALL, Array, Ints, Points, numbers_after, same_definition, total
+from stepcalc.planning.rules import Rule, is_same_rule, locate, steps_at
+from stepcalc.points import ALL, Array, Points, numbers_after, same_definition, total
+
+__all__ = ["Event", "Events", "Rule", "When", "locate"]
 
 _CHUNK = 4096  # the events that a slice computes at a time when it is iterated
 _MAX_COMPARED = 10_000  # the events that == compares one by one
@@ -60,47 +63,6 @@ class Event:
 When = Union[Position, Event, AmountLike]
 
 
-@attrs.frozen(eq=False)
-class Rule:
-    """One source of events. Rules may share a name. At one tick they fire in the plan's order.
-
-    Attributes:
-        name: The name of its events.
-        ticks: The batches after which they happen.
-        label: The counter whose value is an event's `step`.
-        counts_itself: Whether `step` also counts this rule's own events so far.
-        done: How many of its events happened before the plan starts.
-
-    Examples:
-        >>> from stepcalc.frameworks import kit
-        >>> clock = kit.make_clock(kit.make_loader(100, 10, drop_last=False), epochs=3)
-        >>> saves = kit.Rule("checkpoint", clock.epochs.ends, label=clock.updates)
-        >>> str(kit.build_plan(kit.Origin(), clock, [saves]).events["checkpoint"])
-        '10, 20, 30 (3)'
-    """
-
-    name: str
-    ticks: Points
-    label: Points
-    counts_itself: bool = False
-    done: int = 0
-
-    def step(self, tick: Ints, rank: Ints) -> Ints:
-        """Work out the step number of one of this rule's events, or of an array of them.
-
-        Args:
-            tick: The batches completed when it happens.
-            rank: Which of this rule's events it is, from 1.
-
-        Returns:
-            The event's `step`.
-        """
-        step = self.label.count(tick)
-        if self.counts_itself:
-            return step + rank
-        return step
-
-
 def resolve_tick(when: When, clock: Clock) -> int:
     """The tick that a Position, an Event or an amount means. It must lie within the plan."""
     if isinstance(when, Position):
@@ -112,12 +74,27 @@ def resolve_tick(when: When, clock: Clock) -> int:
         return when.at
 
     parsed = amount(when, "when")
-    unit, value = clock.absolute(parsed)
-    tick = clock.tick(unit, value)
-    if tick < clock.first and clock.value_at(unit, clock.first) == value:
-        tick = clock.first  # the counter got there earlier, and is still there at the start
+    tick = clock.question_tick(parsed)
     _validate_inside(parsed, tick, clock)
     return tick
+
+
+def _find_tick(when: object, clock: Clock) -> int | None:
+    """The tick that a Position or an amount means, or None if it is no moment of this plan."""
+    if isinstance(when, Position):
+        is_inside = clock.first <= when.batches <= clock.end
+        if is_inside and when == clock.position(when.batches):
+            return when.batches
+        return None
+    if isinstance(when, (Amount, str)):
+        tick = clock.question_tick(amount(when, "when"))
+        return tick if clock.first <= tick <= clock.end else None
+    if hasattr(when, "__index__") or hasattr(when, "__float__"):
+        raise ConfigError(
+            f"{short_repr(when)} has no unit, so it could count batches, updates or steps; "
+            f"write it with one, as in '{when} updates' or '{when} steps'."
+        )
+    return None
 
 
 def _validate_inside(when: When, tick: int, clock: Clock) -> None:
@@ -129,7 +106,7 @@ def _validate_inside(when: When, tick: int, clock: Clock) -> None:
     if tick > clock.end:
         raise ConfigError(
             f"{when}: that is outside the plan, after its end at {clock.position(clock.end)}; "
-            "the end is '100%', which a length may round short of."
+            "ask about its end, which is '100%', or earlier."
         )
 
 
@@ -175,22 +152,13 @@ def _sortable_rows(rule: Rule, order: int, end: int) -> Iterator[Iterator[tuple[
         yield zip(ticks.tolist(), itertools.repeat(order), steps.tolist())
 
 
-def locate(rules: Sequence[Rule], tick: int, index: int) -> tuple[Rule, int]:
-    """Which of one name's rules makes the event with this tick and index, and its rank there."""
-    earlier_counts = [rule.ticks.count(tick - 1) for rule in rules]
-    index_at_tick = index - sum(earlier_counts)
-    for rule, earlier in zip(rules, earlier_counts):
-        at_tick = rule.ticks.count(tick) - earlier
-        if index_at_tick < at_tick:
-            break
-        index_at_tick -= at_tick
-    return rule, earlier + index_at_tick + 1
-
-
 class Events(Sequence[Event]):
     """The events of one name, such as `plan.events["checkpoint"]`, as a lazy sequence.
 
-    `len`, indexing and slicing cost the same however long the run is.
+    `len`, indexing, slicing, `in`, `index` and `count` cost the same however long the run is.
+
+    `when in events` takes one of these events, or a moment at which one happens: a Position or an
+    amount such as "19 updates". A bare number has no unit, so it is a ConfigError.
 
     Two sequences are equal only if they hold the same events. Up to 10,000 events, that is enough.
     Longer ones must also have been planned in the same way, as two plans of one Run are.
@@ -204,6 +172,8 @@ class Events(Sequence[Event]):
         (10000000000, 1000000000000)
         >>> logs[:3].to_numpy("samples").tolist()
         [800, 1600, 2400]
+        >>> "300 updates" in logs, "301 updates" in logs
+        (True, False)
         >>> logs == sc.plan(run).events["log"]
         True
     """
@@ -248,13 +218,55 @@ class Events(Sequence[Event]):
             >>> logs.count_up_to("19 updates"), logs.count_up_to("20 updates")
             (1, 2)
         """
-        places = self._range
-        if places.step < 0:
-            places = places[::-1]
         tick = resolve_tick(when, self._clock)
-        stop = self._among.count(self._ticks.count(tick))
-        passed = range(places.start, min(places.stop, stop), places.step)
-        return len(passed)
+        return self._count_below(self._ticks.count(tick))
+
+    def count(self, value: When) -> int:
+        """Count the events that happen at one moment.
+
+        Args:
+            value: An amount, a Position, or an Event, which matches only itself.
+
+        Returns:
+            How many of these events happen then, which is 0 for a moment outside the plan.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> events = {"log": "10 updates"}
+            >>> run = sc.Run(data=sc.Data(50), batch=sc.Batch(1), length="1 epoch", events=events)
+            >>> logs = sc.plan(run).events["log"]
+            >>> logs.count("19 updates"), logs.count("20 updates")
+            (0, 1)
+        """
+        return len(self._find(value))
+
+    def index(self, value: When, start: int = 0, stop: int | None = None) -> int:
+        """Find where in this sequence an event is.
+
+        Args:
+            value: An Event, or the amount or Position at which it happens.
+            start: The first position to look at.
+            stop: The position to stop before.
+
+        Returns:
+            The first position, from 0, that holds such an event.
+
+        Raises:
+            ValueError: There is none.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> events = {"log": "10 updates"}
+            >>> run = sc.Run(data=sc.Data(50), batch=sc.Batch(1), length="1 epoch", events=events)
+            >>> sc.plan(run).events["log"].index("30 updates")
+            2
+        """
+        searched = range(len(self))[start:stop]
+        matches = self._find(value)
+        first = max(matches.start, searched.start)
+        if first >= min(matches.stop, searched.stop):
+            raise ValueError(f"{value!r} is not among these {self._name!r} events.")
+        return first
 
     def next_after(self, when: When) -> Event | None:
         """Find the first event that happens after a moment.
@@ -325,7 +337,7 @@ class Events(Sequence[Event]):
         columns = {
             "name": np.full(len(ticks), self._name, dtype=object),
             "at": ticks,
-            "step": self._steps_at(ticks, indexes),
+            "step": steps_at(self._rules, ticks, indexes),
             "index": indexes,
         }
         for column, unit in _COLUMN_UNITS.items():
@@ -365,16 +377,14 @@ class Events(Sequence[Event]):
             names = itertools.repeat(self._name)
             indexes = self[first : first + _CHUNK]._indexes()
             ticks = self._ticks_at(indexes)
-            steps = self._steps_at(ticks, indexes)
+            steps = steps_at(self._rules, ticks, indexes)
             yield from map(Event, names, ticks.tolist(), steps.tolist(), indexes.tolist())
 
-    def __contains__(self, event: object) -> bool:
-        if not isinstance(event, Event) or not self._among.has(event.index + 1):
-            return False
-        place = self._among.count(event.index)
-        if place not in self._range:
-            return False
-        return self[self._range.index(place)] == event
+    def __reversed__(self) -> Iterator[Event]:
+        return iter(self[::-1])
+
+    def __contains__(self, when: object) -> bool:
+        return bool(self._find(when))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Events):
@@ -409,6 +419,34 @@ class Events(Sequence[Event]):
     def __repr__(self) -> str:
         return f"<{self._name!r} events at steps {self}>"
 
+    def _find(self, when: object) -> range:
+        """The positions in this sequence of an Event, or of the events at a moment."""
+        if isinstance(when, Event):
+            positions = self._positions(when.index, when.index + 1)
+            if positions and self[positions[0]] == when:
+                return positions
+            return range(0)
+        tick = _find_tick(when, self._clock)
+        if tick is None:
+            return range(0)
+        return self._positions(self._ticks.count(tick - 1), self._ticks.count(tick))
+
+    def _positions(self, start_index: int, stop_index: int) -> range:
+        """The positions in this sequence of the events whose `index` lies in a range."""
+        start = self._count_below(start_index)
+        stop = self._count_below(stop_index)
+        if self._range.step < 0:
+            return range(len(self) - stop, len(self) - start)
+        return range(start, stop)
+
+    def _count_below(self, index: int) -> int:
+        """How many of these events have a lower `index`."""
+        places = self._range
+        if places.step < 0:
+            places = places[::-1]
+        stop = min(places.stop, self._among.count(index))
+        return len(range(places.start, stop, places.step))
+
     def _indexes(self) -> Array:
         """The `index` of every event."""
         stride = len(self) // _SUGGESTED_SLICE + 1
@@ -420,26 +458,11 @@ class Events(Sequence[Event]):
             return indexes
         return self._ticks.nth(indexes + 1)
 
-    def _steps_at(self, ticks: Array, indexes: Array) -> Array:
-        """The `step` of each event. It is `locate`, for whole arrays."""
-        if len(self._rules) == 1:
-            return self._rules[0].step(ticks, indexes + 1)
-        steps = np.zeros_like(ticks)
-        index_at_tick = indexes - self._ticks.count(ticks - 1)
-        for rule in self._rules:
-            earlier = rule.ticks.count(ticks - 1)
-            steps_by_rule = rule.step(ticks, earlier + index_at_tick + 1)
-            # A negative index means that an earlier rule made the event.
-            steps = np.where(index_at_tick >= 0, steps_by_rule, steps)
-            at_tick = rule.ticks.count(ticks) - earlier
-            index_at_tick = index_at_tick - at_tick
-        return steps
-
     def _has_same_definition(self, other: Events) -> bool:
         """Whether two sequences that begin alike are the same part of the same rules' events."""
         if len(self._rules) != len(other._rules):
             return False
-        if not all(map(_is_same_rule, self._rules, other._rules)):
+        if not all(map(is_same_rule, self._rules, other._rules)):
             return False
         if not same_definition(self._among, other._among):
             return False
@@ -448,12 +471,3 @@ class Events(Sequence[Event]):
         except NotModelled:  # too irregular to count
             is_unsliced = self._chosen is None and other._chosen is None
             return is_unsliced and self._clock.end == other._clock.end
-
-
-def _is_same_rule(first: Rule, second: Rule) -> bool:
-    """Whether two rules of one name make the same events, done or not."""
-    return (
-        first.counts_itself == second.counts_itself
-        and same_definition(first.ticks, second.ticks)
-        and same_definition(first.label, second.label)
-    )

@@ -131,7 +131,6 @@ def test_only_its_own_events_are_in_a_sequence(plan, saves):
     assert saves[3] in saves[1::2]
     assert saves[2] not in saves[1::2]
     assert plan.events["log"][0] not in saves
-    assert 3 not in saves
 
 
 def test_a_slice_is_searched_by_time_in_either_direction(plan, saves):

@@ -32,8 +32,8 @@ def stream_plan(updates=100, **fields):
     return simple_plan(None, sc.Batch(1), sc.updates(updates), **fields)
 
 
-def drawn_plan(run, *errors):
-    """The plan of a drawn run. On NotModelled or one of `errors`, Hypothesis draws another.
+def drawn_plan(run):
+    """The plan of a drawn run. On NotModelled, Hypothesis draws another.
 
     Refusals are capped over all tests together, so this needs no decorator, and a strategy can
     call it too.
@@ -41,7 +41,7 @@ def drawn_plan(run, *errors):
     _drawn_runs["total"] += 1
     try:
         return sc.plan(run)
-    except (sc.NotModelled, *errors):
+    except sc.NotModelled:
         _drawn_runs["refused"] += 1
         allowed = _MAX_REFUSED_CLUSTER + _MAX_REFUSED_SHARE * _drawn_runs["total"]
         assert _drawn_runs["refused"] <= allowed, f"too many runs were refused: {_drawn_runs}"

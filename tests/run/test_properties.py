@@ -7,7 +7,6 @@ import re
 
 import attrs
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,7 +24,6 @@ runs = st.one_of(testing.runs(), testing.runs(scale=10**6), testing.runs(scale=1
 fractions = st.fractions(0, 1)
 
 
-@pytest.mark.xfail(raises=sc.ConfigError, strict=True, reason="a count overflows past the end")
 def test_a_long_run_in_steps_can_have_an_optimizer_with_a_cadence_in_tokens():
     head = sc.Optimizer("head", every=sc.every("98 tokens") | sc.every("1 epoch"))
     plan = simple_plan(
@@ -37,11 +35,11 @@ def test_a_long_run_in_steps_can_have_an_optimizer_with_a_cadence_in_tokens():
     assert plan.end.global_step == 30_000_000
 
 
-def plan_at_any_size(run):
-    """`drawn_plan`, which counts the defect of the test above as a refusal."""
-    if len(run.optimizers) > 1 and run.length.unit in ("steps", "model steps"):
-        return drawn_plan(run, sc.ConfigError)
-    return drawn_plan(run)
+def test_a_long_run_in_steps_can_have_an_optimizer_with_a_cadence_in_repeated_steps():
+    head = sc.Optimizer("head", every=sc.every("98 model steps") | sc.every("1 epoch"))
+    optimizers = [sc.Optimizer("model", repeats=5), head]
+    plan = simple_plan(4_650_741, sc.Batch(1), "30M steps", optimizers=optimizers)
+    assert plan.end.global_step == 30_000_000
 
 
 def countable_events(plan):
@@ -65,7 +63,7 @@ def optimizer_event_names(run):
 @max_refusals(MAX_UNCOUNTABLE)
 @given(runs, fractions)
 def test_counting_and_indexing_are_inverses(run, fraction):
-    for events in countable_events(plan_at_any_size(run)):
+    for events in countable_events(drawn_plan(run)):
         index = int((len(events) - 1) * fraction)
         event = events[index]
         assert event.index == index
@@ -86,7 +84,7 @@ def test_counting_and_indexing_are_inverses(run, fraction):
 
 @given(runs, st.lists(fractions, min_size=2, max_size=2))
 def test_counters_never_fall(run, two_fractions):
-    plan = plan_at_any_size(run)
+    plan = drawn_plan(run)
     early = position_at(plan, min(two_fractions))
     late = position_at(plan, max(two_fractions))
     for counter in RISING_COUNTERS:
@@ -134,9 +132,9 @@ def next_events(plan, position):
 @given(runs, fractions, fractions, st.data())
 def test_splitting_a_phase_changes_nothing(run, split_fraction, fraction, data):
     batch = data.draw(batches_that_fit(run.data))
-    whole = plan_at_any_size(attrs.evolve(run, batch=batch))
+    whole = drawn_plan(attrs.evolve(run, batch=batch))
     split_at = sc.updates(1 + int(whole.end.updates * split_fraction))
-    split = plan_at_any_size(attrs.evolve(run, batch={"0 updates": batch, split_at: batch}))
+    split = drawn_plan(attrs.evolve(run, batch={"0 updates": batch, split_at: batch}))
 
     position = position_at(whole, fraction)
     assert split.end == whole.end
@@ -148,7 +146,7 @@ def test_splitting_a_phase_changes_nothing(run, split_fraction, fraction, data):
 @max_refusals(MAX_UNCOUNTABLE)
 @given(runs, fractions)
 def test_the_array_path_equals_the_scalar_path(run, fraction):
-    plan = plan_at_any_size(run)
+    plan = drawn_plan(run)
     for events in countable_events(plan):
         first = int((len(events) - 1) * fraction)
         five_in_a_row = slice(first, first + 5)
@@ -171,7 +169,7 @@ def test_the_array_path_equals_the_scalar_path(run, fraction):
 
 @given(runs)
 def test_values_and_plans_survive_json_pickle_and_copy(run):
-    plan = plan_at_any_size(run)
+    plan = drawn_plan(run)
     for value in (run, plan.end, *itertools.islice(plan.timeline(), 2)):
         assert sc.loads(sc.dumps(value)) == value
     rebuilt_run = attrs.evolve(run)
@@ -185,7 +183,7 @@ def test_values_and_plans_survive_json_pickle_and_copy(run):
 
 @given(runs)
 def test_any_plan_can_be_explained_and_checked(run):
-    plan = plan_at_any_size(run)
+    plan = drawn_plan(run)
     assert f"{plan.end.updates:,} update" in plan.explain()
     table = str(plan)
     for finding in sc.check(plan):
