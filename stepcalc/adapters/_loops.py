@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Callable
 
 import attrs
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 
 Handler = Callable[[Event], object]
 
+FIRST_SAMPLE = " and a first sample with checksum "  # joins the two parts of a stream's order
+
+
+class _StateLoaded(Exception):
+    """A handler has loaded a state, so the rest of the update under way is not to be run."""
+
 
 class LoopProgress:
     """How far a loop has come through its plan.
@@ -32,6 +39,7 @@ class LoopProgress:
             that much, because some of the events there are still due.
         sample_order: The argument that gave the samples so far, such as "seed=7". None if that
             is not known.
+        is_replaced: Whether the loop has since loaded a state, and so has another progress.
     """
 
     def __init__(
@@ -45,7 +53,35 @@ class LoopProgress:
         self.plan = plan
         self.last_done = last_done
         self.sample_order = sample_order
+        self.is_replaced = False
         self._done_at_start = last_done
+        self._is_training = False
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """A block that trains. It ends early if one of its handlers loads a state."""
+        self._is_training = True
+        try:
+            with contextlib.suppress(_StateLoaded):
+                yield
+        finally:
+            self._is_training = False
+
+    def call_handler(self, handler: Handler, event: Event) -> None:
+        self._is_training = False
+        handler(event)
+        self._is_training = True
+        if self.is_replaced:
+            raise _StateLoaded
+
+    def mark_replaced(self) -> None:
+        """Record that the loop is loading a state."""
+        if self._is_training:
+            raise ConfigError(
+                "load_state_dict: the update under way would still be applied; "
+                "call it from an event's handler, not from the loss or before_step."
+            )
+        self.is_replaced = True
 
     def remaining_plan(self) -> Plan:
         if self.last_done is None or self.last_done is self._done_at_start:
@@ -65,11 +101,14 @@ class LoopProgress:
         """Record the order of a new loader, which must be the order so far if both are known."""
         if sample_order is None:
             return
-        if self.sample_order not in (None, sample_order):
+        if self.sample_order is not None and self.sample_order != sample_order:
+            argument, is_stream, _ = self.sample_order.partition(FIRST_SAMPLE)
+            fix = f"use loop.loader(dataset, {argument})"
+            if is_stream:
+                fix += " with the same stream, from its beginning"
             raise ConfigError(
                 f"run(loader=...): it has {sample_order}, but the run so far had "
-                f"{self.sample_order}, so samples would repeat or go unread; "
-                f"use loop.loader(dataset, {self.sample_order})."
+                f"{self.sample_order}, so samples would repeat or go unread; {fix}."
             )
         self.sample_order = sample_order
 
@@ -109,7 +148,7 @@ class EventDispatcher:
         handler = self._handlers.get(event.name)
         if handler is not None:
             with _restoring_train_modes(self._model):
-                handler(event)
+                self._progress.call_handler(handler, event)
 
 
 def _validate_handlers(plan: Plan, handlers: Mapping[str, Handler]) -> None:
@@ -166,6 +205,60 @@ def parse_state(state: object, keys: set[str]) -> SavedState:
     run: Any = loads(state["run"])
     last_done: Any = loads(state["done"])
     return SavedState(run=run, last_done=last_done, sample_order=state["order"], entries=state)
+
+
+class ResumedLoaderCheck:
+    """Keeps a loader that the loop cannot look into from silently starting the data again."""
+
+    def __init__(self) -> None:
+        self._known_start: int | None = None
+        self._iterator: object = None
+
+    def record_new_loader(self, plan: Plan) -> None:
+        """`loop.loader` made one for this plan, so a loader that comes next may well wrap it."""
+        self._known_start = plan.start.batches
+
+    def record_load(self) -> None:
+        self._iterator = None
+
+    def validate(self, loader: object, plan: Plan, *, done: int, remaining: int) -> None:
+        """Check a loader that should skip `done` items and give the `remaining` ones."""
+        goes_on = loader is self._iterator
+        self._iterator = loader if isinstance(loader, Iterator) else None
+        length = _length(loader)
+        if not done or not remaining or goes_on or length == remaining:
+            return
+        resume_point = f"the run goes on after {plan.start.samples:,} samples"
+        if isinstance(loader, Sequence) and length == done + remaining:
+            raise ConfigError(
+                f"run(loader=...): {resume_point}, but the loader has the length of the whole "
+                "run, so it would repeat them; use loop.loader(dataset), which skips them."
+            )
+        if length is None and self._known_start == plan.start.batches:
+            return
+        warnings.warn(
+            f"run(loader=...): {resume_point}, and they repeat unless this loader skips them; "
+            "use loop.loader(dataset), which does. If yours does too, "
+            f"give it a len() of the {remaining:,} items that remain.",
+            stacklevel=4,
+        )
+
+
+def _length(loader: object) -> int | None:
+    if not isinstance(loader, Sized):
+        return None
+    try:
+        return len(loader)
+    except TypeError:  # a DataLoader of a stream
+        return None
+
+
+def cannot_restart_loader() -> ConfigError:
+    return ConfigError(
+        "load_state_dict: it was called in a handler, but this loader cannot go back to that "
+        "state; pass loop.loader(dataset) itself to run, or call loop.stop() in the handler too "
+        "and run again with a new loader."
+    )
 
 
 def loader_ran_out(where: str) -> ConfigError:

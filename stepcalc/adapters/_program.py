@@ -51,10 +51,12 @@ class Program:
         """The samples that this process feeds to one call."""
         return self.batches_per_call * len(self.ranks) * self.batch.micro
 
+    def calls_after(self, start: Position) -> int:
+        return (self.plan.end.updates - start.updates) // self.updates_per_call
+
     def samples_after(self, start: Position) -> int:
         """The samples that this process feeds to all the calls from `start` on."""
-        calls = (self.plan.end.updates - start.updates) // self.updates_per_call
-        return calls * self.samples_per_call
+        return self.calls_after(start) * self.samples_per_call
 
     def boundaries(
         self, remaining: Plan, names: Collection[str]

@@ -80,6 +80,13 @@ class Window(NamedTuple):
     after: Sequence[Event]
 
 
+class StreamIndex(NamedTuple):
+    """A sample of a stream: its pass over the stream, and its place in that pass."""
+
+    epoch: int
+    offset: int
+
+
 class _BatchSize(NamedTuple):
     """The size of one batch, on all replicas together."""
 
@@ -166,17 +173,27 @@ class RankBatches:
     def indices(self, seed: int | None) -> Iterator[list[int]]:
         """The samples of each batch. A seed shuffles each epoch anew, but never a stream."""
         for block in self._blocks():
-            positions = block.positions[self.rank :: block.batch.replicas]
-            offsets = np.arange(len(positions), dtype=np.int64)
-            indices = positions.start + positions.step * offsets
-            indices %= block.padding_start  # padding starts the order again
-            if self.dataset_size and seed is not None:
-                indices = Shuffle(self.dataset_size, seed, block.epoch)[indices]
+            yield from self._block_indices(block, seed)
 
-            samples = indices.tolist()
-            micro = block.batch.micro
-            for first in range(0, len(samples), micro):
-                yield samples[first : first + micro]
+    def stream_indices(self) -> Iterator[list[StreamIndex]]:
+        """The samples of each batch, unshuffled. Only data with a size has several passes."""
+        for block in self._blocks():
+            epoch = block.epoch if self.dataset_size else 0
+            for offsets in self._block_indices(block, seed=None):
+                yield [StreamIndex(epoch, offset) for offset in offsets]
+
+    def _block_indices(self, block: _Block, seed: int | None) -> Iterator[list[int]]:
+        positions = block.positions[self.rank :: block.batch.replicas]
+        offsets = np.arange(len(positions), dtype=np.int64)
+        indices = positions.start + positions.step * offsets
+        indices %= block.padding_start  # padding starts the order again
+        if self.dataset_size and seed is not None:
+            indices = Shuffle(self.dataset_size, seed, block.epoch)[indices]
+
+        samples = indices.tolist()
+        micro = block.batch.micro
+        for first in range(0, len(samples), micro):
+            yield samples[first : first + micro]
 
     def windows(self) -> Iterator[Window]:
         """Each update. First comes a window of no batches, for the events due at the start."""

@@ -5,25 +5,26 @@ This is tested against a stand-in for PopTorch on the CPU. It has not run on an 
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
-import attrs
 import torch
 from torch.optim.swa_utils import AveragedModel
 
+from stepcalc.adapters._call_loaders import build_call_loader, call_source
+from stepcalc.adapters._device_optimizer import make_lr_variable, send_optimizer
 from stepcalc.adapters._loops import (
     EventDispatcher,
     Handler,
     LoopProgress,
+    ResumedLoaderCheck,
+    cannot_restart_loader,
     loader_ran_out,
     parse_state,
     validate_averaged,
 )
 from stepcalc.adapters._program import Program, build_program
-from stepcalc.adapters.torch.loaders import MapDataset, validate_loader_arguments
-from stepcalc.adapters.torch.sampler import PlanSampler, sample_order
+from stepcalc.adapters.torch.loaders import MapDataset, validate_in_order
 from stepcalc.adapters.torch.scheduler import PlanLR
 from stepcalc.analysis.call_boundaries import host_events
 from stepcalc.analysis.device_calls import DeviceCalls
@@ -119,7 +120,8 @@ class Loop:
     Args:
         calls: The result of `sc.device_calls`.
         model: A `poptorch.trainingModel`, built with `options_for(calls)`.
-        optimizer: The optimizer that the model was built with.
+        optimizer: The optimizer that the model was built with. If it holds its learning rate
+            as a constant, the loop marks it as variable, so make the loop before compiling.
         averaged: `AveragedModel(model)`, if the plan has SWA.
 
     Attributes:
@@ -167,9 +169,14 @@ class Loop:
         self._program = _build_program(calls, model.options)
         _validate_options(model.options, self._program)
         validate_averaged(calls.plan, averaged)
+        if internals(calls.plan).lr_schedules:
+            make_lr_variable(model, optimizer, self._program.run)
         self._model = model
         self._optimizer = optimizer
         self._averaged = averaged
+        self._loader_check = ResumedLoaderCheck()
+        self._stop_requested = False
+        self._has_loaded = False
         self._start(LoopProgress(calls.plan), rng_state=None)
 
     def _start(self, progress: LoopProgress, rng_state: list[int] | None) -> None:
@@ -178,35 +185,37 @@ class Loop:
         self.output = None
         self._progress = progress
         self._pending_rng_state = rng_state  # the device takes it only once the model is compiled
-        self._stop_requested = False
 
     def loader(
-        self, dataset: MapDataset, *, seed: int = 0, shuffle: bool = True, **options: object
+        self,
+        dataset: MapDataset | Iterable[object],
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        **options: object,
     ) -> DataLoader:
         """Make a loader for the rest of the run.
 
         Args:
-            dataset: A map-style dataset, with as many samples as the run's Data.
+            dataset: A map-style dataset, with as many samples as the run's Data, or an
+                IterableDataset that yields the whole data, in the same order each time.
             seed: The seed of the shuffle. Give all processes the same one.
-            shuffle: Whether to shuffle each epoch.
+            shuffle: Whether to shuffle each epoch of a map-style dataset.
             **options: More arguments for `poptorch.DataLoader`, such as `num_workers`.
 
         Returns:
             A `poptorch.DataLoader` whose one pass gives each remaining call its samples.
         """
-        import poptorch
-
-        program = self._program
         plan = self._progress.remaining_plan()
-        validate_loader_arguments(program.run.data, dataset, options)
-        replicas = [PlanSampler(plan, rank, seed, shuffle=shuffle) for rank in program.ranks]
-        return poptorch.DataLoader(
-            self._model.options,
-            dataset,
-            batch_size=program.batch.micro,
-            sampler=_CallSampler(program=program, start=plan.start, replicas=replicas),
-            auto_distributed_partitioning=False,
-            **options,
+        self._loader_check.record_new_loader(plan)
+        return build_call_loader(
+            plan,
+            program=self._program,
+            device_options=self._model.options,
+            dataset=dataset,
+            seed=seed,
+            shuffle=shuffle,
+            options=options,
         )
 
     def run(self, loader: Iterable[object], on: Mapping[str, Handler] | None = None) -> None:
@@ -217,8 +226,18 @@ class Loop:
             on: A handler for each event name that you want to act on. It gets the Event.
         """
         self._stop_requested = False
+        self._validate_loader(loader)
+        while True:
+            progress = self._progress
+            with progress.training():
+                self._train(loader, on or {})
+            if self._stop_requested or not progress.is_replaced:
+                break
+            loader = self._restart_loader(loader)
+        self._model.copyWeightsToHostIfNeeded()
+
+    def _train(self, loader: Iterable[object], handlers: Mapping[str, Handler]) -> None:
         plan = self._progress.remaining_plan()
-        handlers = on or {}
         _validate_between_calls(plan, handlers)
         dispatcher = EventDispatcher(
             plan,
@@ -227,7 +246,10 @@ class Loop:
             averaged=self._averaged,
             progress=self._progress,
         )
-        self._adopt_loader(loader, plan)
+        source = call_source(loader)
+        if source is not None:
+            self._progress.continue_in_order(source.order)
+        self._send_loaded_weights()
         scheduler = PlanLR(self._optimizer, plan) if internals(plan).lr_schedules else None
 
         inputs = iter(loader)
@@ -242,7 +264,6 @@ class Loop:
             self._progress.last_done = position
             if self._stop_requested:
                 break
-        self._model.copyWeightsToHostIfNeeded()
 
     def stop(self) -> None:
         """Make `run` return once the events after this call are done. Call it in every process."""
@@ -272,6 +293,9 @@ class Loop:
     def load_state_dict(self, state: Mapping[str, object]) -> Resume:
         """Go on from a saved state. Make the loader after this.
 
+        In a handler, it rolls the run back: once the handler returns, `run` sends the host's
+        weights to the device and goes on from the state. That needs a loader from `loop.loader`.
+
         Args:
             state: What `state_dict` returned, under the same device calls.
 
@@ -283,20 +307,46 @@ class Loop:
             saved.last_done, run=saved.run, updates_per_call=saved.entries["updates_per_call"]
         )
         progress = LoopProgress(resume.plan, saved.last_done, saved.sample_order)
+        self._progress.mark_replaced()
+        self._loader_check.record_load()
+        self._has_loaded = True
         self._start(progress, rng_state=saved.entries["random"])
         return resume
 
-    def _adopt_loader(self, loader: Iterable[object], plan: Plan) -> None:
-        """If `loop.loader` made the loader, check that it goes on from where the loop is."""
-        sampler = getattr(loader, "sampler", None)
-        if not isinstance(sampler, _CallSampler):
-            return
-        if sampler.start != plan.start or sampler.program != self._program:
+    def _validate_loader(self, loader: Iterable[object]) -> None:
+        """Check that the loader goes on from where the loop is."""
+        validate_in_order(loader)
+        plan = self._progress.remaining_plan()
+        source = call_source(loader)
+        if source is None:
+            done = plan.start.updates // self._program.updates_per_call
+            remaining = self._program.calls_after(plan.start)
+            self._loader_check.validate(loader, plan, done=done, remaining=remaining)
+        elif source.start != plan.start or source.program != self._program:
             raise ConfigError(
                 "run(loader=...): it was made for another plan or start; "
                 "make it with loop.loader(dataset), after any load_state_dict and for each run."
             )
-        self._progress.continue_in_order(sample_order(sampler.replicas[0]))
+
+    def _restart_loader(self, loader: Iterable[object]) -> Iterable[object]:
+        """A loader like this one, for the state that a handler loaded."""
+        source = call_source(loader)
+        if source is None:
+            raise cannot_restart_loader()
+        if self._model.isCompiled() and not self._pending_rng_state:
+            raise ConfigError(
+                "load_state_dict: the state was saved before the model was compiled, so it cannot "
+                "reset the device; roll back to a later one, or build a new model and loop."
+            )
+        cast("DataLoader", loader).terminate()
+        return source.rebuild(self._progress.remaining_plan())
+
+    def _send_loaded_weights(self) -> None:
+        """A compiled model does not see the weights that were loaded into the host's module."""
+        if self._has_loaded and self._model.isCompiled() and self._model.isAttachedToDevice():
+            self._model.copyWeightsToHostIfNeeded()  # this does nothing if any were loaded
+            self._model.copyWeightsToDevice()
+        self._has_loaded = False
 
     def _call_device(self, item: object, scheduler: PlanLR | None) -> None:
         if item is None:
@@ -307,7 +357,7 @@ class Loop:
         if scheduler is not None:
             (steps_done,) = self.position.steps.values()
             scheduler.step(steps_done)
-        self._model.setOptimizer(self._optimizer)  # this sends the learning rate to the device
+        send_optimizer(self._model, self._optimizer)
 
         if self._pending_rng_state:
             if not self._model.isCompiled():
@@ -328,22 +378,6 @@ class Loop:
                 f"run(loader=...): after update {self.position.updates:,} it gave an input of "
                 f"shape {shape}, but a call takes {samples:,} samples; use loop.loader(dataset)."
             )
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class _CallSampler:
-    """One process's samples, in the order that PopTorch splits them: by batch, then by replica."""
-
-    program: Program
-    start: Position
-    replicas: Sequence[PlanSampler]
-
-    def __iter__(self) -> Iterator[int]:
-        for micro_batches in zip(*self.replicas):
-            yield from itertools.chain(*micro_batches)
-
-    def __len__(self) -> int:
-        return self.program.samples_after(self.start)
 
 
 def _build_program(calls: DeviceCalls, options: Options) -> Program:

@@ -131,6 +131,87 @@ def test_a_restart_from_any_event_ends_with_the_same_bits():
         assert list(later_states) == events[done:]
 
 
+class SampleStream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (DATASET[index] for index in range(len(DATASET)))
+
+
+@pytest.mark.parametrize("dataset", [DATASET, SampleStream()], ids=["map", "stream"])
+def test_a_rollback_in_a_handler_ends_as_an_unbroken_run(dataset):
+    calls = make_calls(events={"checkpoint": "4 updates", "log": "2 updates"})
+
+    def train(spikes):
+        net = Net(dropout=0.5)
+        optimizer = make_optimizer(poptorch.optim.SGD, net)
+        loop = make_loop(calls, net, optimizer=optimizer)
+        parts = {"loop": loop, "net": net, "optimizer": optimizer}
+        saved = {}
+        logged = []
+
+        def save(event):
+            saved.update(through_a_file({name: part.state_dict() for name, part in parts.items()}))
+
+        def log(event):
+            logged.append(event.step)
+            if len(logged) in spikes:
+                for name, part in parts.items():
+                    part.load_state_dict(saved[name])
+
+        loop.run(loop.loader(dataset), {"checkpoint": save, "log": log})
+        return weights(net).tolist(), logged
+
+    unbroken_weights, _ = train(spikes=[])
+    assert train(spikes=[3]) == (unbroken_weights, [2, 4, 6, 4, 6, 8, 10, 12])
+
+
+def test_a_rollback_that_cannot_be_followed_is_refused():
+    calls = make_calls(events={"log": "2 updates"})
+    loop = make_loop(calls)
+    before_compiling = loop.state_dict()
+    with pytest.raises(sc.ConfigError, match="before the model was compiled"):
+        loop.run(loop.loader(DATASET), {"log": lambda _: loop.load_state_dict(before_compiling)})
+    batches = list(loop.loader(DATASET))
+    with pytest.raises(sc.ConfigError, match="this loader cannot go back"):
+        loop.run(batches, {"log": lambda _: loop.load_state_dict(loop.state_dict())})
+    with pytest.raises(sc.ConfigError, match="the length of the whole run"):
+        loop.run(batches)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stream_gives_each_process_what_an_unshuffled_dataset_does(workers, caplog):
+    options = poptorch.Options()
+    options.Distributed.configureProcessId(1, 2)
+    loop = make_loop(make_calls(batch=sc.Batch(3, replicas=4)), options=options)
+    streamed = list(loop.loader(SampleStream(), num_workers=workers))
+    torch.testing.assert_close(streamed, list(loop.loader(DATASET, shuffle=False)))
+    assert not caplog.records
+
+
+def test_a_constant_learning_rate_is_made_variable(caplog):
+    calls = make_calls()
+    net = Net()
+    optimizer = poptorch.optim.AdamW(net.parameters())
+    model = poptorch.trainingModel(net, options_for(calls), optimizer)
+    loop = Loop(calls, model, optimizer)
+    model.compile(*DATASET[:36])
+    loop.run(loop.loader(DATASET))
+    assert optimizer.param_groups[0]["lr"] == calls.plan.lrs()[-calls.updates_per_call]
+    assert not caplog.records
+
+
+def test_a_learning_rate_that_is_compiled_in_must_be_the_plans():
+    net = Net()
+    optimizer = poptorch.optim.AdamW(net.parameters())
+    model = poptorch.trainingModel(net, options_for(make_calls()), optimizer)
+    model.compile(*DATASET[:36])
+    with pytest.raises(sc.ConfigError, match="build the optimizer with lr="):
+        Loop(make_calls(), model, optimizer)
+
+    loop = Loop(make_calls(optimizers=[sc.Optimizer("model", lr=0.001)]), model, optimizer)
+    loop.run(loop.loader(DATASET))
+    assert loop.position == loop.plan.end
+
+
 def test_a_stopped_loop_goes_on_where_it_was():
     calls = make_calls()
     net = Net()

@@ -66,6 +66,16 @@ def test_it_rejects_what_poptorch_rejects():
         model.setOptimizer(optimizer)
 
 
+def test_a_learning_rate_that_was_not_passed_is_a_constant():
+    net = Net()
+    optimizer = poptorch.optim.AdamW(net.parameters())
+    model = poptorch.trainingModel(net, poptorch.Options(), optimizer)
+    model(*make_dataset(4).tensors)
+    optimizer.param_groups[0]["lr"] = 0.1
+    with pytest.raises(poptorch.Error, match="compiled in as a constant"):
+        model.setOptimizer(optimizer)
+
+
 def test_it_keeps_the_device_apart_from_the_host():
     net = Net()
     initial_weights = weights(net)

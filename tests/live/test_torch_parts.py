@@ -1,9 +1,12 @@
 """PlanLR and PlanSampler, driven as a hand-written loop drives them."""
 
+import itertools
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
 
 import stepcalc as sc
@@ -101,6 +104,104 @@ def test_a_tensor_learning_rate_is_set_in_place_and_a_later_group_joins_in():
     scheduler.step()
     assert lr.item() == pytest.approx(0.05)
     assert optimizer.param_groups[1]["lr"] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("first_lr", [0.5, 0.0])
+@pytest.mark.parametrize("steps_before_restart", [0, 2])
+def test_an_added_group_keeps_its_ratio_through_a_restart(first_lr, steps_before_restart):
+    plan = small_plan()
+    before = PlanLR(sgd(first_lr), plan)
+    take_steps(before, 5)
+    before.optimizer.add_param_group(parameter_group(before.get_last_lr()[0] / 4))
+    used = take_steps(before, steps_before_restart)
+
+    after = PlanLR(sgd(1.0, 1.0), plan)
+    copy_state(before, after)
+    used += take_steps(after, 7 - steps_before_restart)
+    assert used == [[lr, lr / 4] for lr in plan.lrs()[5:]]
+
+
+def test_a_group_copied_from_another_keeps_its_own_ratio():
+    scheduler = PlanLR(sgd(1.0), small_plan())
+    take_steps(scheduler, 5)
+    (first,) = scheduler.optimizer.param_groups
+    scheduler.optimizer.add_param_group({**first, **parameter_group(first["lr"] / 4)})
+    assert take_steps(scheduler, 7) == [[lr, lr / 4] for lr in small_plan().lrs()[5:]]
+
+
+def test_a_group_added_at_zero_while_the_plan_is_at_zero_is_a_warning():
+    scheduler = PlanLR(sgd(1.0), small_plan())
+    scheduler.optimizer.add_param_group(parameter_group(0.0))
+    with pytest.warns(UserWarning, match="initial_lr"):
+        take_steps(scheduler, 1)
+
+
+PARTS = {
+    "plan": lambda optimizer: PlanLR(optimizer, small_plan()),
+    "resumed": lambda optimizer: PlanLR(optimizer, sc.resume(small_plan(), "3 updates").plan),
+    "linear": lambda optimizer: lr_scheduler.LinearLR(optimizer, 0.5, 1, 4),
+    "exponential": lambda optimizer: lr_scheduler.ExponentialLR(optimizer, 0.5),
+}
+
+
+def combined_scheduler(kind, names):
+    optimizer = sgd(1.0, 0.5)
+    parts = [PARTS[name](optimizer) for name in names]
+    if kind == "chained":
+        return lr_scheduler.ChainedScheduler(parts)
+    if kind == "nested":
+        inner = lr_scheduler.SequentialLR(optimizer, parts[:2], [2])
+        return lr_scheduler.ChainedScheduler([inner, parts[2]])
+    return lr_scheduler.SequentialLR(optimizer, parts, [2, 5])
+
+
+@pytest.mark.parametrize("kind", ["sequential", "chained", "nested"])
+def test_it_reloads_as_any_part_of_another_scheduler(kind):
+    for names in itertools.permutations(PARTS, 3):
+        unbroken = take_steps(combined_scheduler(kind, names), 8)
+        for restart in (0, 1, 2, 6):
+            before = combined_scheduler(kind, names)
+            after = combined_scheduler(kind, names)
+            used = take_steps(before, restart)
+            copy_state(before, after)
+            assert used + take_steps(after, 8 - restart) == unbroken, (names, restart)
+
+
+@pytest.mark.parametrize(("name", "first_step"), [("plan", 0), ("resumed", 3)])
+def test_as_a_later_part_it_begins_at_its_plans_start(name, first_step):
+    used = take_steps(combined_scheduler("sequential", ["linear", "exponential", name]), 9)
+    assert [lr for lr, _ in used[5:]] == small_plan().lrs()[first_step:][:4].tolist()
+
+
+def test_the_states_of_the_first_release_load():
+    scheduler = combined_scheduler("sequential", ["linear", "plan", "exponential"])
+    state = scheduler.state_dict()
+    state["_schedulers"][1] = {"last_epoch": -1}
+    unbroken = take_steps(combined_scheduler("sequential", ["linear", "plan", "exponential"]), 6)
+    scheduler.load_state_dict(state)
+    assert take_steps(scheduler, 6) == unbroken
+    assert PlanLR(sgd(1.0), small_plan()).state_dict() == {"last_epoch": 0}
+
+
+def step_in_pattern(scheduler, pattern):
+    """Step the scheduler so many times after each step of the optimizer."""
+    for scheduler_steps in pattern:
+        scheduler.optimizer.step()
+        for _ in range(scheduler_steps):
+            scheduler.step()
+
+
+@pytest.mark.parametrize("processes", [2, 8])
+def test_steadily_stepping_too_often_is_refused(processes):
+    with pytest.raises(sc.ConfigError, match=f"called {processes} times"):
+        step_in_pattern(PlanLR(sgd(1.0), small_plan()), [processes] * 6)
+
+
+def test_skipped_updates_all_count():
+    pattern = [9, 2, 2, 2, 1, 2, 3, 2, 2, 1, 1]
+    scheduler = PlanLR(sgd(1.0), small_plan(length="50 updates"))
+    step_in_pattern(scheduler, pattern)
+    assert scheduler.last_epoch == sum(pattern)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

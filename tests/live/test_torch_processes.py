@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import stepcalc as sc
+from tests.live.torch_checks import CHECKS, train_on_stream
 from tests.live.torch_processes import EXAMPLE, LOOPBACK, run_as_rank, run_example, train
 
 TIMEOUT = 300  # seconds after which a child counts as hung
@@ -144,7 +145,9 @@ def folder(tmp_path_factory):
         {"name": "dropout ended", "dropout": 0.5, "load": "dropout begun"},
     ]
     world_size = 2
-    run_together(*[(run_as_rank, rank, world_size, folder, jobs) for rank in range(world_size)])
+    run_together(
+        *[(run_as_rank, rank, world_size, folder, jobs, CHECKS) for rank in range(world_size)]
+    )
     return folder
 
 
@@ -170,3 +173,40 @@ def test_a_run_moves_between_two_processes_and_one(folder):
 
 def test_each_rank_gets_its_own_random_state_back(folder):
     assert_same_training(folder / "dropout", folder / "dropout ended", rtol=0, atol=0)
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    """For each rank, the result of each of the CHECKS."""
+    return [torch.load(folder / f"results {rank}", weights_only=True) for rank in range(2)]
+
+
+def test_an_interrupted_stream_reads_what_an_unbroken_one_reads(results):
+    alone = train_on_stream()
+    for rank, result in enumerate(results):
+        assert result["interrupted stream"] == result["stream"]
+        assert result["stream"]["ids"] == alone["ids"][rank::2]
+        assert result["stream"]["weights"] == pytest.approx(alone["weights"])
+
+
+def test_a_stream_that_is_a_shard_is_refused(results):
+    assert all("differs between ranks" in result["sharded stream"] for result in results)
+
+
+@pytest.mark.parametrize("sync", ["none", "bypassed"])
+def test_replicas_that_do_not_sync_draw_one_warning(results, sync):
+    (warning,) = results[0][sync]["warnings"]
+    assert "different weights" in warning
+
+
+@pytest.mark.parametrize("sync", ["ddp", "static graph", "by hand", "fsdp2"])
+def test_replicas_that_sync_train_alike_with_no_warning(results, sync):
+    assert results[0][sync]["warnings"] == []
+    assert results[0][sync]["weights"] == pytest.approx(results[1]["ddp"]["weights"])
+
+
+def test_plan_lr_under_accelerate_is_followed_or_refused(results):
+    result = results[0]["accelerate"]
+    assert "called 2 times" in result["prepared"]
+    assert result["left out"] == [1 - step / 16 for step in range(16)]
+    assert "regroups the batches" in result["loader"]

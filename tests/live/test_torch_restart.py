@@ -1,13 +1,15 @@
 """The torch loop saved and loaded: training goes on as if it had never stopped."""
 
 import pytest
-from hypothesis import assume, given
+import torch
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import stepcalc as sc
 from tests.live.torch_training import (
     Training,
     Waves,
+    WaveStream,
     fewer_examples,
     single_replica_runs,
     small_plan,
@@ -61,6 +63,126 @@ def test_a_stopped_loop_goes_on_or_is_saved():
     assert paused.run().history == whole.history
     for state in (state_at_start, state_at_stop):
         assert Training(plan, noise=0.3, seed=1).load(state).run().weights == whole.weights
+
+
+def run_with_rollback(training, loader, *, saved_at, loaded_at, **changes):
+    """Run to the end, going back once from one event to the state of an earlier one."""
+    states = []
+    rollbacks = []
+
+    def on_event(event):
+        if event == saved_at:
+            states.append(training.save())
+        if event == loaded_at and not rollbacks:
+            rollbacks.append(event)
+            training.load(states[0], **changes)
+
+    return training.run(on_event, loader)
+
+
+@settings(max_examples=fewer_examples.max_examples // 2)
+@given(single_replica_runs(), st.booleans(), st.data())
+def test_a_rollback_from_any_later_event_ends_as_an_unbroken_run(run, is_stream, data):
+    plan = sc.plan(run)
+    checkpoints = events_between_updates(plan)
+    assume(checkpoints)
+    dataset = WaveStream(run.data.samples) if is_stream else Waves()
+    whole = Training(plan, noise=0.3, shared_loss=False)
+    whole.run(loader=whole.loop.loader(dataset))
+    saved = whole.events.index(data.draw(st.sampled_from(checkpoints)))
+    loaded = data.draw(st.integers(saved, len(whole.events) - 1))
+
+    training = Training(plan, noise=0.3, shared_loss=False)
+    loader = training.loop.loader(dataset)
+    run_with_rollback(
+        training, loader, saved_at=whole.events[saved], loaded_at=whole.events[loaded]
+    )
+    assert training.history == whole.history[: loaded + 1] + whole.history[saved + 1 :]
+    assert training.weights == whole.weights
+
+
+@pytest.mark.parametrize("dataset", [Waves(), WaveStream(22)], ids=["map", "stream"])
+def test_a_rollback_takes_changes_and_restarts_the_workers(dataset):
+    plan = small_plan()
+    checkpoint = plan.events["checkpoint"][0]
+    changes = {"lr": 0.01, "batch": sc.Batch(3), "length": "3 epochs"}
+    training = Training(plan)
+    loader = training.loop.loader(dataset, shuffle=False, num_workers=2, persistent_workers=True)
+    spike = plan.events["log"][4]
+    run_with_rollback(training, loader, saved_at=checkpoint, loaded_at=spike, **changes)
+
+    restarted = Training(plan)
+    loader = restarted.loop.loader(Waves(), shuffle=False)
+    restarted.run(lambda event: event == checkpoint and restarted.loop.stop(), loader)
+    restarted.load(restarted.save(), **changes)
+    restarted.run(loader=restarted.loop.loader(Waves(), shuffle=False))
+    assert training.weights == restarted.weights
+
+
+@pytest.mark.parametrize("changes", [{}, {"lr": 0.01}])
+def test_a_second_rollback_goes_further_back(changes):
+    plan = small_plan()
+    training = Training(plan)
+    states = []
+    rollbacks = [(1, changes), (0, {})]
+
+    def on_event(event):
+        if event.name == "checkpoint":
+            states.append(training.save())
+        if event == plan.events["log"][6] and rollbacks:
+            index, rollback_changes = rollbacks.pop(0)
+            training.load(states[index], **rollback_changes)
+
+    training.run(on_event)
+    expected = plan
+    if changes:  # a change stays in force from where it was made
+        expected = sc.plan(sc.resume(plan, plan.events["checkpoint"][1], **changes).plan.run)
+    assert training.weights == Training(expected).run().weights
+
+
+def test_a_rollback_with_a_loader_that_cannot_restart_needs_a_stop():
+    plan = small_plan()
+    training = Training(plan)
+    start = training.save()
+    with pytest.raises(sc.ConfigError, match="this loader cannot go back"):
+        training.run(lambda event: training.load(start), iter(training.loop.loader(Waves())))
+
+    def stop_and_load(event):
+        training.loop.stop()
+        training.load(start)
+
+    training.run(stop_and_load, iter(training.loop.loader(Waves())))
+    assert training.run().weights == Training(plan).run().weights
+
+
+def test_loading_in_the_middle_of_a_step_is_refused():
+    training = Training(small_plan(), before_step=lambda name: training.load(start))
+    start = training.save()
+    with pytest.raises(sc.ConfigError, match="call it from an event's handler"):
+        training.run()
+
+
+def test_a_group_added_in_a_handler_keeps_its_ratio_through_a_restart():
+    plan = small_plan()
+
+    def add_group(training, lr):
+        group = {"params": torch.nn.Parameter(torch.ones(1)), "lr": lr}
+        training.optimizers["model"].add_param_group(group)
+
+    def add_group_and_stop(event):
+        if event == plan.events["log"][2]:
+            add_group(first, lr=plan.lr("3 updates") / 4)
+            first.loop.stop()
+
+    first = Training(plan)
+    first.run(add_group_and_stop)
+    restart = Training(plan)
+    add_group(restart, lr=1.0)
+    restart.load(first.save())
+    for training in (first, restart):
+        training.run(lambda event, loop=training.loop: loop.stop())
+        lrs = [group["lr"] for group in training.optimizers["model"].param_groups]
+        assert lrs == [plan.lrs()[4], plan.lrs()[4] / 4]
 
 
 def test_the_state_keeps_its_format():

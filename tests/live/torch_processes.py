@@ -25,8 +25,8 @@ def run_example(*arguments):
     runpy.run_path(str(EXAMPLE), run_name="__main__")
 
 
-def run_as_rank(rank, world_size, folder, jobs):
-    """Join the other ranks over loopback, and call `train` with each job's arguments."""
+def run_as_rank(rank, world_size, folder, jobs, checks):
+    """Join the ranks over loopback, call `train` for each job, and save each check's result."""
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
     torch.set_num_threads(1)
     dist.init_process_group(
@@ -38,6 +38,9 @@ def run_as_rank(rank, world_size, folder, jobs):
     )
     for job in jobs:
         train(folder, rank=rank, replicas=world_size, **job)
+    if checks:
+        results = {name: check() for name, check in checks.items()}
+        torch.save(results, folder / f"results {rank}")
     dist.destroy_process_group()
 
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 import random
 
 import attrs
@@ -55,6 +56,16 @@ class Waves:
 
     def __getitem__(self, index):
         return torch.tensor([index, index * 2.0], dtype=torch.float64).sin()
+
+
+class WaveStream(torch.utils.data.IterableDataset):
+    """The samples of Waves, in order."""
+
+    def __init__(self, size=None):
+        self.size = size
+
+    def __iter__(self):
+        return map(Waves().__getitem__, itertools.islice(itertools.count(), self.size))
 
 
 class Training:

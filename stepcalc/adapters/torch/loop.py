@@ -11,26 +11,34 @@ import torch
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
-from stepcalc._math.permutation import derive_keys
 from stepcalc._run.resume import resume
 from stepcalc.adapters._loops import (
     EventDispatcher,
     Handler,
     LoopProgress,
+    ResumedLoaderCheck,
     loader_ran_out,
     parse_state,
     validate_averaged,
 )
 from stepcalc.adapters._rank_batches import MicroBatch, RankBatches, Window, batch_layout
 from stepcalc.adapters.torch.distributed import (
+    SyncCheck,
     all_gather,
-    data_parallel_modules,
     get_rank,
+    no_sync_modules,
     validate_world_size,
 )
-from stepcalc.adapters.torch.loaders import MapDataset, validate_loader, validate_loader_arguments
+from stepcalc.adapters.torch.loaders import (
+    MapDataset,
+    build_loader,
+    loader_order,
+    planned_source,
+    restart_loader,
+    validate_loader,
+    validate_loader_arguments,
+)
 from stepcalc.adapters.torch.optimization import LossFunction, Optimization
-from stepcalc.adapters.torch.sampler import PlanSampler, sample_order
 from stepcalc.adapters.torch.state import (
     RankState,
     get_rng_state,
@@ -118,6 +126,8 @@ class Loop:
             )
         self._model = model
         self._averaged = averaged
+        self._loader_check = ResumedLoaderCheck()
+        self._stop_requested = False
         self._start(LoopProgress(plan), RankState(random=None, losses={}))
 
     def _start(self, progress: LoopProgress, rank_state: RankState) -> None:
@@ -128,7 +138,6 @@ class Loop:
         # It is restored only in `run`, so that no set-up code draws from it first.
         self._pending_rng_state = rank_state["random"]
         self._is_mid_update = False
-        self._stop_requested = False
 
     @property
     def position(self) -> Position:
@@ -136,27 +145,34 @@ class Loop:
         return self.plan.at(batches(self._tick))
 
     def loader(
-        self, dataset: MapDataset, *, seed: int = 0, shuffle: bool = True, **options: object
+        self,
+        dataset: MapDataset | Iterable[object],
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        **options: object,
     ) -> DataLoader[object]:
         """Make a DataLoader for the rest of the run.
 
         Args:
-            dataset: A map-style dataset, with as many samples as the run's Data.
-            seed: The seed of the shuffle. Give all replicas the same one.
-            shuffle: Whether to shuffle each epoch.
+            dataset: A map-style dataset, with as many samples as the run's Data, or an
+                IterableDataset. That must yield the whole data on every rank, in the same order
+                each time. The loader takes this rank's samples, and skips those before a resume.
+            seed: The seed of the shuffle, or of the random numbers that an IterableDataset
+                draws. Give all replicas the same one.
+            shuffle: Whether to shuffle each epoch of a map-style dataset.
             **options: More arguments for the DataLoader, such as `num_workers`.
 
         Returns:
-            A DataLoader with a PlanSampler and a random generator of its own.
+            A DataLoader of this rank's remaining batches, with a random generator of its own.
+
+        Raises:
+            ConfigError: If an option would resize or reorder the batches.
         """
         validate_loader_arguments(self._data, dataset, options)
-        sampler = PlanSampler(self._remaining_plan(), seed=seed, shuffle=shuffle)
-        # The generator seeds the workers. They should not repeat the random numbers of another
-        # rank, or those from before a restart.
-        worker_seed = int(derive_keys(int(seed), get_rank(), self._tick)[0])
-        generator = torch.Generator().manual_seed(worker_seed)
-        arguments: dict[str, Any] = {"dataset": dataset, "generator": generator, **options}
-        return DataLoader(batch_sampler=sampler, **arguments)
+        plan = self._remaining_plan()
+        self._loader_check.record_new_loader(plan)
+        return build_loader(plan, dataset, seed=seed, shuffle=shuffle, options=options)
 
     def run(self, loader: Iterable[object], on: Mapping[str, Handler] | None = None) -> None:
         """Train to the end of the plan, or until `stop` is called.
@@ -166,17 +182,41 @@ class Loop:
             on: A handler for each event name that you want to act on. It gets the Event. Any
                 `eval()` or `train()` that it calls is undone when it returns.
         """
-        plan = self._remaining_plan()
         self._stop_requested = False
+        rank_batches = self._remaining_batches()
+        self._validate_loader(loader, rank_batches)
+        while True:
+            progress = self._progress
+            with progress.training():
+                self._train(loader, rank_batches, on or {})
+            if self._stop_requested or not progress.is_replaced:
+                return
+            rank_batches = self._remaining_batches()
+            restart_loader(loader, rank_batches)
+
+    def _remaining_batches(self) -> RankBatches:
+        plan = self._remaining_plan()
         validate_world_size(plan)
-        rank_batches = RankBatches(plan, get_rank())
+        return RankBatches(plan, get_rank())
+
+    def _validate_loader(self, loader: Iterable[object], rank_batches: RankBatches) -> None:
         validate_loader(loader, rank_batches)
+        if planned_source(loader) is None:
+            plan = rank_batches.plan
+            done = plan.start.batches
+            self._loader_check.validate(loader, plan, done=done, remaining=len(rank_batches))
+
+    def _train(
+        self, loader: Iterable[object], rank_batches: RankBatches, handlers: Mapping[str, Handler]
+    ) -> None:
+        plan = rank_batches.plan
         self._dispatcher = EventDispatcher(
-            plan, on or {}, model=self._model, averaged=self._averaged, progress=self._progress
+            plan, handlers, model=self._model, averaged=self._averaged, progress=self._progress
         )
-        self._progress.continue_in_order(sample_order(getattr(loader, "batch_sampler", None)))
+        self._progress.continue_in_order(loader_order(loader))
         self._optimization.start(plan)
-        self._data_parallel_modules = list(data_parallel_modules(self._model))
+        self._no_sync_modules = no_sync_modules(self._model)
+        sync_check = SyncCheck(self._model, self._optimization.parameters)
 
         if self._pending_rng_state:
             set_rng_state(self._pending_rng_state)
@@ -187,6 +227,8 @@ class Loop:
 
         for window in rank_batches.windows():
             self._run_window(window, inputs)
+            if window.steps:
+                sync_check.record_update()
             if self._stop_requested:
                 break
 
@@ -221,6 +263,9 @@ class Loop:
     def load_state_dict(self, state: Mapping[str, object], **changes: object) -> Resume:
         """Go on from a saved state. Make the loader after this.
 
+        In a handler, it rolls the run back: once the handler returns, `run` goes on from the
+        state. That needs a loader from `loop.loader`, or one with a PlanSampler.
+
         Args:
             state: What `state_dict` returned.
             **changes: Any keyword arguments of `sc.resume`, such as a new `batch` or `length`.
@@ -236,6 +281,8 @@ class Loop:
         plan = plan_to_resume(self.plan, saved, changes)
         resumed = resume(plan, saved.last_done, **cast("dict[str, Any]", changes))
         progress = LoopProgress(resumed.plan, saved.last_done, saved.sample_order)
+        self._progress.mark_replaced()
+        self._loader_check.record_load()
         self._start(progress, state_for_this_rank(saved.entries["ranks"]))
         return resumed
 
@@ -318,7 +365,7 @@ class Loop:
             self.part = micro_batch
             with contextlib.ExitStack() as stack:
                 if micro_batch.at < last_tick:  # replicas need to sync only on the last batch
-                    for module in self._data_parallel_modules:
+                    for module in self._no_sync_modules:
                         stack.enter_context(module.no_sync())
                 loss = self._optimization.backward(names[0], batch, micro_batch)
             window_loss = loss if window_loss is None else window_loss + loss

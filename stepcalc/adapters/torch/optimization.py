@@ -57,6 +57,14 @@ class Optimization:
             event: role.optimizer for event, role in event_roles(plan).items() if role.optimizer
         }
 
+    def parameters(self) -> list[torch.Tensor]:
+        """All that the optimizers train."""
+        parameters = []
+        for optimizer in self._optimizers.values():
+            for group in optimizer.param_groups:
+                parameters += group["params"]
+        return parameters
+
     def group_steps(self, steps: Sequence[Event]) -> list[dict[str, Event]]:
         """Split an update's steps into groups that share a backward pass, each by optimizer.
 
@@ -99,7 +107,8 @@ class Optimization:
             else:
                 scaler.step(self._optimizers[name])
             if name in self._schedulers:
-                self._schedulers[name].step()
+                scheduler = self._schedulers[name]
+                scheduler.step(scheduler.last_epoch + 1)  # also if the scaler skipped the update
         if scaler is not None:
             scaler.update()
 

@@ -69,11 +69,6 @@ class PlanSampler(Sampler[List[int]]):
         return len(self._batches)
 
 
-def yields_batches(sampler: PlanSampler, batches: RankBatches) -> bool:
-    """Whether a sampler is for the same run, start and rank as these batches."""
-    return sampler._batches.reads_same_as(batches)
-
-
 def sample_order(sampler: object) -> str | None:
     """The argument that decides a sampler's order, as a loop's state stores it.
 
@@ -81,6 +76,8 @@ def sample_order(sampler: object) -> str | None:
     """
     if not isinstance(sampler, PlanSampler) or not sampler._batches.dataset_size:
         return None
-    if sampler._seed is None:
-        return "shuffle=False"
-    return f"seed={sampler._seed}"
+    return seed_argument(sampler._seed)
+
+
+def seed_argument(seed: int | None) -> str:
+    return "shuffle=False" if seed is None else f"seed={seed}"

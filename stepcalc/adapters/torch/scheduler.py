@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import List, cast
 
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
+from stepcalc.adapters.torch.param_groups import current_lrs, lr_ratios, record_ratios, set_lrs
+from stepcalc.adapters.torch.step_counter import StepCounter
 from stepcalc.errors import ConfigError
 from stepcalc.planning.plan import Plan, as_plan, lr_schedule
 
@@ -20,7 +23,8 @@ class PlanLR(LRScheduler):
     an epoch: the plan knows when it changes. After the last step, the learning rate stays.
 
     The first parameter group gets the plan's learning rate. The others keep the ratio to it that
-    they were built with. `last_epoch` counts the optimizer's steps in the whole run.
+    they were built with, or had when they were added. `last_epoch` counts the optimizer's steps
+    in the whole run.
 
     Args:
         optimizer: The torch optimizer.
@@ -54,8 +58,11 @@ class PlanLR(LRScheduler):
         self._first_step: int = steps.count(plan.start.batches)
         self._last_step: int = steps.count(plan.end.batches)
         self._prefetched: dict[int, float] = {}
+        self._step_counter = StepCounter()
+        self._step_counter.watch(optimizer, self)
         # Record them before torch does: an older torch keeps a tensor itself, and not a copy.
-        _initial_lrs(optimizer)
+        record_ratios(optimizer, groups_seen=len(optimizer.param_groups))
+        self._applied_lrs = current_lrs(optimizer)
         super().__init__(optimizer)  # it calls `step` once, which goes to the plan's start
 
     def step(self, epoch: int | None = None) -> None:
@@ -64,34 +71,49 @@ class PlanLR(LRScheduler):
         Args:
             epoch: The optimizer steps done in the whole run, to jump there. By default, one
                 more than before.
+
+        Raises:
+            ConfigError: If it is steadily called several times for each step of the optimizer,
+                as after `accelerator.prepare` on several processes.
         """
         # The base class's `step` is not called, since it warns if a GradScaler skipped the first
         # update. In a plan, a skipped update counts.
-        steps_done = self.last_epoch + 1 if epoch is None else epoch
-        steps_done = max(steps_done, self._first_step)
-        self.last_epoch = min(steps_done, self._last_step)
+        if epoch is None:
+            self._step_counter.record_scheduler_step()
+            epoch = self.last_epoch + 1
+        self.last_epoch = min(max(epoch, self._first_step), self._last_step)
+        self._applied_step = self.last_epoch
         self._last_lr = self.get_lr()
-        for group, lr in zip(self.optimizer.param_groups, self._last_lr):
-            if isinstance(group["lr"], torch.Tensor):
-                group["lr"].fill_(lr)  # a compiled or captured step reads this very tensor
-            else:
-                group["lr"] = lr
+        set_lrs(self.optimizer, self._last_lr)
+        self._applied_lrs = current_lrs(self.optimizer)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        self.step(epoch)  # SequentialLR starts its next part through this
 
     def get_lr(self) -> list[float | torch.Tensor]:
         """Return each parameter group's learning rate for the next step."""
-        initial_lrs = _initial_lrs(self.optimizer)
-        lr = self._planned_lr(self.last_epoch)
-        # A group that was built with 0 gives no ratio, so the first that was not takes its place.
-        reference = next(filter(None, initial_lrs), None)
-        if reference is None:
-            return [lr for _ in initial_lrs]
-        return [lr * (initial_lr / reference) for initial_lr in initial_lrs]
+        record_ratios(self.optimizer, groups_seen=len(self._applied_lrs))
+        lr = self._planned_lr(max(self.last_epoch, self._first_step))
+        return [lr * ratio for ratio in lr_ratios(self.optimizer)]
 
-    def state_dict(self) -> dict[str, int]:
-        """Return the count of steps, which also loads onto a plan that was resumed with changes."""
-        return {"last_epoch": self.last_epoch}
+    def state_dict(self) -> dict[str, object]:
+        """Return the count of steps, which also loads onto a plan that was resumed with changes.
 
-    def load_state_dict(self, state_dict: Mapping[str, int]) -> None:
+        If another part of a SequentialLR or ChainedScheduler set the current learning rates,
+        the state holds those too.
+        """
+        state: dict[str, object] = {"last_epoch": max(self.last_epoch, self._applied_step)}
+        lrs = current_lrs(self.optimizer)
+        is_overridden = lrs[: len(self._applied_lrs)] != self._applied_lrs
+        # SequentialLR takes a step back from each part, until that part's turn comes.
+        is_waiting = self.last_epoch < self._applied_step
+        if is_overridden or is_waiting:
+            state["lrs"] = lrs
+        if is_waiting:
+            state["waiting"] = True
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, object]) -> None:
         """Go to the saved step and set its learning rate.
 
         Load the optimizer first, because its state holds the old learning rate.
@@ -99,7 +121,9 @@ class PlanLR(LRScheduler):
         Args:
             state_dict: What `state_dict` returned.
         """
-        steps_done = state_dict["last_epoch"]
+        steps_done = cast(int, state_dict["last_epoch"])
+        if steps_done < 0:  # an earlier release saved this for a part whose turn had not come
+            return
         if not self._first_step <= steps_done <= self._last_step:
             raise ConfigError(
                 f"PlanLR.load_state_dict: the state is from step {steps_done:,}, but the plan "
@@ -107,6 +131,9 @@ class PlanLR(LRScheduler):
                 "resume the plan from the checkpoint that holds this state."
             )
         self.step(steps_done)
+        set_lrs(self.optimizer, cast(List[float], state_dict.get("lrs", [])))
+        if state_dict.get("waiting"):
+            self.last_epoch -= 1
 
     def _planned_lr(self, steps_done: int) -> float:
         if steps_done not in self._prefetched:
@@ -117,16 +144,3 @@ class PlanLR(LRScheduler):
                 lrs = [self._plan.lr(self._plan.end, self._name)]
             self._prefetched = dict(enumerate(lrs, steps_done))
         return self._prefetched[steps_done]
-
-
-def _initial_lrs(optimizer: torch.optim.Optimizer) -> list[float]:
-    """The learning rate that each group was built with, recorded in the group on first sight.
-
-    The groups' ratios come from these, because their current learning rates may all be 0.
-    """
-    lrs = []
-    for group in optimizer.param_groups:
-        if "initial_lr" not in group:
-            group["initial_lr"] = float(group["lr"])
-        lrs.append(float(group["initial_lr"]))
-    return lrs

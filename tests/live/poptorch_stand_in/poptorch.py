@@ -2,16 +2,20 @@
 
 The device is a private copy of the model and optimizer, so the host's are stale until they are
 copied. It is stricter than PopTorch in one way: reading the host's weights does not copy them.
+Loading weights does, as in PopTorch, and leaves the device's as they were.
 """
 
 import copy
 import enum
 import itertools
+import logging
 import os
 import types
 
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import IterableDataset, Subset
+
+logger = logging.getLogger("poptorch")
 
 
 class Error(Exception):
@@ -109,9 +113,15 @@ class DataLoader(torch.utils.data.DataLoader):
         assert isinstance(options, Options)
         options._freeze()
         self.combinedBatchSize = batch_size * options._micro_batches_per_call
+        has_workers = kwargs.get("num_workers", 0) > 1
+        if isinstance(dataset, IterableDataset) and has_workers and "worker_init_fn" not in kwargs:
+            logger.warning("IterableDataset used with workers but no worker_init_fn")
         if options.Distributed.numProcesses > 1 and auto_distributed_partitioning:
             dataset = self._shard(dataset, options.Distributed, drop_last)
         super().__init__(dataset, batch_size=self.combinedBatchSize, drop_last=drop_last, **kwargs)
+
+    def terminate(self):
+        """PopTorch stops its asynchronous reader here, and the stand-in has none."""
 
     def _shard(self, dataset, distributed, drop_last):
         """This process's consecutive samples. The first processes get one extra each, if any."""
@@ -126,15 +136,37 @@ class DataLoader(torch.utils.data.DataLoader):
         return Subset(dataset, range(start, start + size))
 
 
+class _VariableAttributes:
+    """The settings that may change once the model is compiled."""
+
+    def __init__(self, names):
+        self._names = set(names)
+
+    def isConstant(self, name):
+        return name not in self._names
+
+    def markAsVariable(self, name):
+        self._names.add(name)
+
+    def markAsConstant(self, name):
+        self._names.discard(name)
+
+
 class _KeepsDeviceState:
     """Only these optimizers bring the device's state back, and they refuse any other state."""
 
     _device_optimizer = None  # set when a model is compiled
-    _loaded_state = None
+    _loaded_state = None  # until the device takes it
+
+    def __init__(self, params, lr=None, **settings):
+        if lr is not None:
+            settings["lr"] = lr
+        super().__init__(params, **settings)
+        self.variable_attrs = _VariableAttributes(settings)
 
     def state_dict(self):
         state = self._loaded_state
-        if self._device_optimizer:
+        if self._device_optimizer and state is None:
             state = self._device_optimizer.state_dict()["state"]
         return {**super().state_dict(), "ipu_state": copy.deepcopy(state)}
 
@@ -142,7 +174,7 @@ class _KeepsDeviceState:
         if "ipu_state" not in state:
             raise RuntimeError("Only IPU optimizer states can be loaded onto the IPU.")
         super().load_state_dict(state)
-        self._loaded_state = state["ipu_state"]
+        self._loaded_state = copy.deepcopy(state["ipu_state"])
 
 
 class _SGD(_KeepsDeviceState, torch.optim.SGD):
@@ -177,7 +209,14 @@ class PoplarExecutor:
         self._compiled_shapes = None
         self._compiled_constants = None
         self._is_host_stale = False
+        self._known_settings = set(optimizer.param_groups[0])
         self.setOptimizer(optimizer)
+        # Not a bound method, which a copy of the model would copy this executor with.
+        model._register_load_state_dict_pre_hook(lambda *_: self.copyWeightsToHostIfNeeded())
+
+    def isAttachedToDevice(self):
+        self._require_compiled()
+        return True
 
     def isCompiled(self):
         return self._device_model is not None
@@ -186,7 +225,7 @@ class PoplarExecutor:
         inputs = [*args, *kwargs.values()]
         assert len(inputs[0]) % self.options._micro_batches_per_call == 0, "Invalid batch dimension"
         self._compiled_shapes = [tensor.shape for tensor in inputs]
-        self._compiled_constants = _constants(self._group_settings)
+        self._compiled_constants = self._constants
         self._device_model = copy.deepcopy(self.model)
         self._device_optimizer = self._build_device_optimizer()
         self._rng_state = torch.Generator().manual_seed(self.options.random_seed).get_state()
@@ -203,18 +242,27 @@ class PoplarExecutor:
         optimizer = torch_class(groups, lr=1.0)
 
         if isinstance(host, _KeepsDeviceState):
-            state = optimizer.state_dict()
-            state["state"] = host._loaded_state or {}
-            optimizer.load_state_dict(state)
             host._device_optimizer = optimizer
         return optimizer
 
     def setOptimizer(self, optimizer):
         settings = [_without(group, {"params"}) for group in optimizer.param_groups]
-        if self.isCompiled() and _constants(settings) != self._compiled_constants:
+        constants = [_constants(optimizer, group) for group in settings]
+        if self.isCompiled() and constants != self._compiled_constants:
             raise Error("An optimizer attribute that was compiled in as a constant has changed")
+        if "initial_lr" in set(settings[0]) - self._known_settings:
+            logger.warning("Ignoring unexpected group 0 attribute: ['initial_lr']")
         self._host_optimizer = optimizer
         self._group_settings = settings
+        self._constants = constants
+
+    def _write_loaded_optimizer_state(self):
+        loaded = getattr(self._host_optimizer, "_loaded_state", None)
+        if loaded is not None:
+            self._device_optimizer.load_state_dict(
+                {**self._device_optimizer.state_dict(), "state": loaded}
+            )
+            self._host_optimizer._loaded_state = None
 
     def __call__(self, *args, **kwargs):
         if not self.isCompiled():
@@ -222,6 +270,7 @@ class PoplarExecutor:
         inputs = [*args, *kwargs.values()]
         if [tensor.shape for tensor in inputs] != self._compiled_shapes:
             raise Error("Shape mismatch: the model was compiled for other inputs")
+        self._write_loaded_optimizer_state()
         for group, settings in zip(self._device_optimizer.param_groups, self._group_settings):
             group.update(settings)
 
@@ -252,8 +301,13 @@ class PoplarExecutor:
 
     def copyWeightsToHost(self):
         self._require_compiled()
-        self.model.load_state_dict(self._device_model.state_dict())
         self._is_host_stale = False
+        self.model.load_state_dict(self._device_model.state_dict())
+
+    def copyWeightsToDevice(self):
+        self._require_compiled()
+        self._is_host_stale = False
+        self._device_model.load_state_dict(self.model.state_dict())
 
     def copyWeightsToHostIfNeeded(self):
         if self._is_host_stale:
@@ -282,9 +336,12 @@ def _split(args, kwargs, count):
         yield micro_args, micro_kwargs
 
 
-def _constants(group_settings):
-    """The optimizer's settings that cannot change once the model is compiled."""
-    return [_without(settings, {"lr", "initial_lr"}) for settings in group_settings]
+def _constants(optimizer, settings):
+    """A group's settings that cannot change once the model is compiled."""
+    variables = {"lr"}
+    if hasattr(optimizer, "variable_attrs"):
+        variables = {name for name in settings if not optimizer.variable_attrs.isConstant(name)}
+    return _without(settings, {"initial_lr", *variables})
 
 
 def _without(mapping, keys):
