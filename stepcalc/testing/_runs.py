@@ -14,8 +14,10 @@ from stepcalc.model.data import Batch, Batching, Data, Ramp, batch_phases, ramp
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.model.run import Run
 from stepcalc.points import Number
+from stepcalc.testing._simple_runs import simple_runs
 from stepcalc.testing._values import (
     COMMON_UNITS,
+    EVENT_NAMES,
     SHARE,
     amounts,
     batches,
@@ -28,7 +30,6 @@ from stepcalc.testing._values import (
 )
 
 _OPTIMIZER_NAMES = ("model", "head", "critic")
-_EVENT_NAMES = ("checkpoint", "log", "validation")
 _MAIN_STEPS = "model steps"
 _GLOBAL_STEP_RULES: Sequence[Literal["updates", "all", "last"] | tuple[str, ...]] = (
     "updates",
@@ -44,12 +45,15 @@ _SOMETIMES = st.sampled_from([False, False, False, True])
 _ONE_TO_THREE = st.sampled_from([1, 1, 2, 3])
 
 
-def runs(scale: int = 1) -> st.SearchStrategy[Run]:
+def runs(scale: int = 1, *, simple: bool = False) -> st.SearchStrategy[Run]:
     """Draw valid runs that use every feature: phases, several optimizers, curves, SWA and events.
 
     Args:
         scale: Multiplies the run's length, and in about half of the runs the size of the data.
             At 1, a run has some tens of updates.
+        simple: Draw only what a plain loop has. That is a dataset whose last batch is kept or
+            dropped, one batch size, an update at each epoch's end, and one optimizer. The length
+            and each event's interval are whole updates or whole epochs.
 
     Returns:
         A strategy for `Run`.
@@ -59,7 +63,11 @@ def runs(scale: int = 1) -> st.SearchStrategy[Run]:
         >>> from stepcalc import testing
         >>> find(testing.runs(), lambda _: True).length
         Amount('10 updates')
+        >>> find(testing.runs(simple=True), lambda _: True).events
+        {'checkpoint': every('1 update')}
     """
+    if simple:
+        return simple_runs(scale)
     return _runs(scale)
 
 
@@ -85,7 +93,7 @@ def _runs(draw: st.DrawFn, scale: int) -> Run:
     if not already_scaled:
         length = Amount(length.value * scale, length.unit)
 
-    event_names = _EVENT_NAMES[: draw(st.integers(1, 3))]
+    event_names = EVENT_NAMES[: draw(st.integers(1, 3))]
     event_cadences = cadences(_all_units(data_units))
     return Run(
         data=data,

@@ -18,10 +18,11 @@ from stepcalc.model.data import Batch, Data
 
 COMMON_UNITS = ("updates", "batches", "samples")  # every run has these
 SHARE = "%"
+EVENT_NAMES = ("checkpoint", "log", "validation")
+MAX_DATASET_SIZE = 60
 
 _SMALL_RUN_LENGTHS = {"batches": 40, "samples": 150, "tokens": 450, "epochs": 3}
 _SMALL_RUN_STEPS = 20  # also its updates
-_MAX_DATASET_SIZE = 60
 _SHARE_DENOMINATOR = 20  # shares are multiples of 5%
 _DENOMINATORS = (2, 3, 10)
 _COMMON_DENOMINATOR = 30
@@ -148,7 +149,7 @@ def _datasets(draw: st.DrawFn, scale: int) -> Data:
         return Data(epoch=Amount(epoch.value * scale, epoch.unit), leftover=leftover)
     shards = draw(st.sampled_from(_SHARD_RULES))
     last_batch = draw(st.sampled_from(_LAST_BATCH_RULES))
-    samples = draw(st.integers(scale, _MAX_DATASET_SIZE * scale))
+    samples = draw(st.integers(scale, MAX_DATASET_SIZE * scale))
     return Data(samples, shards=shards, last_batch=last_batch, leftover=leftover)
 
 
