@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from stepcalc.amounts import Amount, batches, epochs, samples, share, steps, tokens, updates
     from stepcalc.analysis.checkpoints import lost_work, on_disk
     from stepcalc.analysis.device_calls import DeviceCalls, device_calls
+    from stepcalc.analysis.side_by_side import SideBySide, side_by_side
     from stepcalc.errors import ConfigError, NotModelled, StepcalcError
     from stepcalc.files.store import dumps, loads
     from stepcalc.model.cadences import Cadence, at, doubling, every, times
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from stepcalc.planning.checks import check
     from stepcalc.planning.clock import Position
     from stepcalc.planning.events import Event, Events
-    from stepcalc.planning.findings import Finding
+    from stepcalc.planning.findings import Finding, Findings
     from stepcalc.planning.plan import Plan
     from stepcalc.planning.results import LostWork, Resume
     from stepcalc.plotting import plot
@@ -41,13 +42,14 @@ _NAMES_BY_MODULE = {
     "planning.checks": ["check"],
     "planning.clock": ["Position"],
     "planning.events": ["Event", "Events"],
-    "planning.findings": ["Finding"],
+    "planning.findings": ["Finding", "Findings"],
     "planning.plan": ["Plan"],
     "planning.results": ["LostWork", "Resume"],
     "_run.planner": ["plan"],
     "_run.resume": ["resume"],
     "analysis.checkpoints": ["lost_work", "on_disk"],
     "analysis.device_calls": ["DeviceCalls", "device_calls"],
+    "analysis.side_by_side": ["SideBySide", "side_by_side"],
     "files.store": ["dumps", "loads"],
     "plotting": ["plot"],
 }
@@ -67,6 +69,7 @@ __all__ = [
     "Event",
     "Events",
     "Finding",
+    "Findings",
     "LostWork",
     "NotModelled",
     "Optimizer",
@@ -76,6 +79,7 @@ __all__ = [
     "Resume",
     "Run",
     "Scheduler",
+    "SideBySide",
     "StepcalcError",
     "at",
     "batches",
@@ -95,6 +99,7 @@ __all__ = [
     "resume",
     "samples",
     "share",
+    "side_by_side",
     "solve",
     "steps",
     "times",

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from stepcalc._math.divisors import divisors
 from stepcalc.errors import ConfigError, NotModelled, short_repr
-from stepcalc.planning.findings import Finding, Fix, Severity, build_finding
+from stepcalc.planning.findings import Finding, Findings, Fix, Severity, build_finding
 from stepcalc.planning.formatting import format_number
 from stepcalc.planning.plan import Plan, event_ticks, internals, rules_named
 from stepcalc.planning.results import Resume, all_findings
@@ -20,14 +20,14 @@ from stepcalc.tables import join_truncated, pluralize
 _EVENTS_SAMPLED = 64  # at each place where a check looks
 
 
-def check(subject: Plan | Resume) -> tuple[Finding, ...]:
+def check(subject: Plan | Resume) -> Findings:
     """Check a plan for likely configuration mistakes.
 
     Args:
         subject: A Plan or a Resume.
 
     Returns:
-        The findings, warnings first, each with a fix. A sound run has no warning.
+        A tuple of findings, warnings first, that prints as a table. A sound run has no warning.
 
     Examples:
         >>> import stepcalc as sc
@@ -40,7 +40,8 @@ def check(subject: Plan | Resume) -> tuple[Finding, ...]:
         raise ConfigError(
             f"check({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run)."
         )
-    return tuple(sorted(all_findings(subject), key=lambda finding: finding.severity != "warning"))
+    findings = all_findings(subject)
+    return Findings(sorted(findings, key=lambda finding: finding.severity != "warning"))
 
 
 def severity(serious: object) -> Severity:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Tuple
 
 import attrs
 
 from stepcalc.model.fields import FrozenMap
+from stepcalc.tables import Table, Tabular, pluralize
 
 Severity = Literal["warning", "note"]
 
@@ -144,13 +145,49 @@ class Finding:
             >>> finding.changes
             {'warmup_steps': 20}
             >>> sc.check(transformers.plan(args={**args, **finding.changes}, dataset_size=4096))
-            ()
+            No warnings
         """
         fix = fix_data(self)
         return FrozenMap() if fix.first_run else FrozenMap(fix.changes)
 
     def __str__(self) -> str:
         return f"{self.severity} [{self.code}] {self.message} Fix: {self.fix}"
+
+
+class Findings(Tabular, Tuple[Finding, ...]):
+    """A tuple of findings that prints as a table, or as "No warnings" if it is empty.
+
+    Examples:
+        >>> import stepcalc as sc
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="5 samples")
+        >>> sc.check(sc.plan(run))
+        1 warning
+          severity  code       message
+          warning   empty-run  The run makes no update, in 0 batches.
+                               Fix: ...
+        >>> sound = sc.plan(sc.Run(data=sc.Data(), batch=sc.Batch(8), length="5 updates"))
+        >>> sc.check(sound)
+        No warnings
+        >>> sc.check(sound) == ()
+        True
+    """
+
+    __slots__ = ()
+
+    def _table(self) -> Table:
+        warnings = [finding for finding in self if finding.severity == "warning"]
+        heading = pluralize(len(warnings), "warning") if warnings else "No warnings"
+        notes = len(self) - len(warnings)
+        if notes:
+            heading += f", {pluralize(notes, 'note')}"
+        if not self:
+            return Table(heading, rows=())
+
+        rows: list[tuple[str, str, str]] = []
+        for finding in self:
+            rows.append((finding.severity, finding.code, finding.message))
+            rows.append(("", "", f"Fix: {finding.fix}"))  # beside the message it would be too wide
+        return Table(heading, rows, columns=("severity", "code", "message"))
 
 
 def fix_data(finding: Finding) -> Fix:

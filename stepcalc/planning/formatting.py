@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 
 from stepcalc.planning.clock import Clock, Position
@@ -35,6 +36,17 @@ def format_number(number: Number) -> str:
     if hundredths != number * 100:
         return f"~{text}"
     return text
+
+
+def format_lr(lr: float) -> str:
+    """A learning rate to four figures. It is NaN where a real scheduler was not followed.
+
+    >>> format_lr(2 / 3e5), format_lr(math.nan)
+    ('6.667e-06', 'unknown')
+    """
+    if math.isnan(lr):
+        return "unknown"
+    return f"{lr:.4g}"
 
 
 def format_division(top: int, bottom: int, result: int, noun: str, cause: str) -> str:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stepcalc._math.periodic import Uncounted
 from stepcalc.amounts import parse_unit
+from stepcalc.analysis.side_by_side import Name, check_named_plans, deserves_a_row
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.fields import Where, name, sequence_of
 from stepcalc.planning.events import When
-from stepcalc.planning.plan import Plan, event_roles, event_ticks, internals
+from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 from stepcalc.plotting.labels import add_legend_and_title, label_x_axis
 from stepcalc.plotting.panels import (
@@ -21,7 +21,8 @@ from stepcalc.plotting.panels import (
     draw_guides,
     draw_learning_rates,
 )
-from stepcalc.plotting.sampling import build_views
+from stepcalc.plotting.sampling import Subject, build_views
+from stepcalc.plotting.styles import name_legend, with_plan_styles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,13 +32,14 @@ _LR_HEIGHT = 15
 _EMPTY_LR_HEIGHT = 2
 _BATCH_HEIGHT = 8
 _EVENT_ROW_HEIGHT = 1.8
+_MIN_STROKE_HEIGHT = 0.7  # of each plan's share of a row
 _MARGINS_HEIGHT = 9
 _POINTS_PER_INCH = 72
 _WIDTH = 1.25  # of the style's default
 
 
 def plot(
-    subject: Plan | Resume,
+    subject: Plan | Resume | Mapping[Name, Plan | Resume],
     *,
     x: str = "updates",
     start: When | None = None,
@@ -45,15 +47,17 @@ def plot(
     events: Sequence[str] | None = None,
     axes: Sequence[Axes] | None = None,
 ) -> tuple[Axes, Axes, Axes]:
-    """Draw the learning rate, the global batch size and the events of a plan.
+    """Draw the learning rate, the global batch size and the events of one plan or several.
 
     A long run is sampled, so it takes no longer to draw than a short one. It needs matplotlib.
 
     Args:
-        subject: A Plan, or a Resume, which is drawn over the run that it interrupts.
+        subject: A Plan, or a Resume, which is drawn over the run that it interrupts. Or plans by
+            name, as `sc.side_by_side` takes them, each of which gets a colour.
         x: The unit of the x axis: any that the plan counts, such as "samples" or "epochs".
         start: Zoom in, from this amount, Event or Position.
-        until: Zoom in, up to this amount, Event or Position.
+        until: Zoom in, up to this amount, Event or Position. With several plans, both are read
+            on the first plan that gets so far.
         events: The names of the events that get a row. By default all do, apart from epoch ends
             and the built-in events that happen at every update.
         axes: Three matplotlib axes to draw on. By default, those of a new figure.
@@ -71,33 +75,50 @@ def plot(
         >>> [label.get_text() for label in event_axes.get_yticklabels()]
         ['log']
     """
-    if not isinstance(subject, (Plan, Resume)):
-        raise ConfigError(
-            f"plot({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run)."
-        )
     # All arguments are checked first, so that an error leaves no empty figure behind.
-    views = build_views(subject, parse_unit(x, "plot(x=...)"), start=start, until=until)
+    checked = _check_subject(subject)
+    views = build_views(checked, parse_unit(x, "plot(x=...)"), start=start, until=until)
     plans = [view.plan for view in views]
     optimizers = _optimizers_with_lr(plans)
     rows = _event_rows(plans, events)
 
     _require_matplotlib()
     if axes is None:
-        axes = _new_axes(has_lr=bool(optimizers), event_rows=len(rows))
+        axes = _new_axes(has_lr=bool(optimizers), event_rows=len(rows), plans=len(plans))
     panels = _validate_axes(axes)
     lr_axes, batch_axes, event_axes = panels
 
+    if isinstance(checked, Mapping):
+        views = with_plan_styles(views, list(checked))
     legend = draw_learning_rates(lr_axes, views, optimizers)
     legend.update(draw_global_batch(batch_axes, views))
     draw_events(event_axes, views, rows)
-    legend.update(draw_guides(panels, views, subject))
+    legend.update(draw_guides(panels, views, checked))
     label_x_axis(panels, views)
 
-    title = internals(plans[-1]).origin.title
-    if isinstance(subject, Resume):
-        title += ", resumed"
-    add_legend_and_title(lr_axes, legend, title)
+    entries = [*name_legend(views).items(), *legend.items()]
+    add_legend_and_title(lr_axes, entries, _title(checked, plans[-1]))
     return panels
+
+
+def _check_subject(subject: object) -> Subject:
+    if isinstance(subject, Mapping):
+        return check_named_plans(subject, "plot")
+    if not isinstance(subject, (Plan, Resume)):
+        raise ConfigError(
+            f"plot({short_repr(subject)}): that is not a Plan or a Resume; "
+            "pass sc.plan(run), or several plans as {'name': plan}."
+        )
+    return subject
+
+
+def _title(subject: Subject, last_drawn: Plan) -> str:
+    if isinstance(subject, Mapping):
+        return "Plans side by side"
+    title = internals(last_drawn).origin.title
+    if isinstance(subject, Resume) and ", resumed" not in title:
+        return f"{title}, resumed"
+    return title
 
 
 def _optimizers_with_lr(plans: Sequence[Plan]) -> list[str]:
@@ -109,7 +130,7 @@ def _event_rows(plans: Sequence[Plan], chosen: Sequence[str] | None) -> Sequence
     """The names of the events to draw, from the top row down."""
     known = list(dict.fromkeys(event for plan in plans for event in plan.events))
     if chosen is None:
-        return [event for event in known if any(_needs_row(plan, event) for plan in plans)]
+        return [event for event in known if any(deserves_a_row(plan, event) for plan in plans)]
     rows = sequence_of(name)(chosen, Where("plot", "events", chosen))
     for event in rows:
         if event not in known:
@@ -118,17 +139,6 @@ def _event_rows(plans: Sequence[Plan], chosen: Sequence[str] | None) -> Sequence
                 f"{choices(event, known)}"
             )
     return rows
-
-
-def _needs_row(plan: Plan, event: str) -> bool:
-    role = event_roles(plan).get(event)
-    if role is None or role.kind == "epoch_end":  # epoch ends are lines through all panels
-        return False
-    if role.kind == "user":
-        return True
-    # A step that happens at every update would only fill its row.
-    ticks = event_ticks(plan, event)
-    return isinstance(ticks, Uncounted) or ticks.count(plan.end.batches) < plan.end.updates
 
 
 def _require_matplotlib() -> None:
@@ -140,14 +150,15 @@ def _require_matplotlib() -> None:
         ) from error
 
 
-def _new_axes(*, has_lr: bool, event_rows: int) -> list[Axes]:
+def _new_axes(*, has_lr: bool, event_rows: int, plans: int) -> list[Axes]:
     from matplotlib import pyplot, rcParams
 
     font_inches = rcParams["font.size"] / _POINTS_PER_INCH
+    row_height = max(_EVENT_ROW_HEIGHT, _MIN_STROKE_HEIGHT * plans)
     heights = [
         font_inches * (_LR_HEIGHT if has_lr else _EMPTY_LR_HEIGHT),
         font_inches * _BATCH_HEIGHT,
-        font_inches * _EVENT_ROW_HEIGHT * max(1, event_rows),
+        font_inches * row_height * max(1, event_rows),
     ]
     width = rcParams["figure.figsize"][0] * _WIDTH
     height = sum(heights) + font_inches * _MARGINS_HEIGHT

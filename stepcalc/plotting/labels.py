@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Dict
 import numpy as np
 
 from stepcalc.plotting.sampling import View
+from stepcalc.points import clamp
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -20,7 +21,9 @@ Legend = Dict[str, "Artist"]
 # For text that holds a user's names, in which a dollar sign must not start a formula.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-_LEGEND_COLUMNS = 5
+_MAX_LEGEND_COLUMNS = 5
+_LEGEND_WIDTH = 105  # in characters
+_LEGEND_KEY_WIDTH = 8  # the line before a label and the gap after it, in characters
 _LEGEND_ROW_HEIGHT = 1.4  # times the font size
 _MIN_RELATIVE_WIDTH = 1e-12  # floats could not tell the two ends of a narrower axis apart
 _SUFFIXES = ((10**12, "T"), (10**9, "B"), (10**6, "M"))
@@ -45,24 +48,27 @@ def label_x_axis(panels: Sequence[Axes], views: Sequence[View]) -> None:
     panels[-1].set_xlabel(label, **PLAIN_TEXT)
 
 
-def add_legend_and_title(axes: Axes, legend: Legend, title: str) -> None:
+def add_legend_and_title(axes: Axes, entries: Sequence[tuple[str, Artist]], title: str) -> None:
     """Put the legend above the axes, where it hides nothing, and the title above the legend."""
     from matplotlib import rcParams
 
-    if legend:
+    labels = [label for label, _ in entries]
+    column_width = max(map(len, labels), default=0) + _LEGEND_KEY_WIDTH
+    columns = clamp(_LEGEND_WIDTH // column_width, 1, _MAX_LEGEND_COLUMNS)
+    if entries:
         box = axes.legend(
-            handles=list(legend.values()),
-            labels=list(legend),
+            handles=[artist for _, artist in entries],
+            labels=["" for _ in labels],  # set below, or one that starts with "_" is left out
             loc="lower left",
             bbox_to_anchor=(0, 1),
             borderaxespad=0,
-            ncol=_LEGEND_COLUMNS,
+            ncol=columns,
             fontsize="small",
             frameon=False,
         )
-        for text in box.get_texts():
-            text.set(**PLAIN_TEXT)
-    legend_rows = math.ceil(len(legend) / _LEGEND_COLUMNS)
+        for text, label in zip(box.get_texts(), labels):
+            text.set(text=label, **PLAIN_TEXT)
+    legend_rows = math.ceil(len(entries) / columns)
     legend_height = _LEGEND_ROW_HEIGHT * legend_rows * rcParams["font.size"]
     axes.set_title(title, pad=rcParams["axes.titlepad"] + legend_height, **PLAIN_TEXT)
 

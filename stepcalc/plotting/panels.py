@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 import numpy as np
 
-from stepcalc.planning.plan import Plan, internals
+from stepcalc.planning.plan import internals
 from stepcalc.planning.results import Resume
 from stepcalc.plotting.labels import PLAIN_TEXT, Legend, use_round_ticks
-from stepcalc.plotting.sampling import Series, View
+from stepcalc.plotting.sampling import Series, Subject, View
+from stepcalc.plotting.styles import line_key, optimizer_linestyle
 from stepcalc.points import Array
 
 if TYPE_CHECKING:
@@ -21,26 +22,38 @@ if TYPE_CHECKING:
 
 _ORIGINAL_ALPHA = 0.45  # the run that a resume interrupts is drawn faintly
 _REMARK_ALPHA = 0.6
+_DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3}
 _EVENT_HEIGHT = 0.7  # of the distance between two rows
 
 
 def draw_learning_rates(axes: Axes, views: Sequence[View], optimizers: Sequence[str]) -> Legend:
-    """Draw a line for each optimizer, in a colour of its own."""
-    if not optimizers:
-        _leave_empty(axes, "no learning rate is known")
-        return {}
+    """Draw a line for each optimizer. It breaks off wherever the learning rate is unknown."""
     legend: Legend = {}
     for view in views:
         for optimizer, schedule in internals(view.plan).lr_schedules.items():
             line = _draw_line(axes, view, view.learning_rate(schedule), drawstyle="steps-post")
-            line.set(label=optimizer, color=f"C{optimizers.index(optimizer)}")
-            legend[f"lr of {optimizer}"] = line
+            line.set(label=optimizer)
+            label = f"lr of {optimizer}"
+            if view.name is None:
+                line.set(color=f"C{optimizers.index(optimizer)}")
+                if _has_several_optimizers(view):
+                    legend[label] = line
+            elif _has_several_optimizers(view):  # the colour says which plan it is
+                linestyle = optimizer_linestyle(optimizer, views)
+                line.set(linestyle=linestyle)
+                legend[label] = line_key(axes.title.get_color(), linestyle)
+
+    if not np.isfinite(axes.dataLim.y1):  # no line has a point
+        _leave_empty(axes, "no learning rate is known")
+        return {}
     axes.set_ylabel("learning rate")
     axes.yaxis.set_major_formatter("{x:.4g}")
     _start_y_at_zero(axes)
+    return legend
 
-    has_several_optimizers = len(views[-1].clock.optimizers) > 1
-    return legend if has_several_optimizers else {}
+
+def _has_several_optimizers(view: View) -> bool:
+    return len(view.clock.optimizers) > 1
 
 
 def draw_global_batch(axes: Axes, views: Sequence[View]) -> Legend:
@@ -50,14 +63,16 @@ def draw_global_batch(axes: Axes, views: Sequence[View]) -> Legend:
         line = _draw_line(axes, view, view.global_batch(), drawstyle="steps-post")
         if view.is_original:
             legend["original"] = line
-        elif len(views) > 1:
+        elif "original" in legend:
             legend["resumed"] = line
     for view in views:
         short_updates = view.short_updates()
         if len(short_updates.x):
             dots = _draw_line(axes, view, short_updates)
-            dots.set(label="short update", linestyle="", marker="o", markersize=3)
-            legend["short update"] = dots
+            dots.set(label="short update", **_DOTS)
+            key = line_key(view.color if view.name is None else axes.title.get_color())
+            key.set(**_DOTS)
+            legend["short update"] = key
     axes.set_ylabel("global batch")
     use_round_ticks(axes.yaxis, max_intervals=4)
     _start_y_at_zero(axes)
@@ -79,7 +94,7 @@ def draw_events(axes: Axes, views: Sequence[View], names: Sequence[str]) -> None
 
 
 def _draw_event_row(axes: Axes, views: Sequence[View], *, name: str, row: int) -> None:
-    """A resume and its original share the row, one above the other."""
+    """The plans share the row, one above the other."""
     height = _EVENT_HEIGHT / len(views)
     is_empty = True
     for index, view in enumerate(views):
@@ -96,7 +111,7 @@ def _draw_event_row(axes: Axes, views: Sequence[View], *, name: str, row: int) -
         _write_remark(axes, "none", y=row, transform=axes.get_yaxis_transform())
 
 
-def draw_guides(panels: Sequence[Axes], views: Sequence[View], subject: Plan | Resume) -> Legend:
+def draw_guides(panels: Sequence[Axes], views: Sequence[View], subject: Subject) -> Legend:
     """Draw vertical lines through every panel, at the resume and at the ends of epochs."""
     legend: Legend = {}
     if isinstance(subject, Resume):
@@ -106,9 +121,24 @@ def draw_guides(panels: Sequence[Axes], views: Sequence[View], subject: Plan | R
 
     every = max(view.epochs_per_line() for view in views)
     label = "epoch end" if every == 1 else f"every {every:,} epochs"
-    epochs_x = np.concatenate([view.x(view.epoch_ends(every)) for view in views])
+    ends_by_view = [view.x(view.epoch_ends(every)) for view in views]
+    if isinstance(subject, Mapping):
+        epochs_x = _shared_epoch_ends(views, ends_by_view)
+    else:
+        epochs_x = np.concatenate(ends_by_view)
     legend.update(_draw_guide(panels, epochs_x, label=label, linestyle=":", alpha=0.5))
     return legend
+
+
+def _shared_epoch_ends(views: Sequence[View], ends_by_view: Sequence[Array]) -> Array:
+    """The x of the epoch ends, or nothing if they differ: a line does not say whose it is."""
+    all_ends = np.unique(np.concatenate(ends_by_view))
+    for view, ends in zip(views, ends_by_view):
+        left, right = view.x([view.start, view.stop])
+        ends_in_view = all_ends[(left < all_ends) & (all_ends <= right)]
+        if not np.array_equal(ends_in_view, ends):
+            return np.zeros(0)
+    return all_ends
 
 
 def _resume_x(views: Sequence[View]) -> Array:
@@ -154,11 +184,12 @@ def _draw_line(axes: Axes, view: View, series: Series, drawstyle: str = "default
         series.x,
         series.y,
         drawstyle=drawstyle,
-        color="C0",
+        color=view.color,
         alpha=_ORIGINAL_ALPHA if view.is_original else 1.0,
         linestyle="-",
         marker="",
     )
+    line.set_linewidth(line.get_linewidth() * view.thickness)
     return line
 
 

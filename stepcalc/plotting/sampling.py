@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Mapping, NamedTuple, Union
 
 import attrs
 import numpy as np
 
 from stepcalc._math.periodic import Uncounted, between
-from stepcalc.errors import ConfigError, short_repr
+from stepcalc.errors import ConfigError, error_context, short_repr
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule, When, resolve_tick
 from stepcalc.planning.plan import Plan, internals, rules_named
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.planning.results import Resume
 from stepcalc.points import Array, ceil_div
+
+Subject = Union[Plan, Resume, Mapping[str, Plan]]
 
 _SAMPLES = 2000  # a few for each pixel across
 _SAMPLES_BETWEEN_CORNERS = _SAMPLES // 4  # shared equally, so that a short warm-up gets some
@@ -41,6 +44,9 @@ class View:
         stop: The last tick that is drawn.
         is_original: Whether it is the run that a resume interrupts. That one is drawn faintly,
             and with the events that it had done before the resume.
+        name: The plan's name, if it is one of several.
+        color: The colour of its lines and marks.
+        thickness: The width of its lines, as a multiple of the style's.
     """
 
     plan: Plan
@@ -48,6 +54,9 @@ class View:
     start: int
     stop: int
     is_original: bool = False
+    name: str | None = None
+    color: str = "C0"
+    thickness: float = 1.0
 
     @property
     def clock(self) -> Clock:
@@ -197,9 +206,9 @@ def sample_range(first: int, last: int, max_samples: int) -> Array:
 
 
 def build_views(
-    subject: Plan | Resume, unit: str, *, start: When | None, until: When | None
+    subject: Subject, unit: str, *, start: When | None, until: When | None
 ) -> list[View]:
-    """What to draw between two moments: one view of a plan, or of a resume and its original."""
+    """What to draw between two moments: a view of each plan, or of a resume and its original."""
     full_views = _full_views(subject, unit)
     views = full_views
     if start is not None:
@@ -221,16 +230,16 @@ def build_views(
     return visible
 
 
-def _full_views(subject: Plan | Resume, unit: str) -> list[View]:
+def _full_views(subject: Subject, unit: str) -> list[View]:
     """The views with no zoom. A resume's original comes first, so that it is drawn underneath."""
-    plan = subject if isinstance(subject, Plan) else subject.plan
-    unit = internals(plan).clock.unit(unit)
-    view = View(plan=plan, unit=unit, start=plan.start.batches, stop=plan.end.batches)
     if isinstance(subject, Plan):
-        return [view]
+        return [_full_view(subject, unit)]
+    if not isinstance(subject, Resume):
+        return [_named_view(name, plan, unit) for name, plan in subject.items()]
+    view = _full_view(subject.plan, unit)
     original = View(
         plan=subject.before,
-        unit=unit,
+        unit=view.unit,
         start=internals(subject.before).clock.first,
         stop=subject.before.end.batches,
         is_original=True,
@@ -238,16 +247,28 @@ def _full_views(subject: Plan | Resume, unit: str) -> list[View]:
     return [original, view]
 
 
+def _full_view(plan: Plan, unit: str) -> View:
+    unit = internals(plan).clock.unit(unit)
+    return View(plan=plan, unit=unit, start=plan.start.batches, stop=plan.end.batches)
+
+
+def _named_view(name: str, plan: Plan, unit: str) -> View:
+    with error_context(f"plot(x={unit!r}), for the plan {short_repr(name)}"):
+        return attrs.evolve(_full_view(plan, unit), name=name)
+
+
+def _find_reference(when: When, views: Sequence[View]) -> tuple[View, int]:
+    """The first view that has a moment, and its tick there. A resume's original comes last."""
+    *preferred, last_resort = sorted(views, key=lambda view: view.is_original)
+    for view in preferred:
+        with contextlib.suppress(ConfigError):  # another run may get that far
+            return view, resolve_tick(when, view.clock)
+    return last_resort, resolve_tick(when, last_resort.clock)
+
+
 def _locate(when: When, views: Sequence[View]) -> list[int]:
     """The tick of a moment in each view, all at the same x."""
-    reference = views[-1]
-    try:
-        reference_tick = resolve_tick(when, reference.clock)
-    except ConfigError:
-        if len(views) == 1:
-            raise
-        reference = views[0]  # only the original run gets that far
-        reference_tick = resolve_tick(when, reference.clock)
+    reference, reference_tick = _find_reference(when, views)
     x = reference.clock.value_at(reference.unit, reference_tick)
 
     ticks = []

@@ -14,7 +14,7 @@ from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.event_names import scheduler_event
 from stepcalc.model.fields import Where, one_of
 from stepcalc.planning import checks
-from stepcalc.planning.findings import Finding, Fix, build_finding
+from stepcalc.planning.findings import Finding, Findings, Fix, build_finding
 from stepcalc.planning.listed_lr import with_listed_lr
 from stepcalc.planning.plan import (
     Plan,
@@ -39,7 +39,7 @@ _NOTICEABLE_CLIMB = 0.05  # of the peak
 
 def check_scheduler(
     scheduler: LRScheduler, plan: Plan, *, interval: Literal["step", "epoch"] = "step"
-) -> tuple[Finding, ...]:
+) -> Findings:
     """Check that a torch scheduler fits a run, by stepping a light copy of it.
 
     It finds a crash ahead, a warm-up that never ends, a decay that is cut short, a cosine that
@@ -86,7 +86,7 @@ def check_scheduler(
         build_finding("unchecked", f"{gap}.", Fix(note="check it by other means"), serious=False)
         for gap in forecast.gaps
     ]
-    return (*forecast.findings, *notes)
+    return Findings([*forecast.findings, *notes])
 
 
 def with_scheduler(plan: Plan, optimizer: str, scheduler: Any, step_each_update: Fix) -> Plan:
