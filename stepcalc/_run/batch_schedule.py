@@ -11,9 +11,9 @@ from stepcalc._run.optimizer_steps import extended_clock, is_step_unit, step_uni
 from stepcalc.amounts import RUN, Amount, updates
 from stepcalc.errors import ConfigError, NotModelled, error_context
 from stepcalc.model.cadences import Every, Times, cadence_amounts
-from stepcalc.model.data import Batch, Data, batch_phases
+from stepcalc.model.data import Batch, Batching, Data, batch_phases
 from stepcalc.model.optimizers import Optimizer
-from stepcalc.model.run import Change, Run, counted_optimizers
+from stepcalc.model.run import Change, Format1Run, Run, counted_optimizers
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.epochs import Epochs
 from stepcalc.points import ALL, LIMIT, NEVER
@@ -22,23 +22,27 @@ _AT_ONCE = Amount(0, "batches")
 _SOME_EPOCHS = Epochs([(0, 0)], 1)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(kw_only=True, eq=False)
 class BatchSchedule:
     """The batch sizes of a run.
 
     Attributes:
-        changes: As the user wrote them, so that a share can move when the length does.
+        written: All the phases of the last `batch` that the user gave.
+        changes: Those that `layout` was last built from. A share is still a share in them, so
+            that it can move when the length does.
         layout: The batches, updates and epochs that they make.
     """
 
+    written: Sequence[BatchChange]
     changes: Sequence[BatchChange]
     layout: Layout
 
 
 def resolve_batches(run: Run, length: Amount) -> BatchSchedule:
     changes = [BatchChange(start, batch) for start, batch in batch_phases(run.batch)]
-    layout = build_layout(run.data, _in_data_units(run, changes, length))
-    return BatchSchedule(changes, layout)
+    converted = _in_data_units(run, changes, length)
+    layout = build_layout(run.data, converted, format_1=isinstance(run, Format1Run))
+    return BatchSchedule(written=changes, changes=changes, layout=layout)
 
 
 def resume_batches(
@@ -46,11 +50,9 @@ def resume_batches(
 ) -> BatchSchedule:
     """The batch sizes after a resume. Those before it stay as they were."""
     current = previous.layout.phase_at(change.at).batch
+    written = previous.written
     if change.batch:
-        changes = [
-            BatchChange(start, _with_sequence_length(batch, current.sequence_length))
-            for start, batch in batch_phases(change.batch)
-        ]
+        written = changes = _new_phases(change.batch, current)
     else:
         changes = [BatchChange(_AT_ONCE, current), *_changes_after(previous, change.at)]
         has_shares = any(start.share for start, _ in changes)
@@ -58,7 +60,43 @@ def resume_batches(
         if not goal_moved or not (has_shares or ended_with_flush):
             return previous
     layout = continue_layout(previous.layout, _in_data_units(run, changes, length), change.at)
-    return BatchSchedule(changes, layout)
+    return BatchSchedule(written=written, changes=changes, layout=layout)
+
+
+def is_in_force(run: Run, change: Change, previous: BatchSchedule, *, length: Amount) -> bool:
+    """Whether a resume's batch only repeats the phases that the run has, however it is spelled."""
+    assert change.batch
+    current = previous.layout.phase_at(change.at).batch
+    phases = _new_phases(change.batch, current)
+    if all(phase.batch != current for phase in phases):
+        return False
+    # Laying these out again could undo a share that had passed before the length grew.
+    if _normalize(phases) == _normalize(previous.written):
+        return True
+
+    without_batch = attrs.evolve(change, batch=None)
+    goal_moved = change.length is not None
+    kept = resume_batches(run, without_batch, previous, length=length, goal_moved=goal_moved)
+    replaced = resume_batches(run, change, previous, length=length, goal_moved=goal_moved)
+    return _future(kept.layout, change.at) == _future(replaced.layout, change.at)
+
+
+def _future(layout: Layout, tick: int) -> tuple[object, ...]:
+    """All that decides the batches after a tick."""
+    to_come = [(phase.at, phase.batch) for phase in layout.phases_to_come(tick)]
+    return layout.data_position(tick), layout.phase_at(tick).batch, to_come
+
+
+def _normalize(phases: Sequence[BatchChange]) -> dict[Amount, Batch]:
+    """Zero is the same in any unit."""
+    return {start if start.value else _AT_ONCE: batch for start, batch in phases}
+
+
+def _new_phases(batching: Batching, current: Batch) -> list[BatchChange]:
+    return [
+        BatchChange(start, _with_sequence_length(batch, current.sequence_length))
+        for start, batch in batch_phases(batching)
+    ]
 
 
 def _changes_after(schedule: BatchSchedule, tick: int) -> list[BatchChange]:

@@ -12,7 +12,7 @@ from stepcalc._run.phases import Phase, first_phase, real_samples
 from stepcalc.amounts import Amount
 from stepcalc.model.data import Batch, Data
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.epochs import Breakpoint, Epochs
+from stepcalc.planning.epochs import Breakpoint, Epochs, breakpoint_inside_epoch
 from stepcalc.points import NEVER, Number, Points, only, splice
 
 
@@ -40,6 +40,7 @@ class Layout:
         change_ticks: The tick that reaches each of the changes that it was built from.
         counters: The updates, the samples and, if they are counted, the tokens.
         epochs: The progress through the epochs, or None for a stream without any.
+        format_1: Whether it follows the rules of a `Format1Run`.
     """
 
     phases: Sequence[Phase]
@@ -47,6 +48,7 @@ class Layout:
     change_ticks: Sequence[int]
     counters: Mapping[str, Points]
     epochs: Epochs | None
+    format_1: bool
 
     def phase_index(self, tick: int) -> int:
         """Which phase the batch after this tick belongs to."""
@@ -62,6 +64,17 @@ class Layout:
             phase = self.phases[index]
             phase_stop = stop if index == last else self.phase_ticks[index + 1]
             yield phase, max(start, phase.at), phase_stop
+
+    def phases_to_come(self, tick: int) -> list[Phase]:
+        """The phases that start after a tick, and whose batch differs from the one before."""
+        phases = self.phases[self.phase_index(tick) :]
+        pairs = zip(phases, phases[1:])
+        return [phase for before, phase in pairs if phase.batch != before.batch]
+
+    def first_tick_at(self, amount: Amount) -> int:
+        """The tick that reaches an amount in batches, updates, samples, tokens or epochs."""
+        clock = Clock(self.counters, (), self.epochs, NEVER)
+        return clock.first_tick_at(amount.unit, amount.value)
 
     def clock(self, optimizers: Sequence[str], end: int) -> Clock:
         """The counters of a run that ends at this tick, which closes any open window."""
@@ -120,25 +133,25 @@ class Layout:
         return padded, dropped
 
 
-def build_layout(data: Data, changes: Sequence[BatchChange]) -> Layout:
+def build_layout(data: Data, changes: Sequence[BatchChange], *, format_1: bool = False) -> Layout:
     """Lay out a run from tick 0. No change may start at a share or at a number of steps."""
     first_batch = [change.batch for change in changes if not change.start.value][-1]
     first = first_phase(data, first_batch)
-    placed = _place_changes(changes, first, [(0, 0)], start=0, resumed=False)
+    placed = _place_changes(changes, first, start=0, previous=None, format_1=format_1)
 
     phases = [first, *placed.phases]
     counters = {
         unit: splice((phase.at, phase.counters[unit]) for phase in phases)
         for unit in first.counters
     }
-    return _finish_layout(phases, counters, placed)
+    return _finish_layout(phases, counters, placed, format_1=format_1)
 
 
 def continue_layout(previous: Layout, changes: Sequence[BatchChange], start: int) -> Layout:
     """Keep a layout up to tick `start`, and apply these changes from there."""
     kept = previous.phases[: previous.phase_index(start) + 1]
-    breakpoints = _breakpoints_up_to(previous.epochs, start)
-    placed = _place_changes(changes, kept[-1], breakpoints, start=start, resumed=True)
+    format_1 = previous.format_1
+    placed = _place_changes(changes, kept[-1], start=start, previous=previous, format_1=format_1)
 
     counters = {}
     for unit, counter in previous.counters.items():
@@ -147,7 +160,7 @@ def continue_layout(previous: Layout, changes: Sequence[BatchChange], start: int
             pieces.append((start - 1, only(start)))  # the run had ended here, with a flush
         pieces += [(phase.at, phase.counters[unit]) for phase in placed.phases]
         counters[unit] = splice(pieces)
-    return _finish_layout([*kept, *placed.phases], counters, placed)
+    return _finish_layout([*kept, *placed.phases], counters, placed, format_1=format_1)
 
 
 def _breakpoints_up_to(epochs: Epochs | None, resume_tick: int) -> list[Breakpoint]:
@@ -159,7 +172,7 @@ def _breakpoints_up_to(epochs: Epochs | None, resume_tick: int) -> list[Breakpoi
     if epochs_recorded < epoch:
         breakpoints.append((epoch_start, epoch))
     if epoch_start < resume_tick:  # the resume is inside an epoch
-        breakpoints.append((resume_tick, epochs.value_at(resume_tick)))
+        breakpoints.append(breakpoint_inside_epoch(resume_tick, epochs.value_at(resume_tick)))
     return breakpoints
 
 
@@ -175,16 +188,19 @@ class _Placement:
 def _place_changes(
     changes: Sequence[BatchChange],
     phase: Phase,
-    breakpoints: Sequence[Breakpoint],
     *,
     start: int,
-    resumed: bool,
+    previous: Layout | None,
+    format_1: bool,
 ) -> _Placement:
-    """Start a phase at the first update that reaches each change, going on from `phase`."""
-    breakpoints = list(breakpoints)
+    """Start a phase at the first update that reaches each change, going on from `phase`.
+
+    `previous` is the layout before the resume at tick `start`, or None for a new run.
+    """
+    breakpoints = _breakpoints_up_to(previous.epochs if previous else None, start)
     queues = _queue_by_unit(changes)
     change_ticks = [0 for _ in changes]
-    phases = []
+    phases: list[Phase] = []
 
     def reached_at(index: int) -> int:
         return phase.first_tick_at(changes[index].start, breakpoints[-1])
@@ -195,7 +211,11 @@ def _place_changes(
         return phase.first_update_from(tick) if tick > earliest else earliest
 
     def lateness(index: int) -> tuple[int, Number, int]:
-        return reached_at(index), changes[index].start.value, index
+        amount = changes[index].start
+        tick = reached_at(index)
+        if previous and not phases and not format_1:  # it may lie in a phase before this one
+            tick = previous.first_tick_at(amount)
+        return tick, amount.value, index
 
     while any(queues):
         tick = min(due_at(queue[-1]) for queue in queues if queue)
@@ -208,11 +228,16 @@ def _place_changes(
         # Of the changes that one update reaches, the latest wins and the others never run.
         winner = max(due, key=lateness)
 
-        if tick > start:
+        if not tick and not previous:  # a new run is already in the phase that starts at 0
+            continue
+        if phases or not previous:  # those up to a resume are there already
             breakpoints += phase.breakpoints(tick)
-        if tick or resumed:  # a new run is already in the phase that starts at 0
-            phase = phase.followed_by(changes[winner].batch, tick)
-            phases.append(phase)
+        following = phase.followed_by(changes[winner].batch, tick)
+        new_pace = phase.breakpoint_for(following, breakpoints[-1])
+        if new_pace and not format_1:
+            breakpoints.append(new_pace)
+        phase = following
+        phases.append(phase)
 
     breakpoints += phase.breakpoints(NEVER)
     return _Placement(phases=phases, change_ticks=change_ticks, breakpoints=breakpoints)
@@ -232,7 +257,7 @@ def _queue_by_unit(changes: Sequence[BatchChange]) -> list[list[int]]:
 
 
 def _finish_layout(
-    phases: Sequence[Phase], counters: Mapping[str, Points], placed: _Placement
+    phases: Sequence[Phase], counters: Mapping[str, Points], placed: _Placement, *, format_1: bool
 ) -> Layout:
     full_epoch = phases[-1].full_epoch
     return Layout(
@@ -241,4 +266,5 @@ def _finish_layout(
         change_ticks=placed.change_ticks,
         counters=counters,
         epochs=Epochs(placed.breakpoints, full_epoch.batches) if full_epoch else None,
+        format_1=format_1,
     )

@@ -72,7 +72,7 @@ class AllowedTicks:
             return RiseBounds(1, max_window)
         lengths = [line.batches_per_epoch for line in self.clock.epochs.lines(self.start)]
         min_rise = Fraction(1, max(lengths))
-        max_rise = Fraction(max_window, min(lengths))
+        max_rise = Fraction(max_window, min(lengths)) + self.clock.epochs.largest_jump(self.start)
         return RiseBounds(min_rise, max_rise)
 
     def crossing(self, thresholds: Thresholds) -> Points:

@@ -11,6 +11,7 @@ from stepcalc._run.optimizer_steps import OptimizerSteps, extended_clock, is_ste
 from stepcalc.amounts import Amount, updates
 from stepcalc.errors import ConfigError, error_context
 from stepcalc.model.cadences import cadence_amounts
+from stepcalc.model.data import batch_phases
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Clock
 from stepcalc.points import NEVER
@@ -23,10 +24,12 @@ class Target:
     Attributes:
         length: The last length that the user gave.
         goal: Where the run should end. It is the length, until a resume changes the batch.
+        is_overridden: Whether a resume has since kept the updates, and so given up the length.
     """
 
     length: Amount
     goal: Amount | DataPosition
+    is_overridden: bool = False
 
 
 def resume_target(change: Change, previous: Target, *, layout: Layout, clock: Clock) -> Target:
@@ -36,10 +39,33 @@ def resume_target(change: Change, previous: Target, *, layout: Layout, clock: Cl
     if change.batch is None:
         return previous
     if change.keep == "updates":
-        return Target(previous.length, updates(clock.updates.count(clock.end)))
+        return Target(previous.length, updates(clock.updates.count(clock.end)), is_overridden=True)
     if isinstance(previous.goal, DataPosition):
         return previous  # the place that was first aimed for, so that roundings do not add up
-    return Target(previous.length, layout.data_position(clock.end))
+    return attrs.evolve(previous, goal=layout.data_position(clock.end))
+
+
+def tokens_to_keep(
+    change: Change, previous: Target, *, layout: Layout, clock: Clock
+) -> Amount | None:
+    """The length that a new batch keeps, if the run's is in tokens and its samples differ in size.
+
+    Keeping the samples would then change the tokens. `layout` and `clock` are those before it.
+    """
+    keeps_samples = change.batch and change.keep == "samples" and not change.length
+    if not keeps_samples or previous.length.unit != "tokens":
+        return None
+    assert change.batch
+    sequence_lengths = {phase.batch.sequence_length for phase in layout.phases}
+    sequence_lengths.update(batch.sequence_length for _, batch in batch_phases(change.batch))
+    sequence_lengths.discard(None)  # such a batch inherits the run's
+    if len(sequence_lengths) == 1:
+        return None
+
+    if previous.is_overridden:
+        return Amount(clock.value_at("tokens", clock.end), "tokens")
+    tokens_read = clock.value_at("tokens", change.at)  # rounding up can pass the length
+    return Amount(max(previous.length.value, tokens_read), "tokens")
 
 
 def resolve_end(

@@ -12,7 +12,7 @@ import attrs
 from stepcalc.amounts import Amount
 from stepcalc.errors import ConfigError
 from stepcalc.model.data import Batch, Data
-from stepcalc.planning.epochs import Breakpoint, Epochs
+from stepcalc.planning.epochs import Breakpoint, Epochs, breakpoint_inside_epoch
 from stepcalc.planning.loader import Loader, make_loader, pass_samples, pass_updates, repeat_passes
 from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, ceil_div, each_tick, splice
 
@@ -80,6 +80,25 @@ class Phase:
         if stop >= NEVER:
             return [first]
         return [first, (last_end, self.epoch + ended)]
+
+    def breakpoint_for(self, following: Phase, latest: Breakpoint) -> Breakpoint | None:
+        """Where progress changes its pace because another phase moves the epoch's end, if it does.
+
+        What is unfinished of the epoch is then spread over the batches that remain. `latest` is
+        the last breakpoint of the run's epochs so far.
+        """
+        if not self.partial_epoch or not self.full_epoch or not following.partial_epoch:
+            return None
+        tick = following.at
+        ended, last_end = self.epochs_ended(tick)
+        planned_end = last_end + (self.full_epoch if ended else self.partial_epoch).batches
+        latest_tick, epochs_done = latest
+        if tick == latest_tick or planned_end == tick + following.partial_epoch.batches:
+            return None
+        epoch_end = following.epoch + 1
+        part_left = Fraction(planned_end - tick, planned_end - latest_tick)
+        unfinished = (epoch_end - epochs_done) * part_left
+        return breakpoint_inside_epoch(tick, epoch_end - unfinished)
 
     def first_tick_at(self, amount: Amount, latest: Breakpoint) -> int:
         """The tick that reaches an amount if this phase goes on, or 0 if it is already reached.

@@ -17,6 +17,11 @@ from stepcalc.planning.findings import Finding
 from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.plan import Internals, Plan, assemble, with_recipe
 
+_FORMAT_1_ASSUMPTION = (
+    "This run was stored by an earlier release, and keeps that release's rules for its batch "
+    "phases: a part of an epoch is a part of all its batches, whatever their sizes."
+)
+
 
 @attrs.frozen
 class RunOrigin(Origin):
@@ -56,7 +61,10 @@ class RunOrigin(Origin):
         return self.resolved.layout.phase_ticks
 
     def assumptions(self) -> Iterable[str]:
-        return () if self.source is None else self.source.assumptions()
+        if self.source is not None:
+            yield from self.source.assumptions()
+        if self.resolved.layout.format_1:
+            yield _FORMAT_1_ASSUMPTION
 
     def facts(self, plan: Plan) -> Iterable[Row]:
         from stepcalc._run import explain

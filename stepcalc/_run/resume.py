@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Literal, cast
 
 import attrs
 
+from stepcalc._run.batch_schedule import is_in_force
 from stepcalc._run.done_events import find_progress, plan_rest
+from stepcalc._run.length import tokens_to_keep
 from stepcalc._run.planner import RunOrigin, run_internals
 from stepcalc._run.resolved import ResolvedRun, resolve_change, resolve_run
 from stepcalc._run.resume_checks import check_resume
@@ -41,14 +44,16 @@ def resume(
         plan: The plan of the run that saved the checkpoint. It may itself be a resumed one.
         checkpoint: The checkpoint's Event, a Position or an amount. None, which `sc.lost_work`
             gives if nothing was saved yet, is an error.
-        batch: A new batch, phases or a ramp. It goes on at the next unread sample.
+        batch: A new batch, phases or a ramp. It goes on at the next unread sample, and replaces
+            any phases to come. The batch, phases or ramp already in force change nothing.
         length: A new length, counted from the original start. It overrides `keep`.
         lr: A new learning rate or curve, or one for each optimizer's name. It runs from the
             checkpoint. Without one, the learning rate goes on from its value.
         events: Events to add, or new cadences for the run's. They count from the original start,
             and fire from the checkpoint on.
         keep: What a new batch leaves as it is: the place in the data where the run ends
-            ("samples"), or its number of "updates".
+            ("samples"), or its number of "updates". If the length is in tokens and the sequence
+            length changes, "samples" keeps the tokens.
 
     Returns:
         The rest of the run, whose counters go on from the checkpoint's, and where the data
@@ -93,19 +98,23 @@ def resume(
         events=events or {},
         keep=keep,
     )
-    in_last_phase = old.layout.phases[-1].at <= start
-    if in_last_phase and change.batch == old.batch_at(start):
-        change = attrs.evolve(change, batch=None)
+    base = old
+    replaces_later_batch = False
+    if _changes_anything(change):
+        later = _changes_after(old.run, start)
+        base = _without_last_changes(old, len(later))
+        replaces_later_batch = batch is not None and any(undone.batch for undone in later)
+        change = _settle_batch(base, change)
 
     new = old
     rest = before
-    if change.batch or change.length or change.lr or change.events:
+    if _changes_anything(change) or replaces_later_batch:
         if moves_events(origin):
             raise NotModelled(
                 "a change would move the device calls; "
                 "resume the plan that they were made from, then ask for them again."
             )
-        new = _apply_change(old, change, progress.done)
+        new = _apply_change(base, change, progress.done)
         source = cast(RunOrigin, origin).source  # any other origin with a Run moves its events
         rest = plan_rest(run_internals(new, source), new.run, start=start, done=progress.done)
 
@@ -121,7 +130,7 @@ def resume(
         repeated_samples=progress.position.samples - before.start.samples,
         unseen_samples=_unseen_samples(old, new, start),
     )
-    checks = functools.partial(check_resume, new, change)
+    checks = functools.partial(check_resume, change=change, old=base, new=new)
     return finish_resume(result, resumed_from=plan, checks=checks)
 
 
@@ -141,12 +150,38 @@ def _lr_by_optimizer(
     return {name: lr}
 
 
+def _changes_anything(change: Change) -> bool:
+    return bool(change.batch or change.length or change.lr or change.events)
+
+
+def _changes_after(run: Run, tick: int) -> list[Change]:
+    """The changes that a new one at this tick replaces, the last first."""
+    return list(itertools.takewhile(lambda change: change.at > tick, reversed(run.changes)))
+
+
+def _without_last_changes(resolved: ResolvedRun, count: int) -> ResolvedRun:
+    if not count:
+        return resolved
+    run = resolved.run
+    return resolve_run(attrs.evolve(run, changes=run.changes[:-count]))
+
+
+def _settle_batch(old: ResolvedRun, change: Change) -> Change:
+    """The change to record: without a batch that is in force, and with any tokens that it keeps."""
+    if not change.batch:
+        return change
+    if is_in_force(old.run, change, old.batches, length=change.length or old.target.length):
+        return attrs.evolve(change, batch=None)
+    tokens = tokens_to_keep(change, old.target, layout=old.layout, clock=old.clock)
+    if tokens:
+        return attrs.evolve(change, length=tokens)
+    return change
+
+
 def _apply_change(old: ResolvedRun, change: Change, done: Mapping[str, int]) -> ResolvedRun:
-    """The run with this change in place of any later ones."""
+    """The run with this change after all of its own."""
     run = old.run
-    kept = [earlier for earlier in run.changes if earlier.at <= change.at]
-    if len(kept) < len(run.changes):
-        old = resolve_run(attrs.evolve(run, changes=kept))
+    kept = run.changes
     new = resolve_change(attrs.evolve(run, changes=[*kept, change]), change, old)
 
     already_recorded = any(earlier.done for earlier in kept if earlier.at == change.at)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 
 from stepcalc._run.explain import update_reaching
 from stepcalc._run.fixes import NEW_LR, Fixes
-from stepcalc._run.resolved import ResolvedRun
-from stepcalc.model.data import Batch
+from stepcalc._run.resolved import ResolvedRun, resolve_change
+from stepcalc.errors import StepcalcError
 from stepcalc.model.run import Change
 from stepcalc.planning.findings import Finding, Fix, build_finding
 from stepcalc.planning.plan import internals
@@ -17,17 +18,19 @@ from stepcalc.tables import pluralize
 _MAX_LR_JUMP = 0.01  # as a share of the learning rate before the resume
 
 
-def check_resume(resolved: ResolvedRun, change: Change, resume: Resume) -> Iterator[Finding]:
-    """`resolved` is the run after the change."""
-    yield from _check_data_position(resolved, change, resume)
-    yield from _check_replaced_phases(change, resume)
+def check_resume(
+    resume: Resume, *, change: Change, old: ResolvedRun, new: ResolvedRun
+) -> Iterator[Finding]:
+    """`old` and `new` are the run before and after the change."""
+    yield from _check_data_position(new, change, resume)
+    yield from _check_replaced_phases(change, old=old, new=new)
     for name, old_schedule in internals(resume.before).lr_schedules.items():
         new_lr = resume.plan.lr(resume.plan.start, name)
         if name in change.lr:
             old_lr = old_schedule.lr_at(change.at)
             yield from _check_lr_jump(name, change, old_lr=old_lr, new_lr=new_lr)
         elif change.length:
-            yield from _check_finished_curve(name, resolved, resume)
+            yield from _check_finished_curve(name, new, resume)
 
 
 def _check_data_position(
@@ -59,19 +62,32 @@ def _check_data_position(
         yield build_finding("resume-data", message, fix, serious=False)
 
 
-def _check_replaced_phases(change: Change, resume: Resume) -> Iterator[Finding]:
-    origin = internals(resume.before).origin
-    final_size = origin.global_size(resume.before.end.batches)
-    if isinstance(change.batch, Batch) and final_size != origin.global_size(change.at):
-        message = (
-            "The new batch also replaces the phases to come, "
-            f"which would have reached {final_size:,} samples."
-        )
-        fix = Fix(
-            note="give batch as phases or a ramp, counted from the original start",
-            cli_note="keep the batch until its last phase has begun",
-        )
-        yield build_finding("resume-ignored", message, fix, serious=False)
+def _check_replaced_phases(
+    change: Change, *, old: ResolvedRun, new: ResolvedRun
+) -> Iterator[Finding]:
+    """Warn if a new batch drops phases that the run would have reached, and brings none."""
+    if not change.batch or new.layout.phases_to_come(change.at):
+        return
+    if change.length and old.layout.phases_to_come(change.at):
+        with contextlib.suppress(StepcalcError):  # the old batch may not suit the new length
+            old = resolve_change(old.run, Change(at=change.at, length=change.length), old)
+    dropped = [phase for phase in old.layout.phases_to_come(change.at) if phase.at < old.clock.end]
+    if not dropped:
+        return
+
+    last_batch = dropped[-1].batch
+    size = pluralize(last_batch.global_size, "sample")
+    if last_batch.sequence_length:
+        size += f" of {pluralize(last_batch.sequence_length, 'token')}"
+    message = (
+        f"The new batch also replaces {pluralize(len(dropped), 'phase')} still to come, "
+        f"which would have reached {size}."
+    )
+    fix = Fix(
+        note="give batch as phases or a ramp, counted from the original start",
+        cli_note="keep the batch until its last phase has begun",
+    )
+    yield build_finding("resume-ignored", message, fix)
 
 
 def _check_lr_jump(name: str, change: Change, *, old_lr: float, new_lr: float) -> Iterator[Finding]:

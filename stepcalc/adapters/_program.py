@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterator
 
 import attrs
 
+from stepcalc._run import planner
+from stepcalc._run.format_1 import comparable
 from stepcalc._run.resume import resume
 from stepcalc.adapters._rank_batches import batch_layout, batch_phases
 from stepcalc.analysis.device_calls import DeviceCalls
@@ -76,10 +79,12 @@ class Program:
                 event = next(timeline, None)
             yield clock.position(tick), due
 
-    def resume(self, checkpoint: Event | Position, *, run: object, updates_per_call: int) -> Resume:
+    def resume(self, checkpoint: Event | Position, *, run: Run, updates_per_call: int) -> Resume:
         """The rest of the plan from a checkpoint, which was saved by `run` in calls of a size."""
-        if run != self.run:
+        if comparable(run) != comparable(self.run):
             raise ConfigError(f"load_state_dict: the state is from another run; {_HOW_TO_CHANGE}")
+        if run != self.run:
+            validate_same_place(self.plan, run, checkpoint)
         if updates_per_call != self.updates_per_call or not self._is_boundary(checkpoint):
             raise ConfigError(
                 "load_state_dict: the state is from other calls, "
@@ -90,6 +95,18 @@ class Program:
     def _is_boundary(self, checkpoint: Event | Position) -> bool:
         updates = self.plan.at(checkpoint).updates - self.plan.start.updates
         return updates % self.updates_per_call == 0
+
+
+def validate_same_place(plan: Plan, saved_run: Run, checkpoint: Event | Position) -> None:
+    """Device calls go on from a run under an earlier release's rules only at the very sample."""
+    with contextlib.suppress(ConfigError):  # the checkpoint may not be on this plan at all
+        saved_start = resume(planner.plan(saved_run), checkpoint).plan.start
+        if resume(plan, checkpoint).plan.start == saved_start:
+            return
+    raise ConfigError(
+        "load_state_dict: the state is from an earlier release, whose batch phases or events "
+        'fell elsewhere; make the device calls from sc.plan(sc.loads(state["run"])).'
+    )
 
 
 def build_program(calls: DeviceCalls, *, process: int, processes: int) -> Program:

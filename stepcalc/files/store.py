@@ -8,6 +8,7 @@ from fractions import Fraction
 
 import attrs
 
+from stepcalc._run.format_1 import migrate
 from stepcalc.amounts import Amount
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model import fields
@@ -15,15 +16,16 @@ from stepcalc.model.cadences import At, Doubling, Either, Every, Times
 from stepcalc.model.curves import Curve
 from stepcalc.model.data import Batch, Data, Ramp
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
-from stepcalc.model.run import Change, Run
+from stepcalc.model.run import Change, Format1Run, Run
 from stepcalc.planning.clock import Position
 from stepcalc.planning.events import Event
 
 FORMAT = "stepcalc"
-VERSION = 1
+VERSION = 2
 
 _TOP_LEVEL_CLASSES = (Run, Position, Event)
-_NESTED_CLASSES = (
+_OTHER_CLASSES = (
+    Format1Run,
     Data,
     Batch,
     Ramp,
@@ -39,7 +41,7 @@ _NESTED_CLASSES = (
     Either,
 )
 # A file can name these classes and no others, so loading one runs no code of its choosing.
-_CLASSES: dict[str, type] = {cls.__name__: cls for cls in _TOP_LEVEL_CLASSES + _NESTED_CLASSES}
+_CLASSES: dict[str, type] = {cls.__name__: cls for cls in _TOP_LEVEL_CLASSES + _OTHER_CLASSES}
 _OMITTED_IF_EMPTY = {"done"}
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -65,7 +67,7 @@ def dumps(value: Run | Position | Event) -> str:
         >>> print(sc.dumps(sc.Event("checkpoint", at=40, step=10, index=0)))
         {
           "format": "stepcalc",
-          "version": 1,
+          "version": 2,
           "value": {
             "type": "Event",
             "name": "checkpoint",
@@ -112,7 +114,8 @@ def loads(text: str | bytes) -> Run | Position | Event:
         text: The JSON, as text or as the bytes of a file.
 
     Returns:
-        A value equal to the one that was stored.
+        A value equal to the one that was stored. The exception is a Run in format 1 whose batch
+        phases today's rules would plan otherwise: it keeps the rules that it was trained under.
 
     Raises:
         ConfigError: If the text is damaged, or comes from a later version of the format.
@@ -132,7 +135,8 @@ def loads(text: str | bytes) -> Run | Position | Event:
         text = text.lstrip(_BYTE_ORDER_MARK)
     try:
         document = json.loads(text, object_pairs_hook=_dict_without_duplicates)
-        value = _decode(_unwrap(document))
+        version = _read_version(document)
+        value = _decode(document.get("value"))
     except ConfigError:  # it is a ValueError too, but already says what is wrong
         raise
     except (ValueError, RecursionError) as error:
@@ -142,6 +146,8 @@ def loads(text: str | bytes) -> Run | Position | Event:
             f"the stored value is {short_repr(value)}, not a Run, a Position or an Event; "
             f"{_USE_THE_ORIGINAL}."
         )
+    if version == 1 and isinstance(value, Run):
+        return migrate(value)
     return value
 
 
@@ -157,20 +163,20 @@ def _dict_without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, objec
     return items
 
 
-def _unwrap(document: object) -> object:
-    """Check a document's format and version, and return its value."""
+def _read_version(document: object) -> int:
+    """Check that a document is stepcalc's, in a version that this release reads."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ConfigError(f'this JSON has no "format": "{FORMAT}"; {_USE_THE_ORIGINAL}.')
     version = document.get("version")
     fix = _USE_THE_ORIGINAL
     if type(version) is int:  # true and 1.0 also equal 1
-        if version == VERSION:
-            return document.get("value")
+        if 1 <= version <= VERSION:
+            return version
         if version > VERSION:
             fix = "upgrade stepcalc"
     raise ConfigError(
         f"the stored format's version is {short_repr(version)}, "
-        f"and this release reads {VERSION}; {fix}."
+        f"and this release reads 1 to {VERSION}; {fix}."
     )
 
 

@@ -202,6 +202,20 @@ class Run:
             )
 
 
+class Format1Run(Run):
+    """A Run that was stored in format 1, and whose phases today's rules would plan otherwise.
+
+    It keeps the rules that it was trained under, so that its checkpoints stay on its plan:
+
+    - A part of an epoch is a part of all its batches, even where a phase changes their size.
+    - Of the phases that a resume is already past, some are ordered by number and not by unit.
+
+    Only `sc.loads` makes one. Stored files and pickles name this class, so it must not move.
+    """
+
+    __slots__ = ()
+
+
 def _optimizer_names(run: Run) -> list[str]:
     return [optimizer.name for optimizer in run.optimizers]
 

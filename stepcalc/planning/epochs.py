@@ -16,6 +16,21 @@ from stepcalc.points import NEVER, Array, Number, Points, Stride, ceil_div, only
 
 Breakpoint = Tuple[int, Number]  # a tick, and the epochs done by then
 
+_FINEST_PART = 10**24  # of an epoch; far finer than any batch
+
+
+def breakpoint_inside_epoch(tick: int, epochs_done: Number) -> Breakpoint:
+    """A breakpoint whose fraction stays short, though each one in an epoch builds on the last.
+
+    A long fraction is rounded up, so that every amount that was reached stays reached.
+    """
+    if epochs_done.denominator <= _FINEST_PART:
+        return tick, epochs_done
+    rounded = Fraction(math.ceil(epochs_done * _FINEST_PART), _FINEST_PART)
+    if rounded.denominator == 1:  # the epoch has not ended
+        return tick, epochs_done
+    return tick, rounded
+
 
 class Line(NamedTuple):
     """From tick `start` on, progress rises evenly from `epochs_done`."""
@@ -128,6 +143,15 @@ class Epochs:
             next_tick = tick + epochs_to_next * batches_per_epoch
             pieces.append((tick, Stride(step * batches_per_epoch, next_tick)))
         return splice(pieces)
+
+    def largest_jump(self, start: int) -> Number:
+        """The most that progress jumps at a tick after `start`."""
+        later = self.breakpoints[bisect_right(self._ticks, start) :]
+        largest: Number = 0
+        for (tick, before), (next_tick, after) in zip(later, later[1:]):
+            if tick == next_tick:
+                largest = max(largest, after - before)
+        return largest
 
     def _jumps_at(self, tick: int) -> bool:
         return bisect_right(self._ticks, tick) - bisect_left(self._ticks, tick) > 1

@@ -1,6 +1,7 @@
 """Draws runs and chains of changed resumes, and applies each to both stepcalc and the model."""
 
 import contextlib
+from fractions import Fraction
 
 import attrs
 import pytest
@@ -65,6 +66,26 @@ def batches_that_fit(data, sequence_length=SEQUENCE_LENGTH):
     return testing.batches(sequence_length).map(shrink_to_fit)
 
 
+@st.composite
+def batchings(draw, data):
+    """A batch, a ramp, or phases in any mix of units and shares, with any sequence lengths."""
+    sequence_lengths = st.sampled_from([SEQUENCE_LENGTH, SEQUENCE_LENGTH + 2])
+    batches = sequence_lengths.flatmap(lambda length: batches_that_fit(data, length))
+    percents = st.integers(1, 99).map(lambda percent: sc.share(Fraction(percent, 100)))
+    starts = testing.amounts(data_units(data), zero=False) | percents
+    if has_epochs(data):
+        starts |= st.integers(1, 16).map(lambda eighths: sc.epochs(Fraction(eighths, 8)))
+
+    first = draw(batches)
+    form = draw(st.sampled_from(["phases", "phases", "ramp", "batch"]))
+    if form == "batch":
+        return first
+    if form == "ramp":
+        size = first.micro * first.replicas
+        return sc.ramp(first, start=size, step=size, over=draw(starts))
+    return {sc.updates(0): first, **draw(st.dictionaries(starts, batches, min_size=1, max_size=3))}
+
+
 def _leaves_no_batch(data, batch):
     if data.samples:
         is_small = data.samples < batch.global_size
@@ -87,6 +108,13 @@ def plain_runs(draw, with_epochs=False):
         length=sc.Amount(_MIN_LENGTHS[extra.unit] + extra.value, extra.unit),
         rounding=draw(st.sampled_from(["down", "up"])),
     )
+
+
+@st.composite
+def phased_runs(draw, with_epochs=False):
+    """Plain runs whose batch may change as they go."""
+    run = draw(plain_runs(with_epochs))
+    return attrs.evolve(run, batch=draw(batchings(run.data)))
 
 
 def changed_resumes(draw, run, **strategies):

@@ -10,6 +10,7 @@ from fractions import Fraction
 import attrs
 
 from tests.helpers.simulator.counters import Counters
+from tests.helpers.simulator.phases import written_phases
 from tests.helpers.simulator.reading import read_rows
 from tests.helpers.simulator.rows import FIRST_ROW, ROWS, TooFar, position_fields
 
@@ -22,12 +23,14 @@ class Goal:
 
     unit: str
     value: Fraction
+    replaces_length: bool = False  # a resume has kept the updates
 
 
 class RunModel:
     """A whole run, as it stands at its start or after a resume.
 
     Attributes:
+        run: The Run, with the last batch and the last length that were given.
         now: The tick of the resume, or 0.
         end: The run's last tick.
         goal: What ends the run. After a new batch, that is no longer its `length`.
@@ -38,11 +41,11 @@ class RunModel:
         ends_epoch_now: Whether the change left no batch in the epoch that it interrupted.
     """
 
-    def __init__(self, run, past=(FIRST_ROW,), goal=None):
+    def __init__(self, run, past=(FIRST_ROW,), goal=None, phases=None):
         self.run = run
         self.now = len(past) - 1
         self.goal = goal or Goal(run.length.unit, run.length.value)
-        rows = read_rows(run, past)
+        rows = read_rows(run, past, phases=phases)
         self.extended = Counters(run, rows, ROWS, flush=False)
 
         goal_tick = self._goal_tick()
@@ -64,22 +67,41 @@ class RunModel:
 
     def resume(self, now, *, batch=None, length=None, keep="samples"):
         """The model after a resume at tick `now` with these arguments of `sc.resume`."""
+        checkpoint = self.rows[now]
+        past = self.rows[: now + 1]
         run = self.run
-        if batch is not None:
-            run = attrs.evolve(run, batch=batch)
         goal = self.goal
         if length is not None:
+            run = attrs.evolve(run, length=length)
             goal = Goal(length.unit, length.value)
-        elif run.batch != self.run.batch:
-            goal = self._goal_under_new_batch(keep)
-        return RunModel(run, self.rows[: now + 1], goal)
+        phases = [(None, checkpoint["batch"])]
+        phases += [(phase.amount, phase.batch) for phase in checkpoint["phases_to_come"]]
+        if batch is None or _is_in_force(run, batch, past, phases):
+            return RunModel(run, past, goal, phases)
 
-    def _goal_under_new_batch(self, keep):
+        run = attrs.evolve(run, batch=batch)
+        if length is None:
+            goal = self._goal_under_new_batch(now, batch, keep)
+            if goal.unit == "tokens":
+                run = attrs.evolve(run, length=attrs.evolve(run.length, value=goal.value))
+        return RunModel(run, past, goal)
+
+    def _goal_under_new_batch(self, now, batch, keep):
         if keep == "updates":
-            return Goal("updates", self.rows[-1]["updates"])
+            return Goal("updates", self.rows[-1]["updates"], replaces_length=True)
+
+        batches = [row["batch"] for row in self.extended.rows]
+        batches += [phase.batch for phase in self.rows[now]["phases_to_come"]]
+        batches += [new_batch for _, new_batch in written_phases(batch)]
+        sequence_lengths = {used.sequence_length for used in batches}
+        if self.run.length.unit == "tokens" and len(sequence_lengths) > 1:
+            if self.goal.replaces_length:
+                return Goal("tokens", self.rows[-1]["tokens"])
+            return Goal("tokens", max(self.run.length.value, self.rows[now]["tokens"]))
+
         if self.goal.unit == "data_position":
             return self.goal  # an earlier one stands, or roundings would add up
-        return Goal("data_position", self.rows[-1]["data_position"])
+        return attrs.evolve(self.goal, unit="data_position", value=self.rows[-1]["data_position"])
 
     @property
     def remaining_ticks(self):
@@ -111,3 +133,17 @@ class RunModel:
         if self.ends_epoch_now:
             return self.now
         return min(self.updates(after=self.now), default=self.end)
+
+
+def _is_in_force(run, batch, past, phases):
+    """Whether a batch repeats the last one given, or would read the very same batches."""
+    written = written_phases(batch)
+    if dict(written) == dict(written_phases(run.batch)):
+        return True
+    if past[-1]["batch"] not in dict(written).values():
+        return False
+    return _batches_read(run, past, written) == _batches_read(run, past, phases)
+
+
+def _batches_read(run, past, phases):
+    return [(row["batch"], row["epochs"]) for row in read_rows(run, past, phases=phases)]

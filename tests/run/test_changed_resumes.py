@@ -1,5 +1,8 @@
 """Changed resumes against the naive model: the end, the counters, the data and the optimizers."""
 
+import math
+from fractions import Fraction
+
 import attrs
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,11 +12,11 @@ from stepcalc import testing
 from tests.helpers.builders import row
 from tests.helpers.refusals import max_refusals
 from tests.helpers.resume_cases import (
-    COUNTER_UNITS,
-    batches_that_fit,
+    batchings,
     changed_resumes,
     data_units,
     fewer_examples,
+    phased_runs,
     plain_runs,
 )
 from tests.helpers.simulator.simulation import list_events
@@ -32,25 +35,36 @@ def assert_same_counters(case):
 def test_the_end_and_every_counter_follow_a_new_batch_or_length(run, data):
     for case in changed_resumes(data.draw, run):
         assert_same_counters(case)
-
-
-@st.composite
-def phases(draw, batches):
-    """Two to four phases whose starts are in one unit, in order."""
-    unit = draw(st.sampled_from(COUNTER_UNITS))
-    starts = draw(st.sets(testing.amounts([unit], zero=False), min_size=1, max_size=3))
-    in_order = sorted(starts, key=lambda start: start.value)
-    return {start: draw(batches) for start in [sc.batches(0), *in_order]}
+        assert_same_place_in_the_data(case)
 
 
 @max_refusals(0)
 @fewer_examples
-@given(plain_runs(), st.data())
+@given(phased_runs(), st.data())
 def test_phases_to_come_stay_until_a_new_batch_replaces_them(run, data):
-    batches = batches_that_fit(run.data)
-    run = attrs.evolve(run, batch=data.draw(phases(batches)))
-    for case in changed_resumes(data.draw, run, batch=batches | phases(batches)):
+    batches = batchings(run.data) | st.just(run.batch)
+    for case in changed_resumes(data.draw, run, batch=batches):
         assert_same_counters(case)
+        assert_same_parts_of_epochs(case)
+        assert_same_place_in_the_data(case)
+
+
+@max_refusals(0)
+@fewer_examples
+@given(phased_runs(), st.integers(200, 600), st.data())
+def test_a_length_in_tokens_is_kept_over_other_sequence_lengths(run, tokens, data):
+    run = attrs.evolve(run, length=sc.tokens(tokens))
+    for case in changed_resumes(data.draw, run, batch=batchings(run.data)):
+        assert_same_counters(case)
+
+
+def assert_same_parts_of_epochs(case):
+    model = case.after
+    first = model.rows[model.now]["epochs"]
+    last = model.rows[model.end]["epochs"]
+    for eighths in range(math.floor(8 * first) + 1, math.floor(8 * last) + 1):
+        amount = sc.epochs(Fraction(eighths, 8))
+        assert case.plan.at(amount).batches == model.counters.when(amount)
 
 
 def data_reached(model, epoch):
@@ -67,21 +81,17 @@ def unseen_samples(case):
     return max(0, data_reached(case.before, epoch) - data_reached(case.after, epoch))
 
 
-@max_refusals(0)
-@fewer_examples
-@given(plain_runs(), st.data())
-def test_where_the_loader_picks_up_and_what_it_never_reads(run, data):
-    for case in changed_resumes(data.draw, run):
-        start = case.after.rows[case.after.now]
-        first_sample = start["next_sample"] if run.data.samples else start["samples"]
-        batch = case.after.run.batch
-        whole_batches, remainder = divmod(first_sample, batch.micro * batch.replicas)
+def assert_same_place_in_the_data(case):
+    start = case.after.rows[case.after.now]
+    first_sample = start["next_sample"] if case.after.run.data.samples else start["samples"]
+    batch = start["batch"]
+    whole_batches, remainder = divmod(first_sample, batch.micro * batch.replicas)
 
-        assert case.answer.epoch == start["epoch"]
-        assert case.answer.first_sample == first_sample
-        assert case.answer.skip_batches == (None if remainder else whole_batches)
-        assert case.answer.repeated_samples == 0
-        assert case.answer.unseen_samples == unseen_samples(case)
+    assert case.answer.epoch == start["epoch"]
+    assert case.answer.first_sample == first_sample
+    assert case.answer.skip_batches == (None if remainder else whole_batches)
+    assert case.answer.repeated_samples == 0
+    assert case.answer.unseen_samples == unseen_samples(case)
 
 
 @st.composite

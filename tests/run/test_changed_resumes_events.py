@@ -8,7 +8,14 @@ import stepcalc as sc
 from stepcalc import testing
 from tests.helpers.builders import row, ticks
 from tests.helpers.refusals import max_refusals
-from tests.helpers.resume_cases import changed_resumes, data_units, fewer_examples, plain_runs
+from tests.helpers.resume_cases import (
+    batchings,
+    changed_resumes,
+    data_units,
+    fewer_examples,
+    phased_runs,
+    plain_runs,
+)
 from tests.helpers.simulator.cadences import spread_evenly
 from tests.helpers.simulator.rows import epoch_ends
 from tests.helpers.simulator.simulation import NaiveEvent
@@ -45,7 +52,7 @@ def assert_fires(case, name, firings):
 
 @max_refusals(0)
 @fewer_examples
-@given(plain_runs(), st.data())
+@given(plain_runs() | phased_runs(), st.data())
 def test_absolute_cadences_fire_where_the_new_counters_cross_them(run, data):
     cadences = testing.cadences([*data_units(run.data), "steps"])
     new_events = st.dictionaries(st.sampled_from(["old", "new"]), cadences, min_size=1)
@@ -53,7 +60,7 @@ def test_absolute_cadences_fire_where_the_new_counters_cross_them(run, data):
     run = attrs.evolve(run, events=events)
     firings = {}
     first_tick = {"old": 0}
-    for case in changed_resumes(data.draw, run, events=new_events):
+    for case in changed_resumes(data.draw, run, events=new_events, batch=batchings(run.data)):
         model = case.after
         if not firings:
             firings["old"] = case.before.counters.fires(events["old"])

@@ -12,7 +12,7 @@ import stepcalc as sc
 from stepcalc import testing
 from tests.helpers import paths
 from tests.helpers.builders import drawn_plan, row
-from tests.helpers.resume_cases import within_simulated_rows
+from tests.helpers.resume_cases import phased_runs, within_simulated_rows
 from tests.helpers.simulator import Simulation
 
 
@@ -24,6 +24,27 @@ def simulate(run):
 @settings(max_examples=3 * settings().max_examples)
 @given(testing.runs())
 def test_every_counter_event_and_rate_agrees_with_the_simulator(run):
+    assert_agrees_with_the_simulator(run)
+
+
+@st.composite
+def runs_with_phases_inside_epochs(draw):
+    run = draw(phased_runs(with_epochs=True))
+    in_epochs = testing.cadences(["epochs"])
+    lr = sc.lr.linear(1.0, warmup=draw(testing.amounts(["epochs"])), on="epochs")
+    return attrs.evolve(
+        run,
+        optimizers=[sc.Optimizer("model", lr=lr)],
+        events={"one": draw(in_epochs), "two": sc.epochs(Fraction(1, draw(st.integers(2, 12))))},
+    )
+
+
+@given(runs_with_phases_inside_epochs())
+def test_parts_of_epochs_under_phases_agree_with_the_simulator(run):
+    assert_agrees_with_the_simulator(run)
+
+
+def assert_agrees_with_the_simulator(run):
     plan = drawn_plan(run)
     expected = simulate(run)
     every_tick = [f"{tick} batches" for tick in range(expected.end + 1)]

@@ -11,12 +11,15 @@ import numpy as np
 import torch
 
 from stepcalc._run import planner
+from stepcalc._run.format_1 import comparable
 from stepcalc.adapters._loops import SavedState
+from stepcalc.adapters._program import validate_same_place
 from stepcalc.adapters.torch.distributed import get_rank, get_world_size
 from stepcalc.errors import ConfigError
 from stepcalc.model.run import Run
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.origin import moves_events
+from stepcalc.planning.plan import Plan, internals
 
 _CHANGEABLE_SETTINGS = ("batch", "length", "lr", "events")
 
@@ -82,15 +85,26 @@ def plan_to_resume(plan: Plan, saved: SavedState, changes: Mapping[str, object])
     # The loop's plan may be resumed from this state already, or have its events moved to device
     # calls. Planning the saved run again would lose that.
     if settings == saved_settings and _continues_from(run, saved):
-        return plan
+        if type(run) is type(saved.run):
+            return plan
+        return _plan_under_saved_rules(plan, saved)
 
-    if run.changes != saved.run.changes[: len(run.changes)]:
+    if comparable(run).changes != comparable(saved.run).changes[: len(run.changes)]:
         raise ConfigError(
             f"load_state_dict: the state's run has changes={saved.run.changes!r}, but this one "
             f"has {run.changes!r}; plan the run as it first was, "
             "and pass what changes now to load_state_dict."
         )
     return planner.plan(saved.run)
+
+
+def _plan_under_saved_rules(plan: Plan, saved: SavedState) -> Plan:
+    """The loop's plan, for a state whose run keeps the rules of an earlier release."""
+    assert plan.run is not None
+    if moves_events(internals(plan).origin):
+        validate_same_place(plan, saved.run, saved.last_done)
+        return plan
+    return planner.plan(attrs.evolve(saved.run, changes=plan.run.changes))
 
 
 def _continues_from(run: Run, saved: SavedState) -> bool:

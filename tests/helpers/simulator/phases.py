@@ -1,6 +1,5 @@
 """The phases of a run's batch size, and the tick at which each is reached."""
 
-import math
 from fractions import Fraction
 
 import attrs
@@ -11,20 +10,24 @@ from tests.helpers.simulator.rows import ROWS, kind
 
 @attrs.frozen(kw_only=True)
 class Phase:
-    """A batch that is used once the counter `unit` has reached `start`."""
+    """A batch that is used once the counter `unit` has reached `start`, written as `amount`."""
 
     unit: str
     start: Fraction
     batch: object
+    amount: object
 
 
-def list_phases(run):
-    """The phases of one Batch, of a ramp or of a mapping, in the order given."""
-    if kind(run.batch) == "Batch":
-        return [Phase(unit="batches", start=0, batch=run.batch)]
-    if kind(run.batch) == "Ramp":
-        return [_build_phase(run, start, batch) for start, batch in _ramp_levels(run.batch)]
-    return [_build_phase(run, start, batch) for start, batch in run.batch.items()]
+def written_phases(batching):
+    """The (start, batch) pairs of one Batch, a ramp or a mapping. A start of 0 is None."""
+    if kind(batching) == "Batch":
+        return [(None, batching)]
+    pairs = _ramp_levels(batching) if kind(batching) == "Ramp" else batching.items()
+    return [(start if start.value else None, batch) for start, batch in pairs]
+
+
+def list_phases(run, written):
+    return [_build_phase(run, start, batch) for start, batch in written]
 
 
 def _ramp_levels(ramp):
@@ -39,6 +42,8 @@ def _ramp_levels(ramp):
 
 def _build_phase(run, amount, batch):
     """Put the phase's start in a unit that the rows have before any optimizer has stepped."""
+    if amount is None:
+        return Phase(unit="batches", start=0, batch=batch, amount=None)
     unit = amount.unit
     start = amount.value
     if amount.share:
@@ -49,7 +54,7 @@ def _build_phase(run, amount, batch):
     elif unit.endswith("steps"):
         start = _steps_to_updates(run, unit, start)
         unit = "updates"
-    return Phase(unit=unit, start=start, batch=batch)
+    return Phase(unit=unit, start=start, batch=batch, amount=amount)
 
 
 def _steps_to_updates(run, unit, steps):
@@ -59,30 +64,8 @@ def _steps_to_updates(run, unit, steps):
     return Counters(run, one_row_per_update, ROWS, flush=False).first_tick_at(unit, steps)
 
 
-def tick_reached(phase, rows, planned_epoch_end):
-    """The first of `rows` that has reached the phase's start, or None.
-
-    `planned_epoch_end` is where the current epoch ends if the batch stays as it is. It is None
-    until a batch is in force.
-    """
-    if phase.unit != "epochs":
-        return _first_tick_at(rows, phase.unit, phase.start)
-
-    epoch, fraction = divmod(phase.start, 1)
-    epoch_start = _first_tick_at(rows, "epoch", epoch)
-    if epoch_start is None or fraction == 0:
-        return epoch_start
-    epoch_end = _first_tick_at(rows, "epoch", epoch + 1)
-    if epoch_end is None:
-        epoch_end = planned_epoch_end
-    if epoch_end is None:
+def tick_reached(phase, rows):
+    """The first of `rows` that has reached the phase's start, or None."""
+    if rows[-1][phase.unit] < phase.start:
         return None
-    tick = epoch_start + math.ceil(fraction * (epoch_end - epoch_start))
-    return tick if tick < len(rows) else None
-
-
-def _first_tick_at(rows, unit, value):
-    for tick, row in enumerate(rows):
-        if row[unit] >= value:
-            return tick
-    return None
+    return next(tick for tick, row in enumerate(rows) if row[phase.unit] >= phase.start)

@@ -3,42 +3,35 @@
 from fractions import Fraction
 
 from tests.helpers.simulator.loader import PADDING, has_epochs, rest_of_epoch
-from tests.helpers.simulator.phases import list_phases, tick_reached
-from tests.helpers.simulator.rows import FIRST_ROW, ROWS, epoch_ends
+from tests.helpers.simulator.phases import list_phases, tick_reached, written_phases
+from tests.helpers.simulator.rows import FIRST_ROW, ROWS
 
 
-def read_rows(run, past=(FIRST_ROW,), last_tick=ROWS):
+def read_rows(run, past=(FIRST_ROW,), last_tick=ROWS, phases=None):
     """The rows of `past`, then one for each tick up to `last_tick`, as if the run never ended.
 
-    `past` ends at an update. For a resume, it is what happened before the checkpoint.
+    `past` ends at an update. For a resume, it is what happened before the checkpoint, and
+    `phases` are the (start, batch) pairs that apply from there in place of the run's.
     """
-    reader = _Reader(run, past, last_tick)
+    reader = _Reader(run, past, last_tick, phases or written_phases(run.batch))
     while len(reader.rows) <= last_tick:
         phase = reader.take_due_phase()
         if phase:
             reader.start_phase(phase)
         else:
             reader.read_batch()
-    if has_epochs(run.data):
-        _add_epoch_fractions(reader.rows, len(past) - 1, reader.planned_epoch_end)
     return reader.rows
 
 
 class _Reader:
-    def __init__(self, run, past, last_tick):
+    def __init__(self, run, past, last_tick, phases):
         self.data = run.data
         self.last_tick = last_tick
         self.rows = [dict(row) for row in past]
-        self.waiting_phases = list_phases(run)
+        self.waiting_phases = list_phases(run, phases)
         self.batch = None
         self.unread_batches = []  # of the current epoch
         self.batches_in_window = 0
-
-    @property
-    def planned_epoch_end(self):
-        if self.batch is None:
-            return None
-        return self.rows[-1]["batches"] + len(self.unread_batches)
 
     def take_due_phase(self):
         """The phase that starts now, or None. Of several that are due, the latest wins."""
@@ -47,7 +40,7 @@ class _Reader:
         due = []
         still_waiting = []
         for phase in self.waiting_phases:
-            tick = tick_reached(phase, self.rows, self.planned_epoch_end)
+            tick = tick_reached(phase, self.rows)
             if tick is None:
                 still_waiting.append(phase)
             else:
@@ -60,6 +53,8 @@ class _Reader:
 
     def start_phase(self, phase):
         self.batch = phase.batch
+        self.rows[-1]["batch"] = phase.batch
+        self.rows[-1]["phases_to_come"] = self.waiting_phases
         self._load_rest_of_epoch()
         if not self.unread_batches:  # the new batch is too large for what is left
             self._end_epoch()
@@ -76,6 +71,9 @@ class _Reader:
         row["batch_in_epoch"] += 1
         row["samples"] += len(samples)
         row["tokens"] += len(samples) * (self.batch.sequence_length or 0)
+        if has_epochs(self.data):  # each batch that remains does an equal part of what is left
+            unfinished = row["epoch"] + 1 - row["epochs"]
+            row["epochs"] += Fraction(unfinished, len(self.unread_batches) + 1)
         row["is_update"] = window_is_full or window_is_flushed
         if row["is_update"]:
             row["updates"] += 1
@@ -102,14 +100,3 @@ class _Reader:
 
     def _load_rest_of_epoch(self):
         self.unread_batches = rest_of_epoch(self.data, self.batch, self.rows, self.last_tick)
-
-
-def _add_epoch_fractions(rows, first_tick, last_epoch_end):
-    """Spread what is unfinished of each epoch evenly over the batches that remain of it."""
-    later_ends = [tick for tick in epoch_ends(rows) if tick > first_tick]
-    boundaries = [first_tick, *later_ends, last_epoch_end]
-    for start, stop in zip(boundaries, boundaries[1:]):
-        done = rows[start]["epochs"]
-        unfinished = rows[start]["epoch"] + 1 - done
-        for tick in range(start + 1, min(stop, len(rows))):
-            rows[tick]["epochs"] = done + Fraction(unfinished * (tick - start), stop - start)

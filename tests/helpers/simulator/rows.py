@@ -15,6 +15,8 @@ FIRST_ROW = {
     "next_sample": 0,  # the samples read in this epoch, without padding
     "data_position": 0,  # next_sample, plus the whole dataset for each earlier epoch
     "data_reached": 0,  # data_position, before an epoch's end skips the samples that it drops
+    "batch": None,  # the Batch of the next update
+    "phases_to_come": (),
 }
 
 _POSITION_KEYS = ("batches", "updates", "steps", "samples", "tokens", "epoch", "batch_in_epoch")
