@@ -221,7 +221,8 @@ def test_defaults_and_keys_passed_over_are_listed(read):
         "per-device-train-batch-size: 100\ntotal_batch_size: 400\nper_device_eval_batch_size: 1"
     )
     assert config.plan.end.global_step == 30
-    assert assumes(config, "num_train_epochs=3") and assumes(config, "on total_batch_size, which")
+    assert assumes(config, "num_train_epochs=3")
+    assert "total_batch_size" in sc.check(config.plan)[-1].message
 
 
 def test_a_stream_needs_no_samples(read):

@@ -76,6 +76,13 @@ def only_finding(subject, code):
     return finding
 
 
+def order_warnings(resume):
+    """The findings that a resume reads other samples than its counts say."""
+    about_data = [finding for finding in resume.defects if finding.code == "resume-data"]
+    counted = 1 if resume.repeated_samples or resume.unseen_samples else 0
+    return about_data[counted:]
+
+
 def finding_kind(code, message):
     """What tells apart the findings of one code: how their messages start, numbers aside."""
     return code, re.sub(r"[\d.,]+", "", message)[:24]
@@ -90,12 +97,16 @@ def spell_for(version, args):
     """The arguments as a release takes them."""
     release = tuple(int(number) for number in version.split(".")[:2])
     args = dict(args)
+    if release < (5, 3) and "train_sampling_strategy" in args:
+        args["group_by_length"] = args.pop("train_sampling_strategy") == "group_by_length"
     if release < (5, 0) and "warmup_steps" in args:
         args["warmup_ratio"] = args["warmup_steps"] % 1
         if args["warmup_ratio"]:
             args["warmup_steps"] = 0
     if release < (4, 42):
         args.pop("eval_on_start", None)
+        args.pop("accelerator_config", None)
+        args.pop("restore_callback_states_from_checkpoint", None)
     if release < (4, 41) and "eval_strategy" in args:
         args["evaluation_strategy"] = args.pop("eval_strategy")
     if release < (4, 36):
@@ -171,7 +182,20 @@ _RARE_ARGUMENTS = {
     "save_total_limit": st.integers(0, 3),
     "ignore_data_skip": st.just(True),
 }
+_ORDER_ARGUMENTS = {
+    "seed": _one_of(7, 42),
+    "data_seed": _one_of(7, 42),
+    "train_sampling_strategy": _one_of(
+        "group_by_length", "group_by_length", "sequential", "random"
+    ),
+    "accelerator_config": _one_of({"use_seedable_sampler": False}, {"non_blocking": True}),
+}
 _RAREST_ARGUMENTS = {
+    # These four are listed as moving nothing.
+    "restore_callback_states_from_checkpoint": st.just(True),
+    "eval_accumulation_steps": st.just(2),
+    "torch_empty_cache_steps": st.just(3),
+    "do_eval": st.just(True),
     "save_only_model": st.just(True),
     "load_best_model_at_end": st.just(True),
     "save_steps": _one_of(0, -1),
@@ -205,6 +229,7 @@ def trainer_configs(draw, world_sizes=(1, 2, 3), *, streams=True, schedulers=_SC
     args = draw(st.fixed_dictionaries(_USUAL_ARGUMENTS))
     args.update(_draw_scheduler(draw, schedulers))
     args.update(_draw_some(draw, _RARE_ARGUMENTS, one_in=3))
+    args.update(_draw_some(draw, _ORDER_ARGUMENTS, one_in=4))
     args.update(_draw_some(draw, _RAREST_ARGUMENTS, one_in=12))
     is_stream = streams and draw(_one_in(4))
     if is_stream:
@@ -229,7 +254,9 @@ def versioned_configs(draw, versions=tuple(OLD_VERSIONS), **options):
 @st.composite
 def trainer_changes(draw, schedulers=_SCHEDULERS):
     """Arguments to resume with."""
-    changes = _draw_some(draw, {**_USUAL_ARGUMENTS, **_RARE_ARGUMENTS}, one_in=8)
+    changes = _draw_some(
+        draw, {**_USUAL_ARGUMENTS, **_RARE_ARGUMENTS, **_ORDER_ARGUMENTS}, one_in=8
+    )
     if draw(_one_in(10)):
         changes.update(_draw_scheduler(draw, schedulers))
     return changes

@@ -15,6 +15,7 @@ from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.transformers_cases import (
     assert_keeps_same_checkpoints,
     assert_matches,
+    order_warnings,
     spell_for,
     trainer_changes,
     trainer_configs,
@@ -41,10 +42,34 @@ def run_and_compare(plan, config, *, first_sample=0, **launch):
     observed = record(train, config, **launch)
     assert "error" not in observed, observed
     assert_matches(plan, observed)
-    assert observed["first_sample"] in (None, first_sample)
+    if not launch["shuffled"]:
+        assert observed["first_sample"] in (None, first_sample)
     with may_be_refused():
         assert_keeps_same_checkpoints(plan, observed)
     return observed
+
+
+def samples_by_place(observed, config, *, epoch=0, first_sample=0):
+    """Which sample a launch read at each (epoch, place in it), padding aside."""
+    places = {}
+    for samples in observed["order"].values():
+        if places:
+            first_sample = 0
+            epoch += 1
+        in_epoch = range(first_sample, config["dataset_size"])
+        places.update({(epoch, place): sample for place, sample in zip(in_epoch, samples)})
+    return places
+
+
+def assert_same_order_or_a_warning(resume, old_places, new_places):
+    is_inside_epoch = resume.first_sample > 0 and resume.before.start.epoch == resume.epoch
+    had_begun_epoch = resume.before.start.epochs % 1 > 0
+    if not (is_inside_epoch and had_begun_epoch) or order_warnings(resume):
+        return
+    event("the order of a resumed epoch is checked")
+    for epoch, place in old_places.keys() & new_places.keys():
+        if epoch == resume.epoch:
+            assert new_places[epoch, place] == old_places[epoch, place]
 
 
 def draw_crash(plan, data):
@@ -53,8 +78,9 @@ def draw_crash(plan, data):
     return data.draw(st.integers(0, saves - 1)) if saves else None
 
 
-def follow_resumes(plan, config, observed, *, crash, root, data):
+def follow_resumes(plan, config, observed, *, crash, root, data, shuffled):
     """Resume twice, each time in the output folder as it stood after a drawn checkpoint."""
+    places = samples_by_place(observed, config)
     for launch in (1, 2):
         if crash is None:
             return
@@ -63,7 +89,7 @@ def follow_resumes(plan, config, observed, *, crash, root, data):
         changes = spell_for(__version__, data.draw(trainer_changes()))
         config = {**config, "args": {**config["args"], **changes}}
         if data.draw(st.integers(0, 19)) == 19:
-            config["world_size"] = 1
+            config["world_size"] = 1 if config["world_size"] > 1 else 2
         note(f"resume from {checkpoint} as {config}")
         keywords = {"args": changes, "world_size": config["world_size"]}
         folder = root / str(launch)
@@ -86,8 +112,15 @@ def follow_resumes(plan, config, observed, *, crash, root, data):
             first_sample=resume.first_sample,
             crash=crash,
             copy_to=root / str(launch + 1),
+            shuffled=shuffled,
             **paths,
         )
+        new_places = samples_by_place(
+            observed, config, epoch=resume.epoch, first_sample=resume.first_sample
+        )
+        if shuffled:
+            assert_same_order_or_a_warning(resume, places, new_places)
+        places = new_places
 
 
 @max_refusals(0.25)
@@ -104,9 +137,12 @@ def test_a_run_and_two_resumes(config, data):
             assert_trainer_refuses(config, folder=root / "0")
             return
         crash = draw_crash(plan, data)
-        observed = run_and_compare(plan, config, folder=root / "0", crash=crash, copy_to=root / "1")
+        shuffled = config["sized"] and data.draw(st.booleans())
+        observed = run_and_compare(
+            plan, config, folder=root / "0", crash=crash, copy_to=root / "1", shuffled=shuffled
+        )
         assert transformers.compare(plan, observed["state"]).matches
-        follow_resumes(plan, config, observed, crash=crash, root=root, data=data)
+        follow_resumes(plan, config, observed, crash=crash, root=root, data=data, shuffled=shuffled)
 
 
 @max_refusals(0.4)

@@ -1,5 +1,6 @@
 """Record what the real Trainer, or a real Accelerate loop, does. No number comes from a formula."""
 
+import collections
 import contextlib
 import copy
 import datetime
@@ -43,6 +44,15 @@ class Samples(Dataset):
         return {"x": float(index), "labels": 0.0}
 
 
+class Texts(Samples):
+    """Samples with lengths to group by. The Trainer drops that column before the model."""
+
+    def __getitem__(self, index):
+        if index >= self.size:
+            raise IndexError(index)
+        return {**super().__getitem__(index), "input_ids": [0] * (1 + index * 7 % 13)}
+
+
 class Stream(IterableDataset):
     def __init__(self, size):
         self.size = size
@@ -63,6 +73,7 @@ class Model(torch.nn.Module):
             "samples": 0,
             "lr": [],
             "first_sample": None,
+            "ids": [],  # each batch's epoch, counted from this launch, and its samples
         }
 
     def forward(self, x, labels):
@@ -71,6 +82,8 @@ class Model(torch.nn.Module):
                 self.observed["first_sample"] = int(x[0])
             self.observed["batches_per_epoch"][-1] += 1
             self.observed["samples"] += len(x)
+            epoch = len(self.observed["batches_per_epoch"]) - 1
+            self.observed["ids"].append((epoch, x.long().tolist()))
         return {"loss": (self.weight * x - labels).sin().mean()}
 
     def add_event(self, letter, step):
@@ -130,13 +143,19 @@ class SequentialTrainer(transformers.Trainer):
         return None
 
 
-def train(config, *, folder, resume_from=None, crash=None, copy_to=None):
+def train(
+    config, *, folder, resume_from=None, crash=None, copy_to=None, shuffled=False, attributes=()
+):
+    """One launch. `attributes` are set on the arguments after they are built."""
     model = Model()
     observer = Observer(model, crash, copy_to)
     drawn_args = copy.deepcopy(config["args"])  # the Trainer changes them in place
     args = transformers.TrainingArguments(str(folder), **FIXED_ARGUMENTS, **drawn_args)
-    trainer = SequentialTrainer(
-        model, args, train_dataset=_data(config), eval_dataset=Samples(3), callbacks=[observer]
+    vars(args).update(attributes)
+    trainer_class = transformers.Trainer if shuffled else SequentialTrainer
+    data = Texts(config["dataset_size"]) if shuffled else _data(config)
+    trainer = trainer_class(
+        model, args, train_dataset=data, eval_dataset=Texts(3), callbacks=[observer]
     )
     observer.trainer = trainer
     trainer.train(resume_from_checkpoint=resume_from and str(resume_from))
@@ -207,12 +226,22 @@ def _recorded_scheduler(args, optimizer, model):
 def record(run, config, **launch):
     """The main process's record, with the samples of all. A refusal is {"error": ...}."""
     if config["world_size"] == 1:
-        return _quietly(run, config, launch)
-    workers = _workers(config["world_size"])
-    futures = [worker.submit(_quietly, run, config, launch) for worker in workers]
-    records = [future.result() for future in futures]
+        records = [_quietly(run, config, launch)]
+    else:
+        workers = _workers(config["world_size"])
+        futures = [worker.submit(_quietly, run, config, launch) for worker in workers]
+        records = [future.result() for future in futures]
     samples = sum(observed.get("samples", 0) for observed in records)
-    return {**records[0], "samples": samples}
+    return {**records[0], "samples": samples, "order": _sample_order(records)}
+
+
+def _sample_order(records):
+    """For each epoch of a launch, from 0, the samples that its processes read, batch by batch."""
+    order = collections.defaultdict(list)
+    for batches in zip(*(observed.get("ids", ()) for observed in records)):
+        for epoch, ids in batches:
+            order[epoch] += ids
+    return dict(order)
 
 
 def _quietly(run, config, launch):

@@ -7,6 +7,7 @@ from typing import Any
 
 from stepcalc.frameworks._hf.batches import fix_short_window
 from stepcalc.frameworks.kit import Fix, build_finding, checks
+from stepcalc.frameworks.transformers._arguments import WARMUP_ARGUMENTS
 from stepcalc.frameworks.transformers._batches import last_batch_updates
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._settings import Trigger
@@ -28,6 +29,7 @@ def check_plan(call: TrainCall, plan: Plan) -> Iterator[Finding]:
     if call.finishes_an_epoch:
         yield from _check_dropped_samples(call)
     yield from _check_last_window(call)
+    yield from _check_two_warmups(call)
     yield from _check_warmup(call)
     yield from _check_stable_decay(call)
     yield from _check_fp16(call)
@@ -139,6 +141,19 @@ def _check_last_window(call: TrainCall) -> Iterator[Finding]:
             f"and the gradients of the last {remainder:,} join the next pass's."
         )
         yield build_finding("short-window", message, fix, serious=False)
+
+
+def _check_two_warmups(call: TrainCall) -> Iterator[Finding]:
+    args = call.config.args
+    winner = call.config.warmup.argument
+    (loser,) = (name for name in WARMUP_ARGUMENTS if name != winner)
+    if args[loser] and args[loser] != args[winner]:
+        message = (
+            f"{loser}={args[loser]} is ignored: "
+            f"in {call.config.release}, {winner}={args[winner]} wins."
+        )
+        fix = Fix({winner: args[winner], loser: None})
+        yield build_finding("setting-overridden", message, fix)
 
 
 def _check_warmup(call: TrainCall) -> Iterator[Finding]:

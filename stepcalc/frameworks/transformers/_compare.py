@@ -15,6 +15,7 @@ from stepcalc.frameworks.transformers._checkpoints import state_count
 from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._plan import trainer_origin
+from stepcalc.frameworks.transformers._releases import find_releases, format_releases
 from stepcalc.frameworks.transformers._settings import Trigger
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.model.fields import check_float, check_int
@@ -47,6 +48,8 @@ class Comparison(Tabular):
         skipped_updates: How many steps the learning rate trails by the end of the part that
             agrees, as it does after fp16 overflows.
         notes: Remarks on how the history was read.
+        matching_releases: If they differ, the releases of transformers under which they would
+            match, oldest first. Each can be given to `plan` as its `version`.
 
     Examples:
         >>> from stepcalc.frameworks import transformers
@@ -65,6 +68,7 @@ class Comparison(Tabular):
     difference_step: int | None
     skipped_updates: int
     notes: tuple[str, ...] = ()
+    matching_releases: tuple[str, ...] = ()
 
     def _table(self) -> Table:
         rows = [("total", f"{self.planned_total:,} planned, {self.recorded_total:,} recorded")]
@@ -77,6 +81,9 @@ class Comparison(Tabular):
         if self.skipped_updates:
             lag = pluralize(self.skipped_updates, "step")
             rows.append(("learning rate", f"trails by {lag}, as after skipped fp16 updates"))
+        if self.matching_releases:
+            releases = format_releases(self.matching_releases)
+            rows.append(("release", f"it would match under transformers {releases}"))
         rows += [("note", note) for note in self.notes]
         verdict = "matches" if self.matches else "differs from"
         return Table(f"The run {verdict} the plan", rows)
@@ -87,6 +94,12 @@ class _LogEntry(NamedTuple):
     step: int
     epoch: float | None
     lr: float | None
+
+
+class _Log(NamedTuple):
+    total: int
+    step: int
+    entries: Sequence[_LogEntry]
 
 
 class _Difference(NamedTuple):
@@ -113,7 +126,7 @@ def compare(plan: Plan, state: Mapping[str, object]) -> Comparison:
         state: The contents of a trainer_state.json, from a checkpoint or a finished run.
 
     Returns:
-        Whether they match, and the first difference.
+        Whether they match. If not, the first difference and the releases that would explain it.
 
     Examples:
         >>> from stepcalc.frameworks import transformers
@@ -124,22 +137,38 @@ def compare(plan: Plan, state: Mapping[str, object]) -> Comparison:
           total  30 planned, 30 recorded
           log    first differs at step 20: the plan has a log, and the run none
     """
-    call = trainer_origin(plan, "compare").call
-    config = call.config
+    origin = trainer_origin(plan, "compare")
     if not isinstance(state, Mapping):
         raise ConfigError(
             f"compare(state={short_repr(state)}): "
             "give the contents of trainer_state.json, as a mapping."
         )
-    recorded_total = state_count(state, "max_steps")
-    recorded_step = state_count(state, "global_step")
-    entries = list(_read_entries(state.get("log_history", ())))
+    log = _Log(
+        total=state_count(state, "max_steps"),
+        step=state_count(state, "global_step"),
+        entries=list(_read_entries(state.get("log_history", ()))),
+    )
+    comparison = _compare_log(plan, log)
+    if comparison.matches:
+        return comparison
+    releases = find_releases(origin, accepts=lambda other: _matches(other, log))
+    return attrs.evolve(comparison, matching_releases=releases)
 
+
+def _matches(plan: Plan, log: _Log) -> bool:
+    call = trainer_origin(plan, "compare").call
+    return call.totals.steps == log.total and _compare_log(plan, log).matches
+
+
+def _compare_log(plan: Plan, log: _Log) -> Comparison:
+    call = trainer_origin(plan, "compare").call
+    config = call.config
+    entries = log.entries
     lag = _compare_lrs(plan, call, entries)
     candidates = [
-        _compare_ends(call, recorded_step),
-        _compare_steps(plan, config.logging, entries, recorded_step=recorded_step),
-        _compare_steps(plan, config.evaluation, entries, recorded_step=recorded_step),
+        _compare_ends(call, log.step),
+        _compare_steps(plan, config.logging, entries, recorded_step=log.step),
+        _compare_steps(plan, config.evaluation, entries, recorded_step=log.step),
         _compare_epochs(call, entries),
         lag.difference,
     ]
@@ -154,10 +183,10 @@ def compare(plan: Plan, state: Mapping[str, object]) -> Comparison:
             "if the launcher or DeepSpeed turned it on, add fp16=True"
         )
     return Comparison(
-        matches=recorded_total == call.totals.steps and not first and not is_lag_unexplained,
+        matches=log.total == call.totals.steps and not first and not is_lag_unexplained,
         planned_total=call.totals.steps,
-        recorded_total=recorded_total,
-        recorded_step=recorded_step,
+        recorded_total=log.total,
+        recorded_step=log.step,
         entries=len(entries),
         difference=first.text if first else None,
         difference_step=first.step if first else None,

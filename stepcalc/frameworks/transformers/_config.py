@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 
 from stepcalc._config.load import read_log
 from stepcalc._config.tree import Tree, underscored, undotted, validate_no_references
-from stepcalc._config.values import bears_on_schedule, mapping
-from stepcalc.errors import ConfigError, NotModelled, error_context
+from stepcalc._config.values import mapping
+from stepcalc.errors import ConfigError, error_context
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.kit import (
     Framework,
@@ -21,18 +20,25 @@ from stepcalc.frameworks.kit import (
     ask_for,
     with_assumptions,
 )
-from stepcalc.frameworks.transformers._arguments import BATCH, SPEC, STREAMING_SWITCHES
+from stepcalc.frameworks.transformers._arguments import (
+    BATCH,
+    SCHEDULE_OPTIONS,
+    SPEC,
+    STREAMING_SWITCHES,
+)
 from stepcalc.frameworks.transformers._compare import compare
+from stepcalc.frameworks.transformers._ignored import DATASET_KEYS
+from stepcalc.frameworks.transformers._online import validate_offline
 from stepcalc.frameworks.transformers._plan import plan
 from stepcalc.frameworks.transformers._resume import resume
+from stepcalc.frameworks.transformers._sections import data_parallel_size
 from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
-from stepcalc.tables import join_truncated
 
-_ARGUMENTS = (*SPEC.options, *SPEC.renamed)
-_SETTABLE = (*_ARGUMENTS, "bf16")  # it moves nothing, but the fix for fp16 sets it
+_ARGUMENTS = (*SCHEDULE_OPTIONS, *SPEC.renamed)
+_SETTABLE = (*SPEC.options, *SPEC.renamed, "bf16")  # bf16 moves nothing, but a fix sets it
 
 # Names that other trainers have not borrowed, and common companions of those that they have.
 _TRAINER_ONLY = {BATCH, "per_gpu_train_batch_size", "num_train_epochs", "lr_scheduler_type"}
@@ -40,23 +46,6 @@ _COMPANIONS = {
     "output_dir", "seed", "bf16", "weight_decay", "report_to", "optim", "do_train", "do_eval",
     "run_name",
 }  # fmt: skip
-
-# These change the number of samples on their way from the dataset to the Trainer.
-_DATASET_KEYS = (
-    "max_samples", "max_train_samples", "val_size", "validation_split_percentage", "block_size",
-    "packing", "neat_packing", "dataset_mixer", "dataset_mixture", "interleave_probs",
-)  # fmt: skip
-
-# These show an online trainer even where it leaves num_generations at its default.
-_ONLINE_KEYS = (
-    "reward_funcs", "reward_weights", "reward_model_path", "use_vllm", "vllm_mode",
-    "scale_rewards", "judge",
-)  # fmt: skip
-
-# Arguments of the Trainer and its wrappers that only sound as if they bore on the schedule.
-_IGNORED_KEY = re.compile(
-    r"eval_|_strategy$|_each_node$|_across_|^preprocessing_|_cache_|^_?n_gpu$|^auto_find|_batches$"
-)
 
 
 def _detect(tree: Tree) -> Match:
@@ -81,7 +70,7 @@ def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
     is_stream = any(args.get(switch) is True for switch in STREAMING_SWITCHES)
 
     num_processes = args.pop("num_processes", None)  # TRL passes it on to the launcher
-    devices = launch.devices or num_processes
+    devices = launch.devices or num_processes or data_parallel_size(args)
     if is_stream:
         ask_for(devices=devices)
     else:
@@ -95,11 +84,7 @@ def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
         sized=not is_stream,
         version=launch.transformers or launch.framework_version,
     )
-    assumptions = [
-        *_launch_assumptions(args, launch, devices),
-        *_default_assumptions(args),
-        *_unread_key_assumptions(args),
-    ]
+    assumptions = [*_launch_assumptions(args, launch, num_processes), *_default_assumptions(args)]
     return with_assumptions(file_plan, assumptions)
 
 
@@ -131,24 +116,21 @@ def _validate_file(args: Tree, launch: Launch) -> None:
             "LLaMA-Factory does not train without do_train: true; "
             "give the config of a training run."
         )
-    for key, value in args.items():
-        if key in _ONLINE_KEYS and value is not False:
-            raise NotModelled(
-                f"{key} belongs to an online trainer, "
-                "which reuses prompts and counts in its own way."
-            )
+    validate_offline(args)  # before the user is asked for the samples and the devices
     # Of deepspeed it matters only that there is one, so its path may come from elsewhere.
     validate_no_references(args, [key for key in _ARGUMENTS if key != "deepspeed"])
 
 
-def _launch_assumptions(args: Tree, launch: Launch, devices: int) -> Iterator[str]:
-    if launch.devices is None:
-        yield f"num_processes is the number of devices, {devices} (--devices)"
-    dataset_keys = [key for key in _DATASET_KEYS if args.get(key)]
+def _launch_assumptions(args: Tree, launch: Launch, num_processes: object) -> Iterator[str]:
+    if launch.devices is None and num_processes:
+        yield f"num_processes is the number of devices, {num_processes} (--devices)"
+    dataset_keys = [key for key in DATASET_KEYS if args.get(key)]
     if launch.samples is None:
         yield "the stream outlasts the run (--samples)"
     elif dataset_keys:
         yield f"{launch.samples:,} samples is the count after {', '.join(dataset_keys)}"
+    if args.get("resume_from_checkpoint"):
+        yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
 
 
 def _default_assumptions(args: Tree) -> Iterator[str]:
@@ -169,15 +151,6 @@ def _default_assumptions(args: Tree) -> Iterator[str]:
     if "learning_rate" in defaulted or "logging_steps" in defaulted:
         defaults += "; TRL has its own learning_rate and logging_steps"
     yield f"the Trainer's defaults {defaults} (--set)"
-
-
-def _unread_key_assumptions(args: Tree) -> Iterator[str]:
-    unknown = sorted(_current_names(args).difference(SPEC.options))
-    suspicious = [key for key in unknown if bears_on_schedule(key) and not _IGNORED_KEY.search(key)]
-    if suspicious:
-        yield f"no count depends on {join_truncated(suspicious)}, which the Trainer does not read"
-    if args.get("resume_from_checkpoint"):
-        yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
 
 
 def _current_names(args: Tree) -> set[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from stepcalc.frameworks._hf.batches import ACCUMULATION, global_batch_row, samples_row
 from stepcalc.frameworks.kit import Row
@@ -44,10 +44,31 @@ def list_assumptions(config: TrainerConfig) -> Iterator[str]:
     yield from _old_name_assumptions(config)
     if config.saving.strategy == "best":
         yield "checkpoints are the chances to save: one is written only if the metric has improved"
-    if config.deepspeed:
-        yield "DeepSpeed's configuration has no learning-rate scheduler of its own"
+    yield from _deepspeed_assumptions(config)
+    yield from _optimizer_assumptions(config)
+    if config.workers_race:
+        yield "an epoch's short batch comes last, although dataloader_in_order is off"
     if not config.sized and config.drop_last:
         yield "the Trainer ignores dataloader_drop_last for a stream"
+
+
+def _deepspeed_assumptions(config: TrainerConfig) -> Iterator[str]:
+    source = config.args["deepspeed"]
+    if not source or isinstance(source, Mapping):
+        return
+    name = f" {source}" if isinstance(source, str) else ""
+    yield (
+        f"DeepSpeed's configuration{name}, which is not read, has no learning-rate scheduler "
+        "and no tensor or sequence parallelism"
+    )
+
+
+def _optimizer_assumptions(config: TrainerConfig) -> Iterator[str]:
+    optimizer = config.optimizer
+    if optimizer.startswith("schedule_free"):
+        yield f"the learning rates are the scheduler's, before {optimizer}'s own warm-up"
+    if optimizer in ("lomo", "adalomo") and config.accumulation > 1:
+        yield f"an update is a global step, although {optimizer} changes the weights at every batch"
 
 
 def _release_assumptions(release: Release) -> Iterator[str]:

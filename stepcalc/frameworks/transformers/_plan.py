@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -11,13 +10,19 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
 from stepcalc.frameworks.kit import Origin, Row, Rule, Where
-from stepcalc.frameworks.transformers._arguments import is_live, read_arguments
 from stepcalc.frameworks.transformers._checks import check_plan
 from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
 from stepcalc.frameworks.transformers._explain import explain_rows, list_assumptions, table_rows
+from stepcalc.frameworks.transformers._inputs import (
+    read_arguments,
+    read_inputs,
+    resolve_world_size,
+    with_report,
+)
+from stepcalc.frameworks.transformers._live import live_version
 from stepcalc.frameworks.transformers._loop import TrainCall, build_call
 from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
-from stepcalc.frameworks.transformers._validation import validate_config
+from stepcalc.frameworks.transformers._validation import validate_config, validate_deepspeed
 from stepcalc.frameworks.transformers._versions import parse_release
 from stepcalc.model.fields import check_bool, check_int
 from stepcalc.planning.clock import single_optimizer_clock
@@ -41,7 +46,7 @@ def plan(
         args: A live TrainingArguments, or its arguments as a mapping.
         dataset_size: The training samples, after any filtering and packing. For a stream, None
             means that it outlasts the run.
-        world_size: The number of processes. By default that of a live `args`, or else 1.
+        world_size: The number of processes. By default what `args` shows, or else 1.
         sized: False for a stream with no length, such as an IterableDataset.
         version: The release of transformers. By default that of a live `args`, or else the newest
             that is tested.
@@ -66,17 +71,14 @@ def plan(
         >>> old.end.global_step
         1218
     """
-    if is_live(args):
-        if world_size is None:
-            world_size = getattr(args, "world_size", None)
-        if version is None:
-            version = _live_version(args)
+    inputs = read_inputs(args)
+    world_size = resolve_world_size(inputs, world_size, "plan")
+    if version is None:
+        version = live_version(args)
 
-    arguments = read_arguments(args, assumed_world_size=1 if world_size is None else None)
+    arguments = read_arguments(inputs, assumed_world_size=1 if world_size is None else None)
     if dataset_size is not None:
         dataset_size = check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0)
-    if world_size is not None:
-        world_size = check_int(world_size, Where("plan", "world_size", world_size))
     config = resolve_config(
         arguments,
         dataset_size=dataset_size,
@@ -85,6 +87,7 @@ def plan(
         release=parse_release(version),
     )
     validate_config(config)
+    validate_deepspeed(config)
 
     recipe = functools.partial(
         plan,
@@ -94,23 +97,17 @@ def plan(
         sized=sized,
         version=version,
     )
-    return with_recipe(plan_call(TrainerOrigin(build_call(config))), recipe)
-
-
-def _live_version(args: object) -> str | None:
-    """The release that a live object comes from. Its package is loaded already."""
-    modules = [base.__module__ for base in type(args).__mro__]
-    if any(module.startswith("transformers.") for module in modules):
-        return str(sys.modules["transformers"].__version__)
-    return None
+    planned = with_recipe(plan_call(TrainerOrigin(build_call(config))), recipe)
+    return with_report(planned, inputs, dataset_size)
 
 
 @attrs.frozen
 class TrainerOrigin(Origin):
-    """A `train()` call, and the settings of the calls whose checkpoints led to it."""
+    """A `train()` call, the settings of the calls before it, and the steps they were left at."""
 
     call: TrainCall
     earlier_configs: tuple[TrainerConfig, ...] = ()
+    resume_steps: tuple[int, ...] = ()
 
     resume_with = "stepcalc.frameworks.transformers.resume"
 

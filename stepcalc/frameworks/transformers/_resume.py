@@ -10,17 +10,19 @@ import attrs
 
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.kit import Rule, Where
-from stepcalc.frameworks.transformers._arguments import (
-    STREAMING_SWITCHES,
-    argument_error,
-    is_live,
-    override_arguments,
-)
+from stepcalc.frameworks.kit import Rule
+from stepcalc.frameworks.transformers._arguments import STREAMING_SWITCHES, argument_error
 from stepcalc.frameworks.transformers._checkpoints import (
     STATE_KEYS,
     locate_checkpoint,
     read_checkpoint,
+)
+from stepcalc.frameworks.transformers._inputs import (
+    Inputs,
+    override_arguments,
+    read_inputs,
+    resolve_world_size,
+    with_report,
 )
 from stepcalc.frameworks.transformers._loop import DataPosition, TrainCall, build_call
 from stepcalc.frameworks.transformers._plan import TrainerOrigin, plan_call, trainer_origin
@@ -28,7 +30,6 @@ from stepcalc.frameworks.transformers._resume_checks import check_resume
 from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
 from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
-from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan, rest_of
 from stepcalc.planning.results import Resume, finish_resume
@@ -53,6 +54,8 @@ def resume(
 
     Returns:
         The rest of the run, and where the loader restarts. `sc.check` names what goes wrong.
+        Repeated and unseen samples are counted by their place in the epoch. If the epoch comes in
+        another order, the seed decides how many more there are, and a warning estimates them.
 
     Raises:
         ConfigError: The checkpoint is not of this plan, or the Trainer would refuse the changes.
@@ -74,20 +77,30 @@ def resume(
     release = old.config.release
     if not release.is_at_least(OLDEST_RESUMED):
         raise NotModelled(f"{release}: resuming is not modelled before {OLDEST_RESUMED}.")
+    if old.config.is_layerwise:
+        raise NotModelled(
+            f"optim={old.config.optimizer!r}: a checkpoint holds nothing of a layer-wise optimizer "
+            "or its schedulers; plan the rest as a new run."
+        )
 
     tick, rules = locate_checkpoint(plan, old, checkpoint)
     state = {}
     if isinstance(checkpoint, Mapping):
         state = {key: checkpoint[key] for key in STATE_KEYS if key in checkpoint}
     saved = read_checkpoint(plan, old, tick=tick, state=state)
-    new = build_call(_changed_config(old.config, args, world_size), saved, old.updates)
+    inputs = read_inputs(args)
+    new = build_call(_changed_config(old.config, inputs, world_size), saved, old.updates)
 
-    new_origin = TrainerOrigin(new, (*origin.earlier_configs, old.config))
+    new_origin = TrainerOrigin(
+        new,
+        earlier_configs=(*origin.earlier_configs, old.config),
+        resume_steps=(*origin.resume_steps, new.start_step),
+    )
     past_rules = [_only_done_events(rule, tick) for rule in rules if rule.done]
     restart = new.data_position(tick)
     jump = _samples_jumped(old, new)
     result = Resume(
-        plan=plan_call(new_origin, plan, past_rules),
+        plan=with_report(plan_call(new_origin, plan, past_rules), inputs, old.config.dataset_size),
         before=rest_of(plan, rules, tick),
         epoch=restart.epoch,
         first_sample=restart.sample,
@@ -96,20 +109,18 @@ def resume(
         unseen_samples=max(0, jump),
     )
     checks = functools.partial(check_resume, old, new)
-    changes = _plain_changes(old.config, new.config)
+    changes = plain_changes(old.config, new.config)
     replay = functools.partial(resume, checkpoint=state or checkpoint, **changes)
     return finish_resume(result, resumed_from=plan, checks=checks, replay=replay)
 
 
-def _changed_config(old: TrainerConfig, args: object, world_size: int | None) -> TrainerConfig:
-    if world_size is None and is_live(args):
-        world_size = getattr(args, "world_size", None)
+def _changed_config(old: TrainerConfig, inputs: Inputs, world_size: int | None) -> TrainerConfig:
+    world_size = resolve_world_size(inputs, world_size, "resume")
     if world_size is None:
-        arguments = override_arguments(old.args, args, assumed_world_size=old.world_size)
+        arguments = override_arguments(old.args, inputs, assumed_world_size=old.world_size)
         world_size = old.given_world_size
     else:
-        world_size = check_int(world_size, Where("resume", "world_size", world_size))
-        arguments = override_arguments(old.args, args, assumed_world_size=None)
+        arguments = override_arguments(old.args, inputs, assumed_world_size=None)
     for switch in STREAMING_SWITCHES:
         if old.sized and arguments[switch]:
             problem = "the first run's data had a length, and a resume keeps it; leave it out"
@@ -153,7 +164,7 @@ def _samples_jumped(old: TrainCall, new: TrainCall) -> int:
     return samples_before(restart) - samples_before(stopped)
 
 
-def _plain_changes(old: TrainerConfig, new: TrainerConfig) -> dict[str, Any]:
+def plain_changes(old: TrainerConfig, new: TrainerConfig) -> dict[str, Any]:
     """The keywords with which `resume` goes from one config to the other, as plain values."""
     args = plain_arguments(new.args, new.world_size)
     args.update({name: None for name in old.args.given if name not in new.args.given})

@@ -5,15 +5,23 @@ Throughout, `old` is the call that saved the checkpoint, and `new` is the one th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import attrs
 
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.kit import Fix, build_finding
-from stepcalc.frameworks.transformers._arguments import BATCH
+from stepcalc.frameworks.transformers._arguments import BATCH, ORDER_OPTIONS, SAMPLING
 from stepcalc.frameworks.transformers._checks import build_fix, fix_last_window_defect
 from stepcalc.frameworks.transformers._loop import TrainCall
+from stepcalc.frameworks.transformers._order import (
+    is_order_lost,
+    is_racing,
+    is_reshuffled,
+    is_unseeded,
+    ranks_disagree,
+)
+from stepcalc.frameworks.transformers._sections import SEEDABLE
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.rates import LRPhase, LRSchedule
@@ -23,11 +31,14 @@ from stepcalc.tables import pluralize
 
 _LR_ARGUMENTS = ("lr_scheduler_type", "lr_scheduler_kwargs", "learning_rate")
 _DATA_ARGUMENTS = (BATCH, ACCUMULATION, "dataloader_drop_last")
+_SAMPLING_ARGUMENTS = (SAMPLING, "group_by_length")
 _NOTICEABLE_LR_CHANGE = 0.01  # relative
 
 
 def check_resume(old: TrainCall, new: TrainCall, resume: Resume) -> Iterator[Finding]:
     yield from _check_data(old, new, resume)
+    yield from _check_reshuffle(old, new)
+    yield from _check_uneven_readers(old, new)
     if new.updates_made:
         yield from _check_lr(old, new)
         yield from _check_ignored_intervals(old, new)
@@ -84,6 +95,7 @@ def _fix_changed_data(old: TrainCall, new: TrainCall) -> Fix:
     if new.config.ignore_data_skip:
         changes["ignore_data_skip"] = False
     changes.update(_restore(old, new, _DATA_ARGUMENTS))
+    changes.update(_restore_order(old, new))
     if not old.config.sized:  # a stream's epoch is as long as max_steps
         changes.update(_restore(old, new, ("max_steps",)))
 
@@ -100,8 +112,76 @@ def _fix_changed_data(old: TrainCall, new: TrainCall) -> Fix:
 
 def _restore(old: TrainCall, new: TrainCall, names: tuple[str, ...]) -> dict[str, object]:
     """The old values of those of these arguments that the resume changed."""
-    old_args = old.config.args
-    return {name: old_args[name] for name in names if old_args[name] != new.config.args[name]}
+    changes = {}
+    for name in names:
+        value = old.config.args[name]
+        if value != new.config.args[name]:
+            changes[name] = dict(value) if isinstance(value, Mapping) else value
+    return changes
+
+
+def _restore_order(old: TrainCall, new: TrainCall) -> dict[str, object]:
+    changes = _restore(old, new, tuple(ORDER_OPTIONS))
+    if any(name in changes for name in _SAMPLING_ARGUMENTS):  # setting one resets the other
+        given = old.config.args.given
+        changes.update(
+            {name: old.config.args[name] for name in _SAMPLING_ARGUMENTS if name in given}
+        )
+    return changes
+
+
+def _check_reshuffle(old: TrainCall, new: TrainCall) -> Iterator[Finding]:
+    if not is_reshuffled(old, new):
+        return
+    if is_order_lost(old, new):
+        grouped = old.config.sampling == "group_by_length"
+        setting = "group_by_length" if grouped else f"{SEEDABLE}=False"
+        cause = f"under {setting} the Trainer cannot draw that order again"
+        fix = Fix(note="resume from a checkpoint at the end of an epoch")
+    else:
+        changes = _changes_to_keep_order(old, new)
+        cause = "the resume changes what that order is drawn from"
+        fix = build_fix(new, changes, "or make the change at the end of an epoch")
+
+    stopped = old.data_position(new.start)
+    size = new.loader.dataset_size
+    remaining = size - new.data_position(new.start).sample
+    expected = max(1, stopped.sample * remaining // size)
+    message = (
+        f"The rest of the epoch comes in another order than its first {stopped.sample:,} samples: "
+        f"{cause}. Some are read again and others go unread. "
+        f"How many depends on the seed; expect about {expected:,} of {size:,} to repeat."
+    )
+    yield build_finding("resume-data", message, fix)
+
+
+def _changes_to_keep_order(old: TrainCall, new: TrainCall) -> dict[str, object]:
+    changes = _restore_order(old, new)
+    if not is_unseeded(old.config):
+        return changes
+    # Such an order depends on the layout of the batches, and on what drew random numbers before.
+    changes.update(_restore(old, new, (BATCH, ACCUMULATION, "eval_on_start")))
+    if old.config.world_size != new.config.world_size:
+        changes["world_size"] = old.config.world_size
+    return changes
+
+
+def _check_uneven_readers(old: TrainCall, new: TrainCall) -> Iterator[Finding]:
+    if is_racing(old, new):
+        message = (
+            "Under dataloader_in_order=False the batches that were read need not be those that the "
+            "resume skips, so a few may be read again or go unread, as the workers' timing decides."
+        )
+        fix = Fix({"dataloader_in_order": True}, first_run=True)
+        yield build_finding("resume-data", message, fix)
+    if ranks_disagree(old, new):
+        message = (
+            "The added processes find no random state in the checkpoint, so under group_by_length "
+            "they shuffle each new epoch differently from the others. Samples then repeat and go "
+            "unread in every epoch; how many depends on the seed."
+        )
+        note = "copy the checkpoint's rng_state_0.pth to rng_state_N.pth for each added process"
+        yield build_finding("resume-data", message, Fix(note=note))
 
 
 def _check_lr(old: TrainCall, new: TrainCall) -> Iterator[Finding]:

@@ -12,11 +12,12 @@ import attrs
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks._hf.schedulers import HFScheduler
 from stepcalc.frameworks.kit import Arguments
-from stepcalc.frameworks.transformers._arguments import BATCH
+from stepcalc.frameworks.transformers._arguments import BATCH, SAMPLING
+from stepcalc.frameworks.transformers._sections import SEEDABLE
 from stepcalc.frameworks.transformers._versions import Release, VersionBehavior
 from stepcalc.model.fields import FrozenMap
 
-_DEFAULT_INTERVAL = 500  # what the Trainer's state holds for an eval_steps of None
+DEFAULT_INTERVAL = 500  # what the Trainer's state holds for an eval_steps of None
 
 
 @attrs.frozen(kw_only=True)
@@ -75,6 +76,9 @@ class TrainerConfig:
         sized: False for a stream, which has no length.
         given_world_size: The number of processes, or None if the user gave none.
         has_best_metric: Whether a metric chooses among the checkpoints.
+        sampling: The train_sampling_strategy, however it was chosen.
+        workers_race: Whether the loader hands on whichever worker's batch is ready first.
+        optimizer: The name in `optim`, or "" for the default.
     """
 
     args: Arguments
@@ -90,6 +94,13 @@ class TrainerConfig:
     num_train_epochs: float
     max_steps: int
 
+    sampling: str
+    seedable_sampler: bool
+    seed: object
+    data_seed: object
+    workers_race: bool
+
+    optimizer: str
     learning_rate: float
     scheduler_type: str
     scheduler_kwargs: Mapping[str, object]
@@ -118,6 +129,11 @@ class TrainerConfig:
     def triggers(self) -> tuple[Trigger, Trigger, Trigger]:
         """The three, in the order in which their events happen."""
         return self.logging, self.evaluation, self.saving
+
+    @property
+    def is_layerwise(self) -> bool:
+        """Whether each parameter has an optimizer of its own, which steps during backward."""
+        return self.optimizer.endswith("layerwise")
 
     @property
     def needs_warmup(self) -> bool:
@@ -161,6 +177,12 @@ def resolve_config(
         num_workers=args["dataloader_num_workers"],
         num_train_epochs=args["num_train_epochs"],
         max_steps=args["max_steps"],
+        sampling=_resolve_sampling(args),
+        seedable_sampler=args["accelerator_config"][SEEDABLE],
+        seed=args["seed"],
+        data_seed=args["data_seed"],
+        workers_race=args["dataloader_num_workers"] > 1 and not args["dataloader_in_order"],
+        optimizer=str(args["optim"] or ""),
         learning_rate=args["learning_rate"],
         scheduler_type=args["lr_scheduler_type"],
         scheduler_kwargs=_resolve_scheduler_kwargs(args, release),
@@ -177,8 +199,16 @@ def resolve_config(
         has_best_metric=bool(args["load_best_model_at_end"] or args["metric_for_best_model"]),
         ignore_data_skip=args["ignore_data_skip"],
         fp16=args["fp16"],
-        deepspeed=args["deepspeed"],
+        deepspeed=bool(args["deepspeed"]),
     )
+
+
+def _resolve_sampling(args: Arguments) -> str:
+    if args["disable_shuffling"]:
+        return "sequential"
+    if args["group_by_length"] and args[SAMPLING] == "random":
+        return "group_by_length"
+    return str(args[SAMPLING])
 
 
 def _resolve_trigger(args: Arguments, *, event: str, prefix: str) -> Trigger:
@@ -189,7 +219,7 @@ def _resolve_trigger(args: Arguments, *, event: str, prefix: str) -> Trigger:
     if event == "validation" and strategy == "steps" and not interval:
         interval = args["logging_steps"]  # even if logging is off
     elif interval is None:
-        interval = _DEFAULT_INTERVAL
+        interval = DEFAULT_INTERVAL
     return Trigger(
         event=event,
         strategy=strategy,

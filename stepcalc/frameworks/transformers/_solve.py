@@ -13,6 +13,7 @@ from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.kit import Row, Where
 from stepcalc.frameworks.transformers._arguments import BATCH
 from stepcalc.frameworks.transformers._loop import TrainCall
+from stepcalc.frameworks.transformers._order import keeps_order
 from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.frameworks.transformers._versions import VersionBehavior
@@ -55,7 +56,7 @@ class ResumeOption:
 
     @property
     def displaced(self) -> int:
-        """The samples that the resume repeats or leaves unread.
+        """The samples that the resume repeats or leaves unread, by their place in the epoch.
 
         Examples:
             >>> from stepcalc.frameworks import transformers
@@ -98,7 +99,11 @@ class ResumeOptions(Tabular):
 
 
 def _option_row(option: ResumeOption) -> Row:
-    if option.resume.repeated_samples:
+    old = trainer_origin(option.resume.before, "resume_options").call
+    new = trainer_origin(option.resume.plan, "resume_options").call
+    if not keeps_order(old, new):
+        samples = "in another order"
+    elif option.resume.repeated_samples:
         samples = f"{option.displaced:,} repeated"
     elif option.resume.unseen_samples:
         samples = f"{option.displaced:,} unseen"
@@ -226,7 +231,8 @@ def _build_option(old: TrainCall, args: Mapping[str, object], result: Resume) ->
         keeps.append("rate")
     if new.global_batch_size == old.global_batch_size:
         keeps.append("global batch")
-    if not result.repeated_samples and not result.unseen_samples:
+    is_in_place = not result.repeated_samples and not result.unseen_samples
+    if is_in_place and keeps_order(old, new):
         keeps.append("data position")
     return ResumeOption(
         args=FrozenMap(args), keeps=tuple(keeps), global_size=new.global_batch_size, resume=result

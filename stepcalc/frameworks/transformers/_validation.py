@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.frameworks.kit import Where
 from stepcalc.frameworks.transformers._arguments import STREAMING_SWITCHES, argument_error
+from stepcalc.frameworks.transformers._sections import DEEPSPEED_BATCH_KEYS
 from stepcalc.frameworks.transformers._settings import TrainerConfig
 from stepcalc.frameworks.transformers._versions import SCHEDULERS_SINCE, VersionBehavior
 
@@ -15,7 +19,23 @@ def validate_config(config: TrainerConfig) -> None:
     _validate_intervals(config)
     _validate_best_model(config)
     _validate_warmup(config)
+    _validate_optimizer(config)
     _validate_release(config)
+
+
+def validate_deepspeed(config: TrainerConfig) -> None:
+    """Only for a first launch: a resume on other batches is taken to update the mapping too."""
+    deepspeed = config.args["deepspeed"]
+    if not isinstance(deepspeed, Mapping):
+        return
+    global_batch = config.batch_size * config.accumulation * config.world_size
+    sizes = (config.batch_size, config.accumulation, global_batch)
+    for key, size in zip(DEEPSPEED_BATCH_KEYS, sizes):
+        if deepspeed[key] not in ("auto", size):
+            raise ConfigError(
+                f"{Where('deepspeed', key, deepspeed[key])}: the other arguments and the devices "
+                f"come to {size:,}, and the Trainer refuses a mismatch; use 'auto'."
+            )
 
 
 def _validate_data(config: TrainerConfig) -> None:
@@ -108,6 +128,17 @@ def _validate_warmup(config: TrainerConfig) -> None:
     if ratio > 1 and VersionBehavior.WARMUP_RATIO_WINS not in release:
         problem = "that is a share of the run; use at most 1, or warmup_steps"
         raise argument_error(args, "warmup_ratio", problem)
+
+
+def _validate_optimizer(config: TrainerConfig) -> None:
+    if not config.is_layerwise:
+        return
+    if config.accumulation > 1:
+        problem = "a layer-wise optimizer cannot accumulate; use gradient_accumulation_steps=1"
+        raise argument_error(config.args, "optim", problem)
+    if config.world_size > 1:
+        problem = "a layer-wise optimizer runs on one device only; use another optimizer"
+        raise argument_error(config.args, "optim", problem)
 
 
 def _validate_release(config: TrainerConfig) -> None:

@@ -14,6 +14,14 @@ OLDEST = "4.23"
 OLDEST_RESUMED = "4.36"
 NEWEST = "5.27.1"
 
+# Every series, oldest first. The newest is split, since its patches differ.
+MODELLED_VERSIONS = (
+    *(f"4.{minor}" for minor in range(23, 58)),
+    *(f"5.{minor}" for minor in range(27)),
+    "5.27.0",
+    NEWEST,
+)
+
 _VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[.+-]?[a-z].*)?")
 
 
@@ -36,6 +44,7 @@ class VersionBehavior(enum.Enum):
         "4.52",
         "an epoch's last window is sized from its samples, not its batches",
     )
+    DATA_SEED = "4.46", None, "data_seed seeds the shuffle"
     LAST_BATCH_UPDATES = "4.47", None, "an epoch's last batch closes its window"
     SAVE_BEST = "4.47", None, "save_strategy='best'"
     ZERO_IS_A_LIMIT = "4.49", None, "max_steps=0 overrides the epochs"
@@ -88,6 +97,11 @@ class Release:
 
     def is_at_least(self, version: str) -> bool:
         return _is_at_least(self.numbers, version)
+
+    @property
+    def schedulers(self) -> set[str]:
+        """Those of SCHEDULERS_SINCE that it has."""
+        return {kind for kind, since in SCHEDULERS_SINCE.items() if self.is_at_least(since)}
 
     @property
     def is_untested(self) -> bool:

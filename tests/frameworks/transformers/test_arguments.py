@@ -62,7 +62,11 @@ def test_the_heading_names_the_release(version):
         ({"evaluation_strategy": "epoch"}, {}, "evaluation_strategy is read as eval_strategy"),
         ({"warmup_ratio": 0.1}, {}, "takes only warmup_steps=0.1"),
         ({"save_strategy": "best", "metric_for_best_model": "loss"}, {}, "chances to save"),
-        ({"deepspeed": "zero3.json"}, {}, "DeepSpeed"),
+        ({"deepspeed": "zero3.json"}, {}, "zero3.json"),
+        ({"optim": "schedule_free_adamw"}, {}, "own warm-up"),
+        ({"optim": "lomo", ACCUMULATION: 2}, {}, "at every batch"),
+        ({"dataloader_in_order": False, "dataloader_num_workers": 2}, {}, "comes last"),
+        ({"temperature": 0.05}, {}, "not an online one"),
         ({"max_steps": 9, "dataloader_drop_last": True}, {"sized": False}, "for a stream"),
     ],
 )
@@ -108,6 +112,19 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
         ({"lr_scheduler_type": "polynomial", "learning_rate": 1e-8}, {}, "lr_end"),
         ({BATCH: 0}, {}, "at least 1"),
         ({BATCH: "auto"}, {}, "whole number"),
+        ({"max_steps": "1,000"}, {}, "no separators; write 1000"),
+        ({"save_steps": "10 000"}, {}, "no separators; write 10000"),
+        ({"warmup_ratio": "0,030"}, {}, "write 0.030"),
+        ({"max_steps": "10k"}, {}, "no unit such as 'k'"),
+        ({"warmup_steps": "3%"}, {}, "no unit such as '%'"),
+        ({"max_steps": "auto"}, {}, "an int of 0 or more"),
+        ({"save_total_limit": -1.5}, {}, "an int of 0 or more"),
+        ({"stage": "sfft"}, {}, "did you mean 'sft'"),
+        ({"optim": "galore_adamw_layerwise", ACCUMULATION: 2}, {}, "cannot accumulate"),
+        ({"optim": "apollo_adamw_layerwise"}, {"world_size": 2}, "one device"),
+        ({"deepspeed": {ACCUMULATION: 4}}, {}, "use 'auto'"),
+        ({"deepspeed": {"train_batch_size": 8}}, {"world_size": 2}, "come to 16"),
+        ({"parallelism_config": {"dp_shard_size": 4}}, {"world_size": 2}, "lays out 4"),
         ({"num_train_epochs": float("nan")}, {}, "finite"),
         ({"logging_steps": True}, {}, "must be a number"),
         ({"save_strategy": "epochs"}, {}, "did you mean 'epoch'"),
@@ -151,6 +168,9 @@ def test_a_mistake_is_refused_with_its_fix(args, keywords, words):
         ({"accelerator_config": {"gradient_accumulation_kwargs": {"num_steps": 4}}}, {}),
         ({"accelerator_config": "accelerate.json"}, {}),
         ({"deepspeed": {"scheduler": {"type": "WarmupLR"}}}, {}),
+        ({"deepspeed": {"tensor_parallel": {"autotp_size": 4}}}, {}),
+        ({"deepspeed": '{"sequence_parallel_size": 2}'}, {}),
+        ({"mp_parameters": "partitions=2"}, {}),
         ({"lr_scheduler_type": "reduce_lr_on_plateau"}, {}),
         ({"lr_scheduler_type": "warmup_stable_decay"}, {"version": "4.45.2"}),
         ({"max_steps": 500, "dataloader_num_workers": 2}, {"sized": False}),
@@ -200,7 +220,7 @@ def test_a_resume_may_repeat_the_old_world_size_among_its_arguments(world_size, 
 def test_explain_lists_the_ignored_keys_briefly():
     none_ignored = build_plan({"max_steps": 5, "auto_find_batch_size": False, "hub_token": None})
     assert "ignored" not in none_ignored.explain()
-    two_ignored = build_plan({"bf16": True, "seed": 1})
-    assert re.search(r"ignored in args +bf16, seed\n", two_ignored.explain())
+    two_ignored = build_plan({"bf16": True, "tf32": True})
+    assert re.search(r"ignored in args +bf16, tf32\n", two_ignored.explain())
     many_ignored = build_plan({f"key{number}": number for number in range(100)})
     assert "key7 and 92 more" in many_ignored.explain()

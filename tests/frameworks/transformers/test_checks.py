@@ -65,6 +65,8 @@ def test_a_sound_run_and_its_resume_have_no_findings():
             "4.36.2",
         ),
         ("schedule-length", {"warmup_steps": 5, "lr_scheduler_type": "constant"}, None),
+        ("setting-overridden", {"warmup_steps": 5, "warmup_ratio": 0.1}, "4.57.6"),
+        ("setting-overridden", {"warmup_steps": 5, "warmup_ratio": 0.1}, "5.3.0"),
         ("schedule-length", LONG_DECAY, None),
         ("never-fires", {"logging_steps": 500}, None),
         ("never-fires", {"eval_steps": 6}, None),
@@ -129,6 +131,11 @@ def test_an_epochs_end_that_is_never_reached_draws_no_finding(limit, version):
     [
         ("resume-data", 6, {BATCH: 2}, None),
         ("resume-data", 6, {"ignore_data_skip": True}, None),
+        ("resume-data", 6, {"seed": 7}, None),
+        ("resume-data", 6, {"seed": 7, "data_seed": 42}, "4.45.2"),
+        ("resume-data", 6, {"group_by_length": True}, "4.57.6"),
+        ("resume-data", 6, {"disable_shuffling": True}, None),
+        ("resume-data", 6, {"accelerator_config": {"use_seedable_sampler": False}}, None),
         ("resume-lr", 30, {"num_train_epochs": 6}, None),
         ("resume-lr", 30, {"lr_scheduler_type": "cosine", "warmup_steps": 40}, None),
         ("resume-ignored", 6, {"save_steps": 9}, None),
@@ -150,6 +157,7 @@ def test_a_resumes_warning_and_its_fix(code, step, changes, version):
 @pytest.mark.parametrize(
     ("code", "args", "version"),
     [
+        ("resume-data", {"dataloader_in_order": False, "dataloader_num_workers": 2}, None),
         ("resume-lr", {"save_only_model": True}, None),
         ("resume-progress", {"save_steps": 25, "eval_strategy": "epoch"}, None),
         ("resume-data", {ACCUMULATION: 4, "save_steps": 3, "num_train_epochs": 6}, "4.45.2"),

@@ -131,3 +131,26 @@ def test_a_malformed_history_is_refused(history):
     state = {"max_steps": 1, "global_step": 1, "log_history": history}
     with pytest.raises(sc.ConfigError):
         transformers.compare(build_plan(), state)
+
+
+def test_a_difference_names_the_releases_that_explain_it():
+    args = {"gradient_accumulation_steps": 8}  # 100 batches: 12 updates an epoch, or 13
+    state = {"max_steps": 36, "global_step": 0}
+    comparison = transformers.compare(transformers.plan(args=args, dataset_size=800), state)
+    assert "under transformers 4.23 to 4.51" in repr(comparison)
+    assert len(comparison.matching_releases) == 29
+    for version in comparison.matching_releases:
+        plan = transformers.plan(args=args, dataset_size=800, version=version)
+        assert transformers.compare(plan, state).matches
+
+
+def test_a_resumed_plan_is_tried_under_other_releases_too():
+    rest = transformers.resume(build_plan(), {"global_step": 70}).plan
+    releases = transformers.compare(rest, build_state(logs_next_lr=True)).matching_releases
+    assert (releases[0], releases[-1]) == ("4.36", "4.50")
+
+
+@pytest.mark.parametrize("logging_steps", [10, 20])
+def test_no_release_is_named_for_a_match_or_for_another_cause(logging_steps):
+    comparison = transformers.compare(build_plan(logging_steps=logging_steps), build_state())
+    assert comparison.matching_releases == ()

@@ -9,7 +9,13 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc.frameworks import transformers
 from tests.helpers.refusals import max_refusals, may_be_refused
-from tests.helpers.transformers_cases import ACCUMULATION, BATCH, checkpoints, trainer_configs
+from tests.helpers.transformers_cases import (
+    ACCUMULATION,
+    BATCH,
+    checkpoints,
+    order_warnings,
+    trainer_configs,
+)
 
 
 def options_at(step, *, version=None, **keywords):
@@ -66,7 +72,7 @@ def test_an_option_keeps_what_it_says(config, world_size, largest_batch, data):
         is_in_place = resume.repeated_samples == resume.unseen_samples == 0
         assert option.args[BATCH] <= largest_batch
         assert ("global batch" in option.keeps) == ("global batch" not in resume.changes)
-        assert ("data position" in option.keeps) == is_in_place
+        assert ("data position" in option.keeps) == (is_in_place and not order_warnings(resume))
         if "rate" in option.keeps:
             old_lrs = resume.before.lrs().tolist()
             new_lrs = resume.plan.lrs().tolist()
