@@ -98,6 +98,7 @@ nav:
           - adapters.torch: reference/api/torch.md
           - adapters.poptorch: reference/api/poptorch.md
           - testing: reference/api/testing.md
+  - upgrading.md
   - Development:
       - development/contributing.md
       - development/architecture.md
