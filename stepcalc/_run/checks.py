@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 import attrs
 
-from stepcalc._run.explain import phases_run
 from stepcalc._run.fixes import Fixes
 from stepcalc._run.lr_checks import check_learning_rates
 from stepcalc._run.lr_schedule import SWA_AVERAGE
+from stepcalc._run.phases import Phase
 from stepcalc._run.resolved import ResolvedRun
+from stepcalc._run.rounding_checks import check_lost_events, find_lost_events
 from stepcalc.amounts import Amount
 from stepcalc.model.cadences import Cadence, Every, cadence_amounts
 from stepcalc.model.event_names import optimizer_event
@@ -31,17 +32,25 @@ def check_run(resolved: ResolvedRun, plan: Plan) -> Iterator[Finding]:
     yield from _check_global_step(resolved, plan, fixes)
     yield from check_learning_rates(resolved, plan, fixes)
     yield from _check_built_in_events(resolved, plan, fixes)
+
+    lost = find_lost_events(resolved)
+    yield from check_lost_events(lost, resolved, fixes)
     for name, cadence in resolved.cadences.items():
+        if name not in lost:
+            yield from _check_ever_fires(name, plan, fixes)
         yield from _check_user_event(name, cadence, plan, fixes)
-    yield from _check_checkpoints(plan, fixes)
+    if "checkpoint" in plan.events:
+        if "checkpoint" not in lost:
+            yield from _check_final_checkpoint(plan, fixes)
+        yield from _check_validated_saves(plan, fixes)
 
 
 def _check_data(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
     data = resolved.run.data
-    phase = phases_run(resolved)[-1]
-    if not phase.full_epoch or plan.end.epoch == plan.start.epoch:
+    if plan.end.epoch == plan.start.epoch:
         return
-    if data.leftover == "flush":
+    phase = _last_phase_with_a_whole_epoch(resolved, plan)
+    if phase and phase.full_epoch and data.leftover == "flush":
         accumulation = phase.batch.accumulation
         yield from checks.short_window(
             phase.full_epoch.batches, accumulation, fixes.carry_leftover()
@@ -51,6 +60,18 @@ def _check_data(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Fin
         yield from checks.dropped_samples(
             dropped, data.samples, fixes.drop_nothing(), cause="The run", epochs=plan.end.epoch
         )
+
+
+def _last_phase_with_a_whole_epoch(resolved: ResolvedRun, plan: Plan) -> Phase | None:
+    """The last batch phase that runs an epoch from start to end, where that end is in the plan."""
+    epochs = resolved.clock.epochs
+    assert epochs
+    found = None
+    for phase, start, stop in resolved.layout.phase_ranges(plan.start.batches, plan.end.batches):
+        last_epoch_end = epochs.ends.latest(stop)
+        if last_epoch_end > start and epochs.ends.latest(last_epoch_end - 1) >= phase.at:
+            found = phase
+    return found
 
 
 def _check_global_step(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
@@ -80,10 +101,12 @@ def _check_built_in_events(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> I
         yield from checks.never_fires(plan, SWA_AVERAGE, fixes.average_sooner())
 
 
-def _check_user_event(name: str, cadence: Cadence, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
+def _check_ever_fires(name: str, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
     for finding in checks.never_fires(plan, name, _FIX_TO_COME):
         yield attrs.evolve(finding, fix=fixes.fire_ten_times(name))
 
+
+def _check_user_event(name: str, cadence: Cadence, plan: Plan, fixes: Fixes) -> Iterator[Finding]:
     needs_fresh_weights = name != "log"
     for finding in checks.mid_window(plan, name, _FIX_TO_COME, serious=needs_fresh_weights):
         yield attrs.evolve(finding, fix=fixes.fire_on_updates(name))
@@ -93,11 +116,12 @@ def _check_user_event(name: str, cadence: Cadence, plan: Plan, fixes: Fixes) -> 
             yield attrs.evolve(finding, fix=fixes.count_over_run(name, cadence))
 
 
-def _check_checkpoints(plan: Plan, fixes: Fixes) -> Iterator[Finding]:
-    if "checkpoint" not in plan.events:
-        return
+def _check_final_checkpoint(plan: Plan, fixes: Fixes) -> Iterator[Finding]:
     for finding in checks.no_final_checkpoint(plan, _FIX_TO_COME):
         yield attrs.evolve(finding, fix=fixes.save_at_end())
+
+
+def _check_validated_saves(plan: Plan, fixes: Fixes) -> Iterator[Finding]:
     if "validation" in plan.events:
         for finding in checks.save_without_validation(plan, _FIX_TO_COME, serious=False):
             yield attrs.evolve(finding, fix=fixes.validate_each_save())

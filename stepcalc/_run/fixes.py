@@ -9,10 +9,11 @@ from fractions import Fraction
 
 import attrs
 
+from stepcalc._run.lr_curves import DATA_UNITS
 from stepcalc._run.lr_schedule import SWA_SCHEDULER, SchedulerPhase
 from stepcalc._run.per_epoch import fires_at_epoch_starts
 from stepcalc._run.resolved import ResolvedRun
-from stepcalc.amounts import Amount, share, updates
+from stepcalc.amounts import Amount, batches, share, updates
 from stepcalc.lr import chain
 from stepcalc.model.cadences import At, Cadence, Doubling, Every, at, times
 from stepcalc.model.curves import Curve
@@ -56,6 +57,20 @@ class Fixes:
     def one_more_update(self) -> Fix:
         length = updates(self.plan.start.updates + 1)
         return Fix({"length": str(length)}, "or a longer one")
+
+    def round_up(self) -> Fix:
+        if not self.is_resumed:
+            return Fix({"rounding": "up"}, "so that the run reaches its length")
+        # A resume cannot change the rounding, but it can ask for what rounding up would give.
+        clock = self.resolved.clock
+        length = self.resolved.target.length
+        if length.unit == "batches":
+            longer = batches(clock.end + 1)
+        elif length.unit in DATA_UNITS:  # after a smaller batch, one more update may not be enough
+            longer = updates(clock.updates.count(clock.tick(length.unit, length.value)))
+        else:
+            longer = updates(self.plan.end.updates + 1)
+        return Fix({"length": str(longer)}, "so that the run reaches its length")
 
     def carry_leftover(self) -> Fix:
         data = attrs.evolve(self.resolved.run.data, leftover="carry")
@@ -237,8 +252,8 @@ def _rule_in_updates(rule: Cadence, accumulation: int) -> Cadence:
             return amount
         if amount.share:
             return share(amount.value, of="updates")
-        batches = amount.value
-        return updates(ceil_div(batches.numerator, batches.denominator * accumulation))
+        size = amount.value
+        return updates(ceil_div(size.numerator, size.denominator * accumulation))
 
     if isinstance(rule, At):
         return at(*map(convert, rule.amounts))

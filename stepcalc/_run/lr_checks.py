@@ -83,13 +83,13 @@ def _check_length(active: _ActiveScheduler, fixes: Fixes) -> Iterator[Finding]:
         )
         return
 
-    last_part = phase.scheduler.curve.parts[-1]
-    if curve.end is None or last_part.kind == "constant":
-        return
-    if curve.end < last:
-        yield from _curve_ends_early(active, curve.end, fixes)
-    elif curve.end > last and active.stop == active.plan.end.batches:
-        share_used = float(available / (curve.end - first))
+    end = curve.end
+    if end is None or phase.scheduler.curve.parts[-1].kind == "constant":
+        end = curve.parts[-1].start  # it suits any length, so it only has to begin
+    elif end < last:
+        yield from _curve_ends_early(active, end, fixes)
+    if end > last and active.stop == active.plan.end.batches:
+        share_used = float(available / (end - first))
         yield _run_ends_early(active, share_used, fixes)
 
 

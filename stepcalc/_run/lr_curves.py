@@ -13,8 +13,8 @@ from stepcalc.planning.clock import Clock
 from stepcalc.planning.rates import Segment, joined
 from stepcalc.points import NEVER, Number
 
-# On these axes, one optimizer step is not a distance of 1.
-_DATA_AXES = ("epochs", "samples", "tokens")
+# These measure data, so one optimizer step is not a distance of 1.
+DATA_UNITS = ("epochs", "samples", "tokens")
 
 
 @attrs.frozen(kw_only=True)
@@ -247,7 +247,7 @@ def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedP
     shape = settings["shape"]
     start = converter.start
     # As in torch, the last step of the rise and of the fall already has its end value.
-    one_step = 0 if converter.axis in _DATA_AXES else 1
+    one_step = 0 if converter.axis in DATA_UNITS else 1
     rise_length = settings["rise"] * (end - start)
     peak_at = max(start, start + rise_length - one_step)
 

@@ -233,10 +233,10 @@ def _new_phase(
 
 def _ends_with_run(scheduler: Scheduler, curve: ResolvedCurve, converter: UnitConverter) -> bool:
     """Whether it says so, even if a chain's first curves outlast the run, or has that length."""
-    return _always_ends_with_run(scheduler.curve) or curve.end == converter.run_end
+    return always_ends_with_run(scheduler.curve) or curve.end == converter.run_end
 
 
-def _always_ends_with_run(curve: Curve) -> bool:
+def always_ends_with_run(curve: Curve) -> bool:
     if curve.until is None:  # a chain's endless last curve takes what is left of the run
         return len(curve.parts) > 1
     return curve.until == _WHOLE_RUN
@@ -248,10 +248,7 @@ def _follow_run_end(phase: SchedulerPhase, inputs: LRInputs, *, has_moved: bool)
         return phase
     curve = phase.scheduler.curve
     converter = inputs.converter(phase.axis, phase.start)
-    if (
-        not _always_ends_with_run(curve)
-        and resolve_curve(curve, converter).end != converter.run_end
-    ):
+    if not always_ends_with_run(curve) and resolve_curve(curve, converter).end != converter.run_end:
         return attrs.evolve(phase, ends_with_run=False)
     if not has_moved:
         return phase
@@ -276,6 +273,9 @@ def _schedule_last_phase(lr: OptimizerLR, inputs: LRInputs) -> OptimizerLR:
         begin = ticks.first_tick_at(ticks.count(begin) + 1)
     if begin <= clock.end:
         lr_phases.append(_lr_phase(lr, clock, begin))
+    if begin > 0 and not lr.schedule.phases:
+        # A resume gave the first learning rate. Its formula means nothing before that.
+        lr_phases.insert(0, LRPhase(0, [Segment(0, lr_phases[0].lr_at(begin))]))
     steps = clock.counter(step_unit(lr.optimizer.name))
     return attrs.evolve(lr, schedule=lr.schedule.followed_by(steps, lr_phases))
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from stepcalc._run.explain import update_reaching
 from stepcalc._run.fixes import NEW_LR, Fixes
+from stepcalc._run.lr_schedule import SWA_SCHEDULER, always_ends_with_run
 from stepcalc._run.resolved import ResolvedRun, resolve_change
 from stepcalc.errors import StepcalcError
 from stepcalc.model.run import Change
 from stepcalc.planning.findings import Finding, Fix, build_finding
-from stepcalc.planning.plan import internals
 from stepcalc.planning.results import Resume
 from stepcalc.tables import pluralize
 
@@ -22,34 +22,37 @@ def check_resume(
     resume: Resume, *, change: Change, old: ResolvedRun, new: ResolvedRun
 ) -> Iterator[Finding]:
     """`old` and `new` are the run before and after the change."""
-    yield from _check_data_position(new, change, resume)
+    yield from _check_data_position(resume, change, old=old, new=new)
     yield from _check_replaced_phases(change, old=old, new=new)
-    for name, old_schedule in internals(resume.before).lr_schedules.items():
-        new_lr = resume.plan.lr(resume.plan.start, name)
+    for name, old_lr in old.lrs.items():
+        # Its first learning rate may have come from a later resume, which a change replaces.
+        if not old_lr.phases or old_lr.phases[0].start > change.at:
+            continue
         if name in change.lr:
-            old_lr = old_schedule.lr_at(change.at)
-            yield from _check_lr_jump(name, change, old_lr=old_lr, new_lr=new_lr)
+            yield from _check_lr_jump(name, change, old=old, new=new)
         elif change.length:
             yield from _check_finished_curve(name, new, resume)
 
 
 def _check_data_position(
-    resolved: ResolvedRun, change: Change, resume: Resume
+    resume: Resume, change: Change, *, old: ResolvedRun, new: ResolvedRun
 ) -> Iterator[Finding]:
     if resume.repeated_samples:
         message = (
             "The checkpoint is inside an accumulation window, "
             f"so the run goes back by {pluralize(resume.repeated_samples, 'sample')}."
         )
-        yield build_finding("resume-data", message, Fixes(resolved, resume.plan).save_on_updates())
+        yield build_finding("resume-data", message, Fixes(new, resume.plan).save_on_updates())
 
-    if resume.unseen_samples:
+    reaches_epoch_end = resume.plan.end.epoch > resume.before.start.epoch
+    if resume.unseen_samples and reaches_epoch_end:
         unseen = pluralize(resume.unseen_samples, "more sample")
         message = f"The change leaves {unseen} of this epoch unread."
-        if change.batch:
+        may_move_phases = change.length and old.layout.phases_to_come(change.at)
+        if change.batch and not may_move_phases:
             fix = Fix({"batch": None}, "and change the batch when the epoch has ended")
-        else:  # a new length has moved a batch phase that starts at a share of it
-            fix = Fix(note="start the batch phases at whole epochs, or drop no samples")
+        else:  # a new length moves a batch phase that starts at a share of it
+            fix = Fix(note="change the batch only at whole epochs, or drop no samples")
         yield build_finding("resume-data", message, fix)
 
     if resume.skip_batches is None:
@@ -90,12 +93,30 @@ def _check_replaced_phases(
     yield build_finding("resume-ignored", message, fix)
 
 
-def _check_lr_jump(name: str, change: Change, *, old_lr: float, new_lr: float) -> Iterator[Finding]:
-    if abs(new_lr - old_lr) > _MAX_LR_JUMP * old_lr:
-        message = f"The learning rate of {name!r} jumps from {old_lr:.4g} to {new_lr:.4g}."
+def _check_lr_jump(
+    name: str, change: Change, *, old: ResolvedRun, new: ResolvedRun
+) -> Iterator[Finding]:
+    old_lr = old.lrs[name].schedule.lr_at(change.at)
+    new_lr = new.lrs[name].schedule.lr_at(change.at)
+    if abs(new_lr - old_lr) <= _MAX_LR_JUMP * old_lr:
+        return
+    message = f"The learning rate of {name!r} jumps from {old_lr:.4g} to {new_lr:.4g}."
+    if change.length and not _has_curve_for_longer_run(name, change, new):
+        fix = Fix(note=f"start the new learning rate at {old_lr:.4g}, unless you mean it to jump")
+    else:
         other_lrs = {other: lr for other, lr in change.lr.items() if other != name}
         fix = Fix({"lr": other_lrs or None}, "so that the learning rate goes on from its value")
-        yield build_finding("resume-lr", message, fix, serious=False)
+    yield build_finding("resume-lr", message, fix, serious=False)
+
+
+def _has_curve_for_longer_run(name: str, change: Change, resolved: ResolvedRun) -> bool:
+    """Whether the curve that the change replaces would have lasted to any new end."""
+    phases = [phase for phase in resolved.lrs[name].phases[-3:] if phase.event != SWA_SCHEDULER]
+    replaced = phases[-2]
+    if replaced.curve.end is None:
+        return True
+    now = resolved.clock.value_at(replaced.axis, change.at)
+    return always_ends_with_run(replaced.scheduler.curve) and now < replaced.curve.end
 
 
 def _check_finished_curve(name: str, resolved: ResolvedRun, resume: Resume) -> Iterator[Finding]:

@@ -23,6 +23,7 @@ Pairs = Iterable[Tuple[str, str]]  # the NAME=VALUE of a flag that may be repeat
 
 _RUN_FLAGS = (
     "length",
+    "rounding",
     "accumulation",
     "leftover",
     "global_step",
@@ -102,6 +103,7 @@ def _plan_from_flags(flags: argparse.Namespace, launch: Launch) -> sc.Plan:
         optimizers=optimizers,
         events=parse_events(flags.every, flags.times),
         global_step=global_step,
+        rounding=flags.rounding or "down",
     )
     assumptions = []
     if launch.devices is None:

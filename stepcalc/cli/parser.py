@@ -128,6 +128,11 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--length", metavar="AMOUNT", help="such as '3 epochs', '10k updates' or '300B tokens'"
     )
+    group.add_argument(
+        "--rounding",
+        choices=("down", "up"),
+        help="whether a length between two updates stops short or overshoots (default: down)",
+    )
     _add_count(group, "--accumulation", "the batches in one update")
     group.add_argument(
         "--leftover",

@@ -54,6 +54,8 @@ def run_flags(run: sc.Run, keywords: Keywords) -> Edit:
     flags: Flags = {}
     if fixed.length != run.length:
         flags["--length"] = [str(fixed.length)]
+    if fixed.rounding != run.rounding:
+        flags["--rounding"] = [fixed.rounding]
     if fixed.data.last_batch != run.data.last_batch:
         flags["--no-drop-last"] = []
     if fixed.data.leftover != run.data.leftover:

@@ -197,6 +197,14 @@ def fix_data(finding: Finding) -> Fix:
     return Fix(note=finding.fix.rstrip("."))
 
 
+def for_first_run(finding: Finding) -> Finding:
+    """The finding, with any changes marked as ones to the run that saved the checkpoint."""
+    fix = fix_data(finding)
+    if not fix.changes:
+        return finding
+    return attrs.evolve(finding, fix=attrs.evolve(fix, first_run=True))
+
+
 def build_finding(code: Code, message: str, fix: str | Fix, *, serious: bool = True) -> Finding:
     """Build a finding with one of stepcalc's own codes.
 

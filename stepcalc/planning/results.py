@@ -9,7 +9,7 @@ import attrs
 
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.events import Event
-from stepcalc.planning.findings import Finding
+from stepcalc.planning.findings import Finding, for_first_run
 from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import (
     Plan,
@@ -129,9 +129,14 @@ class Resume(Tabular):
 
 def all_findings(subject: Plan | Resume) -> tuple[Finding, ...]:
     """A plan's findings. A resume has its own, and then those of its plan."""
-    if isinstance(subject, Resume):
-        return (*subject.defects, *all_findings(subject.plan))
-    return plan_findings(subject)
+    if not isinstance(subject, Resume):
+        return plan_findings(subject)
+    plan = subject.plan
+    findings = plan_findings(plan)
+    if plan.run and not plan.run.changes and not plan.start.batches:
+        # It is the first run again, so its fixes name arguments that a resume does not take.
+        findings = tuple(map(for_first_run, findings))
+    return (*subject.defects, *findings)
 
 
 def finish_resume(

@@ -99,6 +99,8 @@ def test_the_fixes_of_a_resume(every, changes):
     [
         ("--length 3samples", "use --length '1 update', or a longer one."),
         ("--length 1epoch --accumulation 3", "use --leftover carry."),
+        ("--length 50samples --every checkpoint=25samples", "use --rounding up, so that"),
+        ("--length 50samples --every checkpoint=25samples --from 7", "--new 'length=13 updates'"),
         (
             "--length 25updates --every checkpoint=10updates",
             "use --every 'checkpoint=10 updates' --times checkpoint=1 as the cadence of",
@@ -108,6 +110,12 @@ def test_the_fixes_of_a_resume(every, changes):
 )
 def test_a_fix_reads_as_flags(flags, fix):
     assert fix in run(f"check --samples 100 --batch-size 4 {flags}")[1]
+
+
+def test_rounding_up_brings_back_a_last_checkpoint():
+    command = "check --batch-size 4 --length 50samples --every checkpoint=25samples"
+    assert run(command)[0] == 1
+    assert run(f"{command} --rounding up")[0] == 0
 
 
 def set_dotted(tree, dotted, value):

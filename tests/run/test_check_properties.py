@@ -11,6 +11,7 @@ import stepcalc as sc
 from stepcalc import testing
 from stepcalc.planning.findings import fix_data
 from tests.helpers.refusals import max_refusals, may_be_refused
+from tests.helpers.resume_cases import batches_that_fit, fewer_examples
 
 ONE = sc.Batch(1)
 PER = st.sampled_from(["run", "epoch"])
@@ -203,7 +204,9 @@ def test_a_scheduler_is_too_slow_if_it_holds_zero_or_never_steps(
 
 def assert_removed(finding, before, after):
     """Other optimizers and events may have findings with the same code, and those stay."""
-    assert len(reported(after, finding.code)) < len(reported(before, finding.code)), finding
+    alike = (finding.severity,)
+    count_before = reported(before, finding.code, numbers=0).count(alike)
+    assert reported(after, finding.code, numbers=0).count(alike) < count_before, finding
 
 
 @max_refusals(0.1)
@@ -228,6 +231,29 @@ def test_a_findings_changes_to_a_resume_remove_it(plans, more_updates):
         else:
             fixed = sc.resume(whole, rest.start, **{**keywords, **finding.changes})
             assert_removed(finding, resume, fixed)
+
+
+@max_refusals(0.1)
+@fewer_examples
+@given(testing.runs(), st.data())
+def test_a_findings_changes_to_a_changed_resume_remove_it(run, data):
+    with may_be_refused():
+        plan = sc.plan(run)
+        checkpoint = sc.updates(data.draw(st.integers(0, plan.end.updates)))
+        new_lr = st.just(0.3) | testing.curves(["updates", "%"])
+        options = {
+            "batch": batches_that_fit(run.data, sequence_length=None),
+            "length": st.integers(0, 40).map(lambda more: sc.updates(checkpoint.value + more)),
+            "lr": st.fixed_dictionaries({run.optimizers[0].name: new_lr}),
+        }
+        if run.optimizers[0].swa:
+            del options["lr"]
+        keywords = data.draw(st.fixed_dictionaries({}, optional=options))
+        resume = sc.resume(plan, checkpoint, **keywords)
+        for finding in sc.check(resume):
+            if finding.changes:
+                fixed = sc.resume(plan, checkpoint, **{**keywords, **finding.changes})
+                assert_removed(finding, resume, fixed)
 
 
 @pytest.mark.parametrize(("samples", "expected"), [(20, "note"), (19, "warning")])

@@ -152,6 +152,7 @@ def test_a_fix_is_written_as_the_user_would_write_it():
 
 
 LONG_CHAIN = sc.lr.chain(sc.lr.linear(1.0, until="3 epochs"), sc.lr.linear(1.0))
+LONG_CHAIN_TO_CONSTANT = sc.lr.chain(LONG_CHAIN.parts[0], sc.lr.constant(0.1))
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,7 @@ LONG_CHAIN = sc.lr.chain(sc.lr.linear(1.0, until="3 epochs"), sc.lr.linear(1.0))
     [
         ("never-fires", model(swa=sc.SWA("2 epochs", 0.1)), model(swa=sc.SWA("1 epoch", 0.1))),
         ("schedule-length", model(lr=LONG_CHAIN), model(lr=COSINE)),
+        ("schedule-length", model(lr=LONG_CHAIN_TO_CONSTANT), model(lr=COSINE)),
         (
             "warmup-exceeds-run",
             model(lr=sc.lr.one_cycle(1.0, until="10 epochs")),
@@ -282,3 +284,41 @@ def test_the_fix_for_one_optimizers_jump_keeps_the_others_learning_rate():
     plan = make_plan(optimizers=[sc.Optimizer("a", lr=1.0), sc.Optimizer("b", lr=1.0)])
     (jump,) = sc.check(sc.resume(plan, "50%", lr={"a": 0.5, "b": 0.999}))
     assert jump.changes == {"lr": {"b": 0.999}}
+
+
+def test_the_fix_for_a_jump_does_not_bring_back_a_finished_curve():
+    plan = make_plan(**model(lr=COSINE))
+    (jump,) = sc.check(sc.resume(plan, plan.end, length="3 epochs", lr=0.5))
+    assert not jump.changes
+
+    (jump,) = sc.check(sc.resume(plan, "1 epoch", length="3 epochs", lr=0.9))
+    assert jump.changes == {"lr": None}
+    assert not sc.check(sc.resume(plan, "1 epoch", length="3 epochs"))
+
+
+def test_a_resume_from_before_an_optimizers_first_lr():
+    with_lr = sc.resume(make_plan(), "1 epoch", lr=sc.lr.linear(1.0)).plan
+    whole = sc.plan(with_lr.run)
+    assert whole.lrs().max() == 1
+    assert not sc.check(sc.resume(whole, "50 updates", length="3 epochs"))
+    assert not sc.check(sc.resume(whole, "50 updates", lr=0.5))
+
+
+def test_a_resume_from_the_very_start_is_offered_no_field_of_the_run():
+    plan = make_plan(data=sc.Data(101), batch=WINDOW)
+    (finding,) = sc.check(sc.resume(plan, "0 updates"))
+    assert not finding.changes
+    assert fix_data(finding).first_run
+
+
+def test_nothing_is_said_of_a_batch_phase_that_runs_no_whole_epoch():
+    phases = {"0 epochs": WINDOW, "1 epoch": sc.Batch(1, accumulation=3)}
+    assert not sc.check(make_plan(batch=phases, length="1.5 epochs"))
+    assert findings(make_plan(batch=phases, length="2 epochs"), "short-window")
+
+
+def test_samples_are_not_lost_from_an_epoch_that_the_run_never_finishes():
+    data = sc.Data(100, last_batch="drop")
+    plan = make_plan(data=data, batch=sc.Batch(10), length="5 updates")
+    resume = sc.resume(plan, "3 updates", batch=sc.Batch(15))
+    assert not sc.check(resume)
