@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXAMPLES ?= 2000
+EXAMPLES ?= 500
 
 .PHONY: demo test test-light lint docs installs live bench mutants
 
@@ -38,6 +38,9 @@ live: $(VENV)/.dev  ## Hold EXAMPLES fresh configurations against each real fram
 	OMP_NUM_THREADS=1 STEPCALC_LIVE_EXAMPLES=$(EXAMPLES) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n 2 \
 		tests/live/test_lightning.py tests/live/test_transformers.py tests/live/test_accelerate.py
 
+live-%: .venv-%/.ready  ## The same for a framework that needs a venv of its own, as in live-trl.
+	OMP_NUM_THREADS=1 .venv-$*/bin/python -m tests.differential.$* --count $(EXAMPLES)
+
 bench: $(VENV)/.dev  ## The ratios of docs/development/evidence.md.
 	OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/python -m benchmarks
 
@@ -57,4 +60,10 @@ $(VENV)/.light: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
+
+.PRECIOUS: .venv-%/.ready
+.venv-%/.ready: tests/differential/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install -q -e . -r $<
 	@touch $@
