@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-from stepcalc.errors import ConfigError
+from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks._hf.schedulers import check_scheduler_type
 from stepcalc.frameworks.arguments import likely_typo, world_size_keyword
@@ -23,11 +23,12 @@ from stepcalc.frameworks.transformers._values import (
     check_label,
     check_limit,
     check_non_negative,
+    check_truthy,
     strategy,
     to_plain,
     validate_not_formatted,
 )
-from stepcalc.model.fields import FrozenMap, check_bool, check_float, name
+from stepcalc.model.fields import FrozenMap, check_bool, check_float, name, one_of
 
 BATCH = "per_device_train_batch_size"
 SAMPLING = "train_sampling_strategy"
@@ -46,6 +47,12 @@ def _number(default: object, check: Callable[[object, object], object]) -> Optio
         return check(value, where)
 
     return _option(default, check_number)
+
+
+def _check_sampling(value: object, where: object) -> str:
+    if value == "batch_rebalance":
+        raise NotModelled(f"{where}: {LOADER_REASON}.")
+    return one_of("random", "sequential", "group_by_length")(value, where)
 
 
 SCHEDULE_OPTIONS = {
@@ -83,11 +90,11 @@ SCHEDULE_OPTIONS = {
 ORDER_OPTIONS = {
     "seed": _option(42, check_label),
     "data_seed": _option(None, check_label),
-    SAMPLING: _option("random", name),
-    "group_by_length": _option(False, check_bool),  # 4.x's way to choose that strategy
-    "disable_shuffling": _option(False, check_bool),  # LLaMA-Factory's way to choose "sequential"
+    SAMPLING: _option("random", _check_sampling),
+    "group_by_length": _option(False, check_truthy),  # 4.x's way to choose that strategy
+    "disable_shuffling": _option(False, check_truthy),  # LLaMA-Factory's "sequential"
     "accelerator_config": SECTION_OPTIONS["accelerator_config"],
-    "dataloader_in_order": _option(True, check_bool),
+    "dataloader_in_order": _option(True, check_truthy),
 }
 _MINOR_OPTIONS = {**ORDER_OPTIONS, "optim": _option(None, check_label)}
 
@@ -113,7 +120,6 @@ SPEC = ArgumentSpec(
         "use_mca": _OTHER_BACKEND,
         "use_hyper_parallel": _OTHER_BACKEND,
         "mp_parameters": _OTHER_BACKEND,
-        SAMPLING: Unsupported(LOADER_REASON, harmless=("random", "sequential", "group_by_length")),
         "auto_find_batch_size": Unsupported(
             f"the batch size depends on memory; leave it out, and give the {BATCH} found",
             harmless=(False,),

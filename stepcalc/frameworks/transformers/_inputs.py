@@ -196,9 +196,10 @@ def _check_sample_cap(
 ) -> Iterator[Finding]:
     for key, datasets in _capped_datasets(settings).items():
         limit = to_plain(settings.get(key))
-        if not isinstance(limit, (int, float)) or limit < 1 or dataset_size is None:
+        if dataset_size is None or not isinstance(limit, (int, float)):
             continue
-        if dataset_size <= limit * datasets:
+        is_exceeded = limit >= 1 and limit * datasets < dataset_size
+        if not is_exceeded:
             continue
         cap = int(limit) * datasets
         scope = f" of its {datasets:,} datasets" if datasets > 1 else ""

@@ -10,7 +10,7 @@ from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.kit import ArgumentSpec, Option, Unsupported, Where
 from stepcalc.frameworks.transformers._ignored import SECTION_FIELDS
 from stepcalc.frameworks.transformers._values import to_plain
-from stepcalc.model.fields import FrozenMap, check_bool, check_int
+from stepcalc.model.fields import FrozenMap, check_int
 
 LOADER_REASON = "only the default way of sharing batches among the devices is modelled"
 _MODEL_PARALLEL_SIZES = (
@@ -82,7 +82,7 @@ def data_parallel_size(args: Mapping[str, object]) -> int | None:
 def _check_accelerator_config(value: object, where: Where) -> FrozenMap[str, bool]:
     """The one setting that is modelled."""
     is_seedable = read_section(value, where).get(SEEDABLE, True)
-    return FrozenMap({SEEDABLE: check_bool(is_seedable, Where(where.field, SEEDABLE, is_seedable))})
+    return FrozenMap({SEEDABLE: bool(is_seedable)})
 
 
 def _check_deepspeed(value: object, where: Where) -> bool | str | FrozenMap[str, object]:

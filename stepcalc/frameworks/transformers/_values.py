@@ -90,6 +90,11 @@ def check_kwargs(value: object, where: object) -> FrozenMap[str, object]:
     return FrozenMap((key, to_plain(item)) for key, item in kwargs.items())
 
 
+def check_truthy(value: object, where: object) -> bool:
+    """A switch that moves no count, so that an odd value need not stop the plan."""
+    return bool(value)
+
+
 def check_label(value: object, where: object) -> int | str:
     """Any value that is only compared with others, such as a seed. A file may leave it open."""
     if isinstance(value, numbers.Integral) and abs(int(value)) <= LIMIT:

@@ -119,6 +119,7 @@ def test_a_resume_may_use_the_other_spelling_or_a_default():
         ({"warmup_steps": "3%"}, {}, "no unit such as '%'"),
         ({"max_steps": "auto"}, {}, "an int of 0 or more"),
         ({"save_total_limit": -1.5}, {}, "an int of 0 or more"),
+        ({"train_sampling_strategy": "seqential"}, {}, "did you mean 'sequential'"),
         ({"stage": "sfft"}, {}, "did you mean 'sft'"),
         ({"optim": "galore_adamw_layerwise", ACCUMULATION: 2}, {}, "cannot accumulate"),
         ({"optim": "apollo_adamw_layerwise"}, {"world_size": 2}, "one device"),

@@ -66,6 +66,7 @@ def test_a_resumes_own_unknown_key_is_a_warning():
         {"ref_model_sync_steps": 64, "dataset_batch_size": 10, "dataset_seed": 3, "seeds": [1]},
         {"stage": "sft", "galore_update_interval": 200, "vllm_maxlen": 9, "temperature": 0.9},
         {"beta": 0.1, "max_length": 512, "max_completion_length": 256, "use_vllm": False},
+        {"group_by_length": "${group}", "max_samples": float("nan")},
         {"beta": 0.5, "lmbda": 0.5, "temperature": 0.9},
         {"stop_after_n_steps": 0, "lora_r": 8, "seed": "${seed}", "optim": {"name": "lion"}},
     ],
