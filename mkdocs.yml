@@ -69,6 +69,11 @@ nav:
       - guides/device-calls.md
       - guides/poptorch.md
       - guides/test-your-loop.md
+  - Recipes:
+      - guides/check-in-ci.md
+      - guides/plain-loop.md
+      - guides/optax.md
+      - guides/compare-plans.md
   - Frameworks:
       - frameworks/transformers.md
       - frameworks/lightning.md

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 import re
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from typing import Union
+from typing import SupportsIndex, Union
 
 import attrs
 
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.points import LIMIT, Number
 
-Real = Union[int, float, Fraction]
+Real = Union[int, float, Fraction, SupportsIndex]
 
 UNITS = ("batches", "updates", "steps", "samples", "tokens", "epochs")
 RUN = "run"  # the unit of a bare share such as "3%"; what it counts depends on where it is used
@@ -93,8 +94,24 @@ def exact(value: object, where: object) -> Number:
     return number
 
 
+def as_integer(value: object) -> int | None:
+    """The int that anything with `__index__` stands for, such as a 0-d tensor. None for a bool."""
+    if type(value) is int:
+        return value
+    is_bool = isinstance(value, bool) or "bool" in str(getattr(value, "dtype", ""))
+    if is_bool or not hasattr(value, "__index__"):
+        return None
+    try:
+        return operator.index(value)
+    except TypeError:  # an array or a tensor has the method, whatever it holds
+        return None
+
+
 def _to_fraction(value: object, where: object) -> Fraction:
     """A float means the simple fraction that rounds to it, or else the decimal it prints as."""
+    integer = as_integer(value)
+    if integer is not None:
+        return Fraction(integer)
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, Decimal)):
         raise ConfigError(
             f"{where}: {short_repr(value)} is not a number; give an int, a float or a Fraction."

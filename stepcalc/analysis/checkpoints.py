@@ -84,7 +84,8 @@ def on_disk(
 
     # Of the expired saves only the permanent ones are left. All the newer ones are.
     kept_ranks = splice([(0, permanent), (expired, ALL)])
-    return Events(rules, clock, range(kept_ranks.count(saved)), kept_ranks)
+    kept = range(kept_ranks.count(saved))
+    return Events(rules, clock, kept, kept_ranks, lr_schedules=internals(plan).lr_schedules)
 
 
 def lost_work(plan: Plan, when: When, *, event: str = "checkpoint") -> LostWork:

@@ -23,6 +23,7 @@ from stepcalc.planning.plan import (
     internals,
     plan_findings,
     warning_lines,
+    with_findings,
 )
 from stepcalc.planning.results import Resume
 from stepcalc.tables import Table, Tabular
@@ -146,7 +147,7 @@ def side_by_side(plans: Mapping[Name, Plan | Resume]) -> SideBySide:
     A resumed plan has the totals of its whole run, and the learning rates and events still to come.
 
     Args:
-        plans: Plans of any source, by name. A Resume stands for its plan.
+        plans: Plans of any source, by name. A Resume gives its plan and its warnings.
 
     Returns:
         A table with a column for each plan. Its `columns()` is for pandas.
@@ -184,7 +185,7 @@ def check_named_plans(plans: object, caller: str) -> FrozenMap[str, Plan]:
 
 def _check_plan(value: object, where: object) -> Plan:
     if isinstance(value, Resume):
-        return value.plan
+        return with_findings(value.plan, value.defects)
     if not isinstance(value, Plan):
         raise ConfigError(
             f"{where}: {short_repr(value)} is not a Plan or a Resume; pass sc.plan(run)."

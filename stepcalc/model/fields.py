@@ -12,10 +12,11 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Iterator
-from typing import Any, Callable, Mapping, SupportsInt, TypeVar, cast
+from typing import Any, Callable, Mapping, TypeVar, cast
 
 import attrs
 
+from stepcalc.amounts import as_integer
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.points import LIMIT
 
@@ -113,26 +114,24 @@ def run_checks(frozen: Any) -> None:
         object.__setattr__(frozen, field.name, check(value, where))
 
 
-def _is_whole_number(value: object) -> bool:
-    if isinstance(value, bool):
-        return False
-    if isinstance(value, float):
-        return value.is_integer()
-    return isinstance(value, numbers.Integral)
+def _to_whole_number(value: object) -> int | None:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return as_integer(value)
 
 
 def check_int(value: object, where: object, least: int = 1, fix: str = "") -> int:
-    """An int of `least` or more, from any integer type or from a whole float such as 1e6.
+    """An int of `least` or more, from anything with `__index__` or a whole float such as 1e6.
 
     `fix` replaces the general advice for a number that is too small.
     """
     field = field_name(where)
-    if not _is_whole_number(value):
+    number = _to_whole_number(value)
+    if number is None:
         raise ConfigError(
             f"{where}: {field} must be a whole number, with no unit; "
             f"give an int of {least} or more."
         )
-    number = int(cast(SupportsInt, value))
     if number < least:
         fix = fix or f"give {least} or more"
         raise ConfigError(f"{where}: {field} must be at least {least}; {fix}.")

@@ -6,8 +6,8 @@ import functools
 import heapq
 import itertools
 import operator
-from collections.abc import Iterator
-from typing import Sequence, Union, overload
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Sequence, Union, overload
 
 import attrs
 import numpy as np
@@ -16,10 +16,14 @@ from numpy.typing import NDArray
 from stepcalc._math.periodic import Uncounted
 from stepcalc.amounts import Amount, AmountLike, amount, parse_unit
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.arrays import as_array, validate_array_size
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.rules import Rule, is_same_rule, locate, steps_at
 from stepcalc.points import ALL, Array, Points, numbers_after, same_definition, total
+
+if TYPE_CHECKING:
+    from stepcalc.planning.rates import LRSchedule
 
 __all__ = ["Event", "Events", "Rule", "When", "locate"]
 
@@ -152,6 +156,14 @@ def _sortable_rows(rule: Rule, order: int, end: int) -> Iterator[Iterator[tuple[
         yield zip(ticks.tolist(), itertools.repeat(order), steps.tolist())
 
 
+def _lrs_at(schedule: LRSchedule, ticks: Array) -> Array:
+    """A schedule reads only sorted ticks, and a slice of events may run backwards."""
+    if not len(ticks):
+        return np.zeros(0)
+    sorted_ticks, places = np.unique(ticks, return_inverse=True)
+    return schedule.at(sorted_ticks)[places]
+
+
 class Events(Sequence[Event]):
     """The events of one name, such as `plan.events["checkpoint"]`, as a lazy sequence.
 
@@ -179,7 +191,13 @@ class Events(Sequence[Event]):
     """
 
     def __init__(
-        self, rules: Sequence[Rule], clock: Clock, chosen: range | None = None, among: Points = ALL
+        self,
+        rules: Sequence[Rule],
+        clock: Clock,
+        chosen: range | None = None,
+        among: Points = ALL,
+        *,
+        lr_schedules: Mapping[str, LRSchedule] = FrozenMap(),
     ) -> None:
         # Two filters apply. `among` has a point at index + 1 for each event that passes the first,
         # such as the checkpoints still on disk. `chosen` is a slice of those; None is all not done.
@@ -187,6 +205,7 @@ class Events(Sequence[Event]):
         self._clock = clock
         self._chosen = chosen
         self._among = among
+        self._lr_schedules = lr_schedules
         self._ticks = total(rule.ticks for rule in rules)
 
     @property
@@ -320,7 +339,9 @@ class Events(Sequence[Event]):
         """Tabulate the events, in the form that `pandas.DataFrame` takes.
 
         Returns:
-            An array for each field of an Event, and for each counter that the run has.
+            An array for each field of an Event, and for each counter that the run has. `lr` is
+            the learning rate that the next step will use, as `plan.lr(event)` gives it, if the
+            plan has one. With several optimizers, each has a column such as `lr/critic`.
 
         Examples:
             >>> import stepcalc as sc
@@ -345,6 +366,9 @@ class Events(Sequence[Event]):
                 columns[column] = self._clock.values_at(unit, ticks)
         if self._clock.epochs:
             columns["epochs"] = self._clock.values_at("epochs", ticks)
+        for optimizer, schedule in self._lr_schedules.items():
+            column = f"lr/{optimizer}" if len(self._clock.optimizers) > 1 else "lr"
+            columns[column] = _lrs_at(schedule, ticks)
         return columns
 
     def __len__(self) -> int:
@@ -359,7 +383,13 @@ class Events(Sequence[Event]):
     def __getitem__(self, key: slice) -> Events: ...
     def __getitem__(self, key: int | slice) -> Event | Events:
         if isinstance(key, slice):
-            return Events(self._rules, self._clock, chosen=self._range[key], among=self._among)
+            return Events(
+                self._rules,
+                self._clock,
+                chosen=self._range[key],
+                among=self._among,
+                lr_schedules=self._lr_schedules,
+            )
         size = len(self)
         if not -size <= operator.index(key) < size:
             raise IndexError(f"there are {size:,} {self._name!r} events, so no event [{key}].")

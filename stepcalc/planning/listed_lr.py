@@ -10,7 +10,7 @@ import numpy as np
 
 from stepcalc.model.event_names import scheduler_event
 from stepcalc.planning.arrays import as_array
-from stepcalc.planning.plan import Plan, event_ticks, internals, rules_named
+from stepcalc.planning.plan import Plan, build_events, event_ticks, internals, rules_named
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import NOTHING, Array, Points
 
@@ -77,7 +77,8 @@ def with_listed_lr(plan: Plan, optimizer: str, lrs: Array) -> Plan:
     if parts.recipe is not None:
         recipe = functools.partial(_unpickle_plan, parts.recipe, optimizer, lrs)
     schedules = {**parts.lr_schedules, optimizer: schedule}
-    return attrs.evolve(plan, internals=attrs.evolve(parts, lr_schedules=schedules, recipe=recipe))
+    parts = attrs.evolve(parts, lr_schedules=schedules, recipe=recipe)
+    return attrs.evolve(plan, events=build_events(parts), internals=parts)
 
 
 def _unpickle_plan(recipe: Callable[[], Plan], optimizer: str, lrs: Array) -> Plan:

@@ -14,6 +14,7 @@ from stepcalc.model.fields import FrozenMap
 from stepcalc.model.run import Run
 from stepcalc.planning.arrays import validate_array_size
 from stepcalc.planning.clock import Clock, Position
+from stepcalc.planning.due import DueEvents
 from stepcalc.planning.events import (
     Event,
     Events,
@@ -26,6 +27,7 @@ from stepcalc.planning.events import (
 )
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_epochs, format_totals
+from stepcalc.planning.lr_summary import summarize_lrs
 from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import Points, total
@@ -93,6 +95,10 @@ class Plan(Tabular):
     end: Position
     events: Mapping[str, Events] = attrs.field(eq=False)
     _internals: Internals
+    _due: DueEvents = attrs.field(init=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "_due", DueEvents(self._internals.rules, self.end.batches))
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -126,6 +132,24 @@ class Plan(Tabular):
         """
         clock = self._internals.clock
         return clock.position(resolve_tick(when, clock))
+
+    def due(self, when: When) -> tuple[str, ...]:
+        """Name the events that happen at one moment. It is quick enough to ask at every batch.
+
+        Args:
+            when: An amount, a Position, or an Event, which stands for its whole batch.
+
+        Returns:
+            A name for each event, in order. Those that a resumed plan has behind it are left out.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> events = {"log": "2 updates"}
+            >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(1), length="9 updates", events=events)
+            >>> sc.plan(run).due(sc.updates(4))
+            ('optimizer/model', 'log')
+        """
+        return self._due.names_at(resolve_tick(when, self._internals.clock))
 
     def lr(self, when: When, optimizer: str | None = None) -> float:
         """Look up the learning rate at one moment.
@@ -227,7 +251,8 @@ class Plan(Tabular):
 
     def _table(self) -> Table:
         origin = self._internals.origin
-        rows = [*_total_rows(self), *origin.facts(self), ("", "at steps (how many)")]
+        rows = [*_total_rows(self), *origin.facts(self), *_lr_rows(self)]
+        rows.append(("", "at steps (how many)"))
         rows += [(name, str(events)) for name, events in self.events.items()]
         rows += assumption_rows(self)
         return Table(origin.title, rows, warning_lines(plan_findings(self)))
@@ -252,6 +277,14 @@ def _total_rows(plan: Plan) -> Iterator[Row]:
         yield "global_step", f"{plan.end.global_step:,}"
 
 
+def _lr_rows(plan: Plan) -> Iterator[Row]:
+    parts = internals(plan)
+    summaries = summarize_lrs(parts.lr_schedules, plan.start.batches, plan.end.batches)
+    for optimizer, summary in summaries.items():
+        label = f"lr of {optimizer}" if len(parts.clock.optimizers) > 1 else "learning rate"
+        yield label, str(summary)
+
+
 def assumption_rows(plan: Plan) -> list[Row]:
     return [("assumed", sentence) for sentence in plan.assumptions]
 
@@ -273,17 +306,25 @@ def assemble(
 ) -> Plan:
     """The plan that goes from tick `start` to the clock's end. Rules may reach past the end."""
     clock.validate_range()
-    rules_by_name: dict[str, list[Rule]] = {}
-    for rule in rules:
-        rules_by_name.setdefault(rule.name, []).append(rule)
+    parts = Internals(
+        origin=origin, clock=clock, rules=tuple(rules), lr_schedules=rates, recipe=recipe
+    )
     return Plan(
         run=run,
         start=clock.position(start),
         end=clock.position(clock.end),
-        events=_EventsByName((name, Events(own, clock)) for name, own in rules_by_name.items()),
-        internals=Internals(
-            origin=origin, clock=clock, rules=tuple(rules), lr_schedules=rates, recipe=recipe
-        ),
+        events=build_events(parts),
+        internals=parts,
+    )
+
+
+def build_events(parts: Internals) -> Mapping[str, Events]:
+    rules_by_name: dict[str, list[Rule]] = {}
+    for rule in parts.rules:
+        rules_by_name.setdefault(rule.name, []).append(rule)
+    return _EventsByName(
+        (name, Events(rules, parts.clock, lr_schedules=parts.lr_schedules))
+        for name, rules in rules_by_name.items()
     )
 
 
@@ -401,7 +442,7 @@ def event_ticks(plan: Plan, name: str) -> Points:
 def all_events(plan: Plan, name: str) -> Events:
     """A name's events over the whole run, those before a resume included."""
     rules = [attrs.evolve(rule, done=0) for rule in rules_named(plan, name)]
-    return Events(rules, internals(plan).clock)
+    return Events(rules, internals(plan).clock, lr_schedules=internals(plan).lr_schedules)
 
 
 def rules_after(plan: Plan, when: When) -> list[Rule]:

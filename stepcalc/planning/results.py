@@ -10,6 +10,7 @@ import attrs
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.events import Event
 from stepcalc.planning.findings import Finding, for_first_run
+from stepcalc.planning.formatting import format_lr
 from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import (
     Plan,
@@ -211,7 +212,7 @@ def _total_rows(plan: Plan) -> dict[str, str]:
         schedule = internals(plan).lr_schedules[name]
         first_lr = schedule.lr_at(plan.start.batches)
         last_lr = schedule.lr_at(end.batches)
-        rows[label] = f"{first_lr:.4g} to {last_lr:.4g}"
+        rows[label] = f"{format_lr(first_lr)} to {format_lr(last_lr)}"
     return rows
 
 

@@ -72,6 +72,15 @@ def test_a_resumed_plan_has_its_whole_totals_and_the_events_to_come():
     assert cells(table)["log"] == ["10", "7"]
 
 
+def test_a_resume_brings_its_own_warnings():
+    plan = transformers.plan(args={"save_steps": 10}, dataset_size=400, world_size=2)
+    resume = transformers.resume(plan, plan.events["checkpoint"][0], world_size=1)
+    warnings = [defect for defect in resume.defects if defect.severity == "warning"]
+    assert warnings
+    text = str(sc.side_by_side({"moved": resume}))
+    assert all(f"moved: {warning}" in text for warning in warnings)
+
+
 def test_a_batch_that_grows_shows_both_ends():
     plan = simple_plan(None, {"0 updates": sc.Batch(2), "5 updates": sc.Batch(8)}, "9 updates")
     assert cells(sc.side_by_side({"ramp": plan}))["global batch"] == ["2 to 8"]

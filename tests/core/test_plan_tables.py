@@ -22,6 +22,7 @@ def test_the_table(fine_tuning):
         "  global batch     4 x 8 replicas x 4 accumulated = 128 samples",
         "  samples          18 padded, 0 dropped in all",
         "  warm-up          37 updates",
+        "  learning rate    first 0, peak 2e-05, last 3.52e-11",
         "                   at steps (how many)",
         "  optimizer/model  1, 2 … 1221 (1,221)",
         "  scheduler/model  1, 2 … 1221 (1,221)",
