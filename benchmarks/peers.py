@@ -19,6 +19,7 @@ STEPS = 10**6
 WARMUP_STEPS = 30_000  # 3%
 PEAK_LR = 2e-5
 LOOKUPS = 5000
+SPACINGS = {"updates": 10**7 + 1, "samples": 10**9 + 1, "epochs": 1.25}  # between lookups
 TIMELINE_EVENTS = 50_000
 TORCH_STEP = "One step of CosineAnnealingLR"
 DECAY_SHAPES = {
@@ -32,6 +33,7 @@ def results():
     yield from lr_array_results()
     long_plan = build_plan(sc.lr.cosine(PEAK_LR), "1e12 batches")
     yield from position_results(long_plan)
+    yield from lr_results(long_plan)
     yield timeline_result(long_plan)
     yield from import_results()
 
@@ -94,28 +96,45 @@ def lr_array_results():
     )
 
 
+def lookup_ratio(look_up, moments):
+    def look_up_all():
+        return [look_up(moment) for moment in moments]
+
+    return time_ratio(look_up_all, torch_steps(len(moments)), rounds=7)
+
+
 def position_results(plan):
-    def lookup_ratio(moments):
-        def look_up_all():
-            return [plan.at(moment) for moment in moments]
-
-        return time_ratio(look_up_all, torch_steps(len(moments)), rounds=7)
-
-    for unit, spacing in {"updates": 10**7 + 1, "samples": 10**9 + 1, "epochs": 1.25}.items():
+    for unit, spacing in SPACINGS.items():
         # There are more texts than the parser remembers, so each is parsed every time.
         texts = [f"{index * spacing} {unit}" for index in range(LOOKUPS)]
         amounts = [sc.Amount.parse(text) for text in texts]
         yield Result(
             work=f"One plan.at(an Amount in {unit}) at 10^12 batches",
             baseline=TORCH_STEP,
-            ratio=lookup_ratio(amounts),
+            ratio=lookup_ratio(plan.at, amounts),
             target=5,
         )
         # This mostly times the parser, which a hot loop avoids by passing an Amount.
         yield Result(
             work=f"One plan.at(new text in {unit}) at 10^12 batches",
             baseline=TORCH_STEP,
-            ratio=lookup_ratio(texts),
+            ratio=lookup_ratio(plan.at, texts),
+        )
+
+
+def lr_results(plan):
+    moments = {}
+    for unit, spacing in SPACINGS.items():
+        amounts = [sc.Amount(index * spacing, unit) for index in range(LOOKUPS)]
+        moments[f"an Amount in {unit}"] = amounts
+    moments["an Event"] = list(plan.events["log"][-LOOKUPS:])
+    moments["a Position"] = [plan.at(event) for event in moments["an Event"]]
+    for kind, whens in moments.items():
+        yield Result(
+            work=f"One plan.lr({kind}) at 10^12 batches",
+            baseline=TORCH_STEP,
+            ratio=lookup_ratio(plan.lr, whens),
+            target=2,
         )
 
 

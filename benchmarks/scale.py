@@ -1,5 +1,6 @@
 """Cost against the length of a run, and against the number of its parts."""
 
+import operator
 from functools import partial
 
 from matplotlib import pyplot
@@ -23,6 +24,8 @@ NEW_BATCH = sc.Batch(3, replicas=2, accumulation=5)
 def results():
     yield from length_results()
     yield from question_results()
+    yield from search_results()
+    yield per_epoch_result()
     yield from part_count_results()
 
 
@@ -133,6 +136,47 @@ def question_results():
             ratio=time_ratio(partial(ask, long_plan), partial(ask, short_plan), rounds=7),
             target=CONSTANT_COST,
         )
+
+
+def search_results():
+    long_logs = core_plan(epoch_batches=10**11, epochs=20).events["log"]
+    short_logs = core_plan(epoch_batches=500, epochs=20).events["log"]
+    searches = {"in": operator.contains, "index": sc.Events.index, "count": sc.Events.count}
+    for name, search in searches.items():
+        yield Result(
+            work=f"Find the last event with `{name}`, at 2 x 10^12 batches",
+            baseline="10^4 batches",
+            ratio=time_ratio(
+                partial(search, long_logs, long_logs[-1]),
+                partial(search, short_logs, short_logs[-1]),
+            ),
+            target=CONSTANT_COST,
+        )
+
+
+def carried_gan_plan(epochs):
+    run = sc.Run(
+        data=sc.Data(1003, leftover="carry"),
+        batch=sc.Batch(2, accumulation=4),
+        length=sc.epochs(epochs),
+        optimizers=[sc.Optimizer("critic"), sc.Optimizer("generator", every="5 updates")],
+        events={"log": sc.every("7 steps", per="epoch")},
+        global_step="all",
+    )
+    return sc.plan(run)
+
+
+def per_epoch_result():
+    """The cost grows with the epochs until they repeat, which these do after 10."""
+    return Result(
+        work='A per-epoch cadence in steps, with "carry" and two step frequencies, 10^9 epochs',
+        baseline="100 epochs",
+        ratio=time_ratio(
+            partial(count_and_index, carried_gan_plan, epochs=10**9),
+            partial(count_and_index, carried_gan_plan, epochs=100),
+        ),
+        target=CONSTANT_COST,
+    )
 
 
 def plan_with_phases(count):

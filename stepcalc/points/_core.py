@@ -29,6 +29,8 @@ _FIRST_CHUNK = 64
 _CHUNK_GROWTH = 4
 _MAX_CHUNK = 4096
 
+_BLOCK_SIZE = 32  # the pieces that `Pieces` bundles into one
+
 
 class Points:
     """A sorted set of ticks from 0 up, finite or endless. A tick may hold several points.
@@ -201,22 +203,58 @@ def only(tick: int, n: int = 1) -> Points:
 
 
 class Pieces(Points):
-    """Sets laid end to end: `parts[i]` supplies the points after `starts[i]`. See `splice`."""
+    """Sets laid end to end: `parts[i]` supplies the points after `starts[i]`. See `splice`.
 
-    def __init__(self, pieces: Sequence[tuple[int, Points]]) -> None:
-        self.starts = [start for start, _ in pieces]
-        self.parts = [part for _, part in pieces]
+    Args:
+        pieces: Each start and part, in order.
+        earlier: Pieces that apply up to the first of those. They are not counted again, so a
+            resume costs the same however many came before it.
+    """
+
+    def __init__(self, pieces: Sequence[tuple[int, Points]], earlier: Pieces | None = None) -> None:
+        self.starts: list[int] = []
+        self.parts: list[Points] = []
         self._counts_before: list[int] = []  # the points in all earlier pieces
         self._shifts: list[int] = []  # added to a part's count, it gives the whole set's
-
-        previous = None
+        if earlier is not None:
+            first_start, _ = pieces[0]
+            self._copy(earlier, bisect_left(earlier.starts, first_start))
+            self._bundle_old_pieces()
         for start, part in pieces:
-            count_before = 0
-            if previous is not None:
-                count_before = previous.count(start) + self._shifts[-1]
-            self._counts_before.append(count_before)
-            self._shifts.append(count_before - part.count(start))
-            previous = part
+            self._append(start, part)
+
+    def _copy(self, earlier: Pieces, count: int) -> None:
+        self.starts = earlier.starts[:count]
+        self.parts = earlier.parts[:count]
+        self._counts_before = earlier._counts_before[:count]
+        self._shifts = earlier._shifts[:count]
+
+    def _append(self, start: int, part: Points) -> None:
+        count_before = 0
+        if self.parts:
+            if part is self.parts[-1]:
+                return
+            count_before = self.parts[-1].count(start) + self._shifts[-1]
+        self.starts.append(start)
+        self.parts.append(part)
+        self._counts_before.append(count_before)
+        self._shifts.append(count_before - part.count(start))
+
+    def _bundle_old_pieces(self) -> None:
+        """Make one piece of many, which later sets then share instead of copying them.
+
+        The newest stay apart, where they are quickest to find. A bundle is not bundled again.
+        """
+        first = len(self.parts) - 2 * _BLOCK_SIZE
+        block = slice(first, first + _BLOCK_SIZE)
+        if first < 0 or any(isinstance(part, Pieces) for part in self.parts[block]):
+            return
+        bundle = Pieces(list(zip(self.starts[block], self.parts[block])))
+        count_before = self._counts_before[first]
+        self.starts[block] = [bundle.starts[0]]
+        self.parts[block] = [bundle]
+        self._counts_before[block] = [count_before]
+        self._shifts[block] = [count_before]
 
     def count(self, tick: IntOrArray) -> IntOrArray:
         if type(tick) is int:  # `by_piece` written out, because this is the commonest question
@@ -298,18 +336,16 @@ def splice(parts: Iterable[tuple[int, Points]]) -> Points:
     >>> splice([(0, Stride(2)), (5, Stride(10))]).nth(np.arange(1, 5)).tolist()
     [2, 4, 10, 20]
     """
-    pieces: list[tuple[int, Points]] = []
-    for start, points in parts:
-        while pieces and pieces[-1][0] >= start:  # overridden before it began
-            pieces.pop()
-        if isinstance(points, Pieces):
-            # Stay flat, or each resume and phase would add a level to every later question.
-            pieces += _pieces_after(points, start)
-            continue
-        continues_last = pieces and pieces[-1][1] is points
-        if start < NEVER and not continues_last:
-            pieces.append((start, points))
+    (first_start, first), *later = list(parts) or [(0, NOTHING)]
+    if isinstance(first, Pieces) and first_start <= first.starts[0]:
+        pieces = _flatten(later)
+        if not pieces:
+            return first
+        second_start, _ = pieces[0]
+        if bisect_left(first.starts, second_start) > 1:  # several of its pieces are kept
+            return Pieces(pieces, earlier=first)
 
+    pieces = _flatten([(first_start, first), *later])
     while pieces and pieces[0][1] is NOTHING:
         del pieces[0]
     if not pieces:
@@ -319,6 +355,22 @@ def splice(parts: Iterable[tuple[int, Points]]) -> Points:
         if not points.count(start):  # nothing is cut off
             return points
     return Pieces(pieces)
+
+
+def _flatten(parts: Sequence[tuple[int, Points]]) -> list[tuple[int, Points]]:
+    """The pieces that ever apply, in order."""
+    pieces: list[tuple[int, Points]] = []
+    for start, points in parts:
+        while pieces and pieces[-1][0] >= start:  # overridden before it began
+            pieces.pop()
+        if start >= NEVER:
+            continue
+        if isinstance(points, Pieces):
+            # Stay flat, or each resume and phase would add a level to every later question.
+            pieces += _pieces_after(points, start)
+        elif not pieces or pieces[-1][1] is not points:
+            pieces.append((start, points))
+    return pieces
 
 
 def _pieces_after(points: Pieces, start: int) -> list[tuple[int, Points]]:
