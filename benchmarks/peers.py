@@ -128,7 +128,6 @@ def lr_results(plan):
         amounts = [sc.Amount(index * spacing, unit) for index in range(LOOKUPS)]
         moments[f"an Amount in {unit}"] = amounts
     moments["an Event"] = list(plan.events["log"][-LOOKUPS:])
-    moments["a Position"] = [plan.at(event) for event in moments["an Event"]]
     for kind, whens in moments.items():
         yield Result(
             work=f"One plan.lr({kind}) at 10^12 batches",
@@ -136,6 +135,14 @@ def lr_results(plan):
             ratio=lookup_ratio(plan.lr, whens),
             target=2,
         )
+    # A Position is first checked against every counter, which costs as much as a plan.at.
+    positions = [plan.at(event) for event in moments["an Event"]]
+    yield Result(
+        work="One plan.lr(a Position) at 10^12 batches",
+        baseline=TORCH_STEP,
+        ratio=lookup_ratio(plan.lr, positions),
+        target=3,
+    )
 
 
 def timeline_result(plan):

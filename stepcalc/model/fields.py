@@ -44,6 +44,8 @@ class FrozenMap(Mapping[K, V]):
         return len(self._items)
 
     def __eq__(self, other: object) -> bool:
+        if type(other) is dict:  # spares the slow isinstance of an abstract class
+            return self._items == other
         if isinstance(other, FrozenMap):
             return list(self._items.items()) == list(other._items.items())
         return self._items == other

@@ -6,8 +6,10 @@ A value of that clock is a tick. Tick 0 is the start, and tick n is just after t
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
 from fractions import Fraction
+from typing import Mapping, Tuple
 
 import attrs
 
@@ -15,7 +17,7 @@ from stepcalc.amounts import RUN, UNITS, Amount
 from stepcalc.errors import ConfigError, choices
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.epochs import Epochs
-from stepcalc.points import ALL, LIMIT, Array, Number, Points, same_definition
+from stepcalc.points import ALL, LIMIT, NEVER, Array, Number, Points, same_definition
 
 _STEPS_SUFFIX = " steps"  # an optimizer's own unit is "<name> steps"
 
@@ -60,6 +62,10 @@ class Position:
     epoch: int
     batch_in_epoch: int
     steps: Mapping[str, int] = attrs.field(converter=_freeze_steps)
+
+
+_PositionFields = Tuple[int, int, int, int, int, int, int, Mapping[str, int]]
+_get_position_fields = operator.attrgetter(*attrs.fields_dict(Position))
 
 
 @attrs.frozen(eq=False)
@@ -171,13 +177,12 @@ class Clock:
 
     def next_update(self, tick: int) -> int:
         """Return the first update at or after the tick, or the end if the run stops sooner."""
-        if tick <= self.first:
+        if tick <= self.first or tick >= NEVER:
             return tick
-        updates = self.counters["updates"]
-        update_tick = updates.first_tick_at(updates.count(tick - 1) + 1)
-        if tick > self.end:
-            return update_tick
-        return min(update_tick, self.end)
+        update_tick = self.counters["updates"].next_after(tick - 1)
+        if tick <= self.end < update_tick:
+            return self.end
+        return update_tick
 
     def tick(self, unit: str, value: Number) -> int:
         """Return the tick that an amount means.
@@ -194,7 +199,10 @@ class Clock:
 
         An amount that is past the end, but within the run's own length, means the end.
         """
-        unit, value = self.absolute(amount)
+        unit = amount.unit
+        value = amount.value
+        if amount.share or unit not in self.counters:  # most need no conversion
+            unit, value = self.absolute(amount)
         tick = self.tick(unit, value)
         if tick < self.first and self.value_at(unit, self.first) == value:
             return self.first  # the counter got there earlier, and is still there at the start
@@ -227,6 +235,14 @@ class Clock:
 
     def position(self, tick: int) -> Position:
         """Return the value of every counter at a tick."""
+        return Position(*self._position_fields(tick))
+
+    def has_position(self, position: Position) -> bool:
+        """Return whether the counters have these values at the position's tick."""
+        return self._position_fields(position.batches) == _get_position_fields(position)
+
+    def _position_fields(self, tick: int) -> _PositionFields:
+        """The fields of a Position in order, which are quicker to make and compare than one."""
         counters = self.counters
         update_counter = counters["updates"]
         updates = update_counter.count(tick)
@@ -245,16 +261,9 @@ class Clock:
         epoch = epoch_start = 0
         if self.epochs:
             epoch, epoch_start = self.epochs.under_way(tick)
-        return Position(
-            batches=tick,
-            updates=updates,
-            global_step=global_step,
-            samples=counters["samples"].count(tick),
-            tokens=tokens,
-            epoch=epoch,
-            batch_in_epoch=tick - epoch_start,
-            steps=steps,
-        )
+        batch_in_epoch = tick - epoch_start
+        samples = counters["samples"].count(tick)
+        return tick, updates, global_step, samples, tokens, epoch, batch_in_epoch, steps
 
     def validate_range(self) -> None:
         """Raise a ConfigError if a counter would overflow int64 by the end of the run."""

@@ -69,17 +69,20 @@ When = Union[Position, Event, AmountLike]
 
 def resolve_tick(when: When, clock: Clock) -> int:
     """The tick that a Position, an Event or an amount means. It must lie within the plan."""
-    if isinstance(when, Position):
-        _validate_inside(when, when.batches, clock)
-        validate_on_plan(when, clock.position(when.batches))
-        return when.batches
-    if isinstance(when, Event):
-        _validate_inside(when, when.at, clock)
-        return when.at
+    if isinstance(when, Amount):
+        tick = clock.question_tick(when)
+    elif isinstance(when, Event):
+        tick = when.at
+    elif isinstance(when, Position):
+        tick = when.batches
+    else:
+        when = amount(when, "when")
+        tick = clock.question_tick(when)
 
-    parsed = amount(when, "when")
-    tick = clock.question_tick(parsed)
-    _validate_inside(parsed, tick, clock)
+    if not clock.first <= tick <= clock.end:
+        raise _outside_error(when, tick, clock)
+    if isinstance(when, Position) and not clock.has_position(when):
+        validate_on_plan(when, clock.position(tick))
     return tick
 
 
@@ -87,7 +90,7 @@ def _find_tick(when: object, clock: Clock) -> int | None:
     """The tick that a Position or an amount means, or None if it is no moment of this plan."""
     if isinstance(when, Position):
         is_inside = clock.first <= when.batches <= clock.end
-        if is_inside and when == clock.position(when.batches):
+        if is_inside and clock.has_position(when):
             return when.batches
         return None
     if isinstance(when, (Amount, str)):
@@ -101,17 +104,16 @@ def _find_tick(when: object, clock: Clock) -> int | None:
     return None
 
 
-def _validate_inside(when: When, tick: int, clock: Clock) -> None:
+def _outside_error(when: When, tick: int, clock: Clock) -> ConfigError:
     if tick < clock.first:
-        raise ConfigError(
+        return ConfigError(
             f"{when}: that is outside the plan, before its start at "
             f"{clock.position(clock.first)}; ask about its start or later."
         )
-    if tick > clock.end:
-        raise ConfigError(
-            f"{when}: that is outside the plan, after its end at {clock.position(clock.end)}; "
-            "ask about its end, which is '100%', or earlier."
-        )
+    return ConfigError(
+        f"{when}: that is outside the plan, after its end at {clock.position(clock.end)}; "
+        "ask about its end, which is '100%', or earlier."
+    )
 
 
 def validate_on_plan(actual: Position | Event, expected: Position | Event) -> None:

@@ -335,15 +335,18 @@ def internals(plan: Plan) -> Internals:
 
 def lr_schedule(plan: Plan, optimizer: str | None) -> LRSchedule:
     """An optimizer's learning rate. None means the only optimizer that has one."""
-    schedules = internals(plan).lr_schedules
+    schedules = plan._internals.lr_schedules
+    if optimizer is None and len(schedules) == 1:  # the usual question, which a loop may ask
+        (schedule,) = schedules.values()
+        return schedule
     names = internals(plan).clock.optimizers
     if optimizer is None:
-        if len(schedules) > 1:
+        if schedules:
             raise ConfigError(
                 "optimizer=None: several optimizers have a learning rate; "
                 f"{choices(None, schedules)}"
             )
-        optimizer = next(iter(schedules), names[0])
+        optimizer = names[0]
     elif optimizer not in names:
         raise ConfigError(
             f"optimizer={short_repr(optimizer)}: the plan has no such optimizer; "

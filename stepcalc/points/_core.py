@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import overload
@@ -59,8 +59,7 @@ class Points:
         same number of points.
         """
         # Any set repeats trivially up to its next point, because nothing happens there.
-        next_point = self.first_tick_at(self.count(tick) + 1)
-        return {next_point - 1: 1}
+        return {self.next_after(tick) - 1: 1}
 
     def definition(self) -> tuple[object, ...] | None:
         """Return the numbers and sets that fix this set's points, or None if they are unknown."""
@@ -91,6 +90,10 @@ class Points:
         """Return the last point at or before the tick, or 0 if there is none."""
         latest: Ints = nth_or_zero(self, self.count(tick))
         return latest
+
+    def next_after(self, tick: int) -> int:
+        """Return the first point after the tick, or NEVER."""
+        return self.first_tick_at(self.count(tick) + 1)
 
     def within(self, start: int, stop: int = NEVER) -> Points:
         """Return the points after `start`, up to and including `stop`."""
@@ -141,6 +144,7 @@ class Stride(Points):
         self._denominator = denominator
         self._step = step.numerator * (denominator // step.denominator)
         self._offset = first.numerator * (denominator // first.denominator) - self._step
+        self._rounded_offset = self._offset + denominator - 1  # makes a floor division round up
 
     def count(self, tick: IntOrArray) -> IntOrArray:
         if type(tick) is int:
@@ -155,8 +159,15 @@ class Stride(Points):
         return clamp(counts, 0, self._size)
 
     def nth(self, rank: IntOrArray) -> IntOrArray:
-        round_up = self._denominator - 1
-        return scale(rank, self._step, self._offset + round_up, self._denominator)
+        if type(rank) is int:  # `scale` written out, as in `count`
+            return (rank * self._step + self._rounded_offset) // self._denominator
+        return scale(rank, self._step, self._rounded_offset, self._denominator)
+
+    def next_after(self, tick: int) -> int:
+        count = self.count(tick)
+        if count == self._size:
+            return NEVER
+        return ((count + 1) * self._step + self._rounded_offset) // self._denominator
 
     def cycles(self, tick: int) -> Cycles:
         cycles = super().cycles(tick)
@@ -257,7 +268,7 @@ class Pieces(Points):
         self._shifts[block] = [count_before]
 
     def count(self, tick: IntOrArray) -> IntOrArray:
-        if type(tick) is int:  # `by_piece` written out, because this is the commonest question
+        if type(tick) is int:  # `by_piece` written out, because most questions are about an int
             piece = bisect_left(self.starts, tick) - 1
             if piece < 0:
                 return 0
@@ -265,7 +276,20 @@ class Pieces(Points):
         return by_piece(self.starts, tick, self._count_in_piece)
 
     def nth(self, rank: IntOrArray) -> IntOrArray:
+        if type(rank) is int:
+            piece = bisect_left(self._counts_before, rank) - 1
+            if piece < 0:
+                return 0
+            return self.parts[piece].nth(rank - self._shifts[piece])
         return by_piece(self._counts_before, rank, self._nth_in_piece)
+
+    def next_after(self, tick: int) -> int:
+        next_piece = bisect_right(self.starts, tick)
+        if next_piece:
+            point = self.parts[next_piece - 1].next_after(tick)
+            if next_piece == len(self.starts) or point <= self.starts[next_piece]:
+                return point
+        return super().next_after(tick)
 
     def _count_in_piece(self, piece: int, tick: IntOrArray) -> IntOrArray:
         return self.parts[piece].count(tick) + self._shifts[piece]

@@ -50,7 +50,9 @@ class Tile(Points):
         self._per_period = pattern.count(start + period) - self._skipped
 
     def count(self, tick: IntOrArray) -> IntOrArray:
-        elapsed = clamp(tick - self.start, 0)
+        elapsed = tick - self.start
+        if type(tick) is not int or elapsed < 0:  # spares the usual question a call
+            elapsed = clamp(elapsed, 0)
         periods, offset = divmod(elapsed, self.period)
         in_this_period = self.pattern.count(self.start + offset) - self._skipped
         return periods * self._per_period + in_this_period
@@ -59,6 +61,14 @@ class Tile(Points):
         periods, index = divmod(rank - 1, self._per_period)
         in_first_period = self.pattern.nth(self._skipped + index + 1)
         return periods * self.period + in_first_period
+
+    def next_after(self, tick: int) -> int:
+        if tick >= self.start:
+            shift = (tick - self.start) // self.period * self.period
+            point = self.pattern.next_after(tick - shift)
+            if point <= self.start + self.period:
+                return point + shift
+        return super().next_after(tick)
 
     def cycles(self, tick: int) -> Cycles:
         if tick < self.start or not self._per_period:

@@ -52,6 +52,11 @@ def test_a_set_agrees_with_its_list_for_ints_and_arrays(point_set):
 
     by_rank = [0, *listed]
     assert lazy.latest(np.array(ticks[1:])).tolist() == [by_rank[count] for count in counts[1:]]
+    for tick, count in zip(ticks, counts):
+        if count < len(listed):
+            assert lazy.next_after(tick) == listed[count]
+        else:
+            assert lazy.next_after(tick) > LAST_TICK
 
 
 @given(POINT_SETS, st.integers(0, 70))
@@ -128,6 +133,23 @@ def test_sets_that_are_spliced_or_picked_again_stay_flat():
     assert pick(twos, ALL) is twos
     assert pick(pick(sevens, twos), Listed([1, 3])).base is sevens
     assert pick(pick(sevens, ALL.within(0)), ALL.within(0)).base is sevens
+
+
+def test_a_set_that_is_spliced_many_times_shares_its_old_pieces():
+    lazy = NOTHING
+    listed = []
+    for start in range(0, 5000, 10):
+        step = 1 + start % 7
+        lazy = splice([(0, lazy), (start, Stride(step)), (start + 13, NOTHING)])
+        listed = [tick for tick in listed if tick <= start]
+        listed += [tick for tick in range(start + 1, start + 14) if tick % step == 0]
+
+    assert list_chunks(lazy.within(0, LAST_TICK)) == [tick for tick in listed if tick <= LAST_TICK]
+    assert lazy.nth(np.arange(1, lazy.size + 1)).tolist() == listed
+    assert [lazy.count(tick) for tick in listed] == list(range(1, len(listed) + 1))
+    assert [lazy.next_after(tick) for tick in listed] == [*listed[1:], NEVER]
+    assert lazy.within(1234, 4321).size == sum(1234 < tick <= 4321 for tick in listed)
+    assert len(lazy.parts) < 100
 
 
 def test_the_constants_keep_their_identity():
