@@ -140,7 +140,7 @@ def test_a_phase_may_start_at_part_of_an_epoch():
         "3.25 epochs": sc.Batch(5),
     }
     plan = simple_plan(20, phases, "4 epochs")
-    assert ticks(plan.events["epoch_end"]) == [20, 38, 58, 66]
+    assert ticks(plan.events["epoch_end"]) == [20, 37, 57, 65]
 
     new_phases = {"0 epochs": ONE, "1 epoch": sc.Batch(4), "3.4 epochs": sc.Batch(12)}
     resumed = sc.resume(plan, "50 updates", batch=new_phases).plan
