@@ -12,7 +12,7 @@ from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.model.cadences import Cadence, cadence
 from stepcalc.model.fields import Where, check_int
 from stepcalc.planning.events import Events, When, resolve_tick
-from stepcalc.planning.origin import moves_events
+from stepcalc.planning.origin import moves_events, saves_on_disk
 from stepcalc.planning.plan import (
     Plan,
     all_events,
@@ -41,7 +41,7 @@ def on_disk(
     Args:
         plan: The plan of the run.
         when: An amount, an Event or a Position. By default, the end of the run.
-        last: How many of the newest checkpoints are kept. By default, as many as the plan's
+        last: How many of the newest checkpoints are kept. By default, those that the plan's
             framework keeps, or all for a Run.
         forever: A cadence. A checkpoint that is saved where it fires is never deleted.
         event: The name of the event that saves a checkpoint.
@@ -72,8 +72,14 @@ def on_disk(
         rules = [attrs.evolve(rules[-1], ticks=saves)]
     saved = saves.count(tick)
 
+    origin = internals(plan).origin
+    if last is None and forever is None and event == "checkpoint":
+        left = saves_on_disk(origin, plan, tick)
+        if left is not None:
+            return Events(rules, clock, range(left.count(tick)), _ranks_among(left, saves))
+
     if last is None:
-        last = internals(plan).origin.keep_last
+        last = origin.keep_last
     else:
         last = check_int(last, Where("on_disk", "last", last), 0)
     expired = 0 if last is None else max(0, saved - last)

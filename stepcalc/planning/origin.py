@@ -10,6 +10,7 @@ from stepcalc.planning.findings import Finding
 if TYPE_CHECKING:
     from stepcalc._run.resolved import ResolvedRun
     from stepcalc.planning.plan import Plan
+    from stepcalc.points import Points
 
 __all__ = ["Finding", "Origin", "Row"]
 
@@ -110,6 +111,10 @@ class Origin:
         """Whether events were moved from where their cadences put them, as device calls do."""
         return False
 
+    def _saves_on_disk(self, plan: Plan, tick: int) -> Points | None:
+        """The ticks of the "checkpoint" events that are left by then. None if `keep_last` says."""
+        return None
+
 
 def resolved_run(origin: Origin) -> ResolvedRun | None:
     return origin._resolved_run()
@@ -117,3 +122,7 @@ def resolved_run(origin: Origin) -> ResolvedRun | None:
 
 def moves_events(origin: Origin) -> bool:
     return origin._moves_events()
+
+
+def saves_on_disk(origin: Origin, plan: Plan, tick: int) -> Points | None:
+    return origin._saves_on_disk(plan, tick)
