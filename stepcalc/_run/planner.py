@@ -14,7 +14,8 @@ from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import DATA_UNITS
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.origin import Origin, Row
+from stepcalc.planning.job_settings import JobSettings
+from stepcalc.planning.origin import Origin, Row, job_settings
 from stepcalc.planning.plan import Internals, Plan, assemble, with_recipe
 
 _FORMAT_1_ASSUMPTION = (
@@ -86,6 +87,9 @@ class RunOrigin(Origin):
         if self.source is not None:  # its user cannot apply a fix in the names of a Run
             return self.source.findings(plan)
         return check_run(self.resolved, plan)
+
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        return JobSettings() if self.source is None else job_settings(self.source, plan)
 
     def _resolved_run(self) -> ResolvedRun | None:
         return self.resolved

@@ -10,7 +10,8 @@ import attrs
 from stepcalc.analysis.call_boundaries import Boundaries, host_events
 from stepcalc.analysis.event_updates import event_updates
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.origin import Origin, Row, moves_events, resolved_run
+from stepcalc.planning.job_settings import JobSettings
+from stepcalc.planning.origin import Origin, Row, job_settings, moves_events, resolved_run
 from stepcalc.planning.plan import Plan, internals
 from stepcalc.tables import pluralize
 
@@ -80,6 +81,11 @@ class DeviceCallOrigin(Origin):
             if finding.code == "uneven-cadence":
                 yield finding
         yield from internals(self.wanted).added_findings
+
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        # The source would resume and replan the run without its device calls.
+        settings = job_settings(internals(self.wanted).origin, self.wanted)
+        return attrs.evolve(settings, resume=None, replan=None)
 
     def _resolved_run(self) -> ResolvedRun | None:
         return resolved_run(self._source)

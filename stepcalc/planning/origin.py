@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Sequence
 
 from stepcalc.planning.findings import Finding
+from stepcalc.planning.job_settings import JobSettings
 
 if TYPE_CHECKING:
     from stepcalc._run.resolved import ResolvedRun
@@ -103,6 +104,10 @@ class Origin:
         """
         return ()
 
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        """The time limits, checkpoint argument and resume that `sc.timing` should use."""
+        return JobSettings()
+
     def _resolved_run(self) -> ResolvedRun | None:
         """The Run whose batches the plan has, worked out. None if a framework lays them out."""
         return None
@@ -114,6 +119,10 @@ class Origin:
     def _saves_on_disk(self, plan: Plan, tick: int) -> Points | None:
         """The ticks of the "checkpoint" events that are left by then. None if `keep_last` says."""
         return None
+
+
+def job_settings(origin: Origin, plan: Plan) -> JobSettings:
+    return origin._job_settings(plan)
 
 
 def resolved_run(origin: Origin) -> ResolvedRun | None:
