@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+import re
 from collections.abc import Iterator
 from typing import Mapping
 
 import attrs
 
-from stepcalc.errors import ConfigError
+from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.frameworks import _keras_objects as objects
 from stepcalc.frameworks import kit
+from stepcalc.frameworks._keras_objects import ACCUMULATION
+from stepcalc.frameworks.arguments import global_batch_note
 from stepcalc.frameworks.kit import Fix, Option, Row, Rule, Unsupported, checks
+from stepcalc.model.fields import check_bool
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.plan import Plan, internals
+from stepcalc.planning.plan import Plan, internals, with_findings
 from stepcalc.points import NOTHING, Listed, Points, ceil_div, delayed, only, pick, total
 from stepcalc.tables import pluralize
 
 __all__ = ["plan"]
 
-_ACCUMULATION = "gradient_accumulation_steps"
 _positive = kit.at_least(1)
 
 
@@ -47,49 +52,45 @@ def _check_presence(value: object, where: object) -> bool:
     return value is not False
 
 
-def _check_optimizer(value: object, where: object) -> str:
-    if not isinstance(value, str):
-        raise ConfigError(
-            f"{where}: an optimizer object is not read; leave it out, and give its {_ACCUMULATION}."
-        )
-    return value
+def _check_filepath(value: object, where: object) -> str:
+    if not isinstance(value, (str, os.PathLike)) or not str(value).endswith((".keras", ".h5")):
+        raise ConfigError(f"{where}: Keras refuses that path; end it in .keras or .weights.h5.")
+    return str(value)
 
 
 _SPEC = kit.ArgumentSpec(
     options={
         "batch_size": Option(32, _positive),
+        "drop_last": Option(False, check_bool),
         "epochs": Option(1, kit.at_least(0)),
         "initial_epoch": Option(0, kit.at_least(0)),
         "steps_per_epoch": Option(None, _positive),
         "validation_data": Option(False, _check_presence),
         "validation_split": Option(0.0, _check_split),
         "validation_freq": Option(None, _check_validation_freq),
-        "optimizer": Option(None, _check_optimizer),
         "steps_per_execution": Option(1, _positive),
-        _ACCUMULATION: Option(None, kit.at_least(2, "for no accumulation, leave it out")),
+        ACCUMULATION: Option(None, kit.at_least(2, "for no accumulation, leave it out")),
         "save_freq": Option(None, _check_save_freq),
+        "filepath": Option(None, _check_filepath),
+        "save_weights_only": Option(False, check_bool),
     },
+    renamed={"drop_remainder": "drop_last"},  # as tf.data has it
     ignored=(
-        "x",
-        "y",
-        "verbose",
-        "shuffle",
-        "class_weight",
-        "sample_weight",
-        "validation_steps",
-        "validation_batch_size",
+        "x", "callbacks",  # `_read_objects` takes from these what matters
+        "y", "verbose", "shuffle", "class_weight", "sample_weight", "validation_steps",
+        "validation_batch_size", "loss", "loss_weights", "metrics", "weighted_metrics",
+        "run_eagerly", "jit_compile", "auto_scale_loss", "monitor", "mode",
+        "initial_value_threshold", "learning_rate", "weight_decay", "clipnorm", "clipvalue",
+        "global_clipnorm", "use_ema", "ema_momentum", "ema_overwrite_frequency",
+        "loss_scale_factor", "name",
     ),
     unsupported={
-        "callbacks": Unsupported(
-            "callbacks are not read; leave them out, and give ModelCheckpoint's save_freq",
-            harmless=([], ()),
-        ),
         "save_best_only": Unsupported(
             "which saves happen depends on a metric; leave it out to see every chance to save",
             harmless=(False,),
         ),
     },
-)
+)  # fmt: skip
 
 
 @attrs.frozen
@@ -103,7 +104,7 @@ class _Fit(kit.Origin):
 
     @property
     def accumulation(self) -> int:
-        return int(self.args[_ACCUMULATION] or 1)
+        return int(self.args[ACCUMULATION] or 1)
 
     @property
     def epochs_run(self) -> int:
@@ -124,13 +125,40 @@ class _Fit(kit.Origin):
             return None
         return ceil_div(self.args["save_freq"], self.args["steps_per_execution"])
 
+    @property
+    def save_freq(self) -> int | str | None:
+        """None if there is no ModelCheckpoint."""
+        default = "epoch" if self.args["filepath"] else None
+        return self.args["save_freq"] or default
+
+    @property
+    def keep_last(self) -> int | None:
+        """A save replaces the file of the same name, and Keras deletes no other."""
+        if self.args["filepath"] is None:
+            return None
+        fields = _placeholders(self.args["filepath"])
+        if not fields:
+            return 1
+        saves_inside_epochs = self.executions_per_save is not None
+        if saves_inside_epochs and fields in ({"epoch"}, {"batch"}):
+            raise NotModelled(
+                f"filepath={self.args['filepath']!r}: saves with the same {min(fields)} may "
+                "replace each other; put both {epoch} and {batch} in it."
+            )
+        return None
+
     def global_size(self, tick: int) -> int:
         return self.loader.samples_per_batch * self.accumulation
 
     def assumptions(self) -> Iterator[str]:
-        yield "Keras 3.16, with arrays as data and no callback that stops the run"
-        if self.args["save_freq"]:
+        yield "Keras 3.16, with no callback that stops the run"
+        if self.args["filepath"] is None and self.save_freq:
             yield "each checkpoint has a file name of its own"
+        if _placeholders(self.args["filepath"]) - {"epoch", "batch"}:
+            yield "the metrics in filepath are logged, and no two checkpoints get the same name"
+        has_validation_data = self.args["validation_data"] or self.args["validation_split"]
+        if self.args["validation_freq"] and not has_validation_data:
+            yield "there is validation data, since validation_freq is given"
         if self.accumulation > 1:
             yield "any LearningRateSchedule is written in batches: Keras does not give it updates"
 
@@ -151,7 +179,8 @@ class _Fit(kit.Origin):
         loader = self.loader
         yield from self.args.rows("batch_size", "epochs")
         division = f"{pluralize(loader.dataset_size, 'sample')} / {loader.samples_per_batch:,}"
-        yield "one pass", f"{division}, rounded up = {pluralize(loader.batches, 'batch')}"
+        rounding = "down" if self.args["drop_last"] else "up"
+        yield "one pass", f"{division}, rounded {rounding} = {pluralize(loader.batches, 'batch')}"
         yield "per epoch", self._epoch_text()
         batches = pluralize(plan.end.batches, "batch")
         yield "batches", f"{batches} in {pluralize(self.epochs_run, 'epoch')}"
@@ -163,21 +192,35 @@ class _Fit(kit.Origin):
             yield "checkpoint", f"every {executions} of up to {pluralize(size, 'batch')}"
 
     def findings(self, plan: Plan) -> Iterator[Finding]:
+        if self.args["validation_split"] and self.args["validation_data"]:
+            yield _overridden("validation_split", self.args["validation_split"], "validation_data")
         if not plan.end.updates:
             yield from checks.empty_run(plan, Fix({"epochs": self._epochs_for_one_update(plan)}))
             return
         yield from self._overridden_steps_per_epoch(plan)
-        divide = Fix(note=f"choose {_ACCUMULATION} to divide the {plan.end.batches:,} batches")
-        yield from checks.unfinished_window(plan, self.accumulation, divide)
+        yield from checks.unfinished_window(plan, self.accumulation, self._fix_window(plan))
+        loader = self.loader
+        if plan.end.batches >= loader.batches:
+            keep = Fix({self.args.spelling("drop_last"): False}, "where the dataset is batched")
+            yield from checks.dropped_samples(loader.dropped, loader.dataset_size, keep)
         if _validation_freq(self.args) is not None:
             yield from checks.never_fires(plan, "validation", Fix({"validation_freq": 1}))
-        if self.args["save_freq"]:
+        if self.save_freq:
             each_epoch = Fix({"save_freq": "epoch"})
+            if "batch" in _placeholders(self.args["filepath"]):
+                each_epoch = Fix(note="use save_freq='epoch', and take {batch} out of filepath")
             yield from checks.never_fires(plan, "checkpoint", each_epoch)
             yield from checks.no_final_checkpoint(plan, each_epoch)
         if self.executions_per_save:
             single = Fix({"steps_per_execution": 1}, "since a short execution counts as a full one")
             yield from checks.uneven_cadence(plan, "checkpoint", single, unit="batches")
+
+    def _fix_window(self, plan: Plan) -> Fix:
+        divisor = checks.nearby_divisor(plan.end.batches, self.accumulation)
+        if divisor is None:
+            return Fix(note=f"make the run a multiple of {self.accumulation:,} batches long")
+        note = global_batch_note(self.loader.samples_per_batch, self.accumulation, divisor)
+        return Fix({ACCUMULATION: divisor}, note)
 
     def _epochs_for_one_update(self, plan: Plan) -> int:
         ends = kit.epoch_ends(internals(plan).clock)
@@ -207,9 +250,9 @@ def plan(*, args: Mapping[str, object] | None = None, dataset_size: int) -> Plan
     """Plan one call of Keras's `Model.fit`.
 
     Args:
-        args: The arguments of `fit`, with `steps_per_execution` from `compile`, the optimizer's
-            `gradient_accumulation_steps`, and `save_freq` if there is a ModelCheckpoint.
-            Giving `validation_freq` says that there is validation data.
+        args: The arguments of `fit`, `compile`, the optimizer and ModelCheckpoint, in one mapping.
+            Live objects in `x`, `optimizer` and `callbacks` are read. Giving `validation_freq`
+            says that there is validation data.
         dataset_size: The samples in `x`, before any `validation_split`.
 
     Returns:
@@ -223,10 +266,13 @@ def plan(*, args: Mapping[str, object] | None = None, dataset_size: int) -> Plan
         >>> [event.at for event in plan.events["epoch_end"]]
         [40, 63, 103]
     """
-    arguments = _SPEC.read(args)
     dataset_size = _positive(dataset_size, kit.Where("keras.plan", "dataset_size", dataset_size))
-    samples = _training_samples(arguments, dataset_size)
-    fit = _Fit(arguments, kit.make_loader(samples, arguments["batch_size"], drop_last=False))
+    flat = _SPEC.read(args)
+    args = args or {}
+    callbacks = objects.callback_list(args.get("callbacks"))
+    arguments, overridden = _read_objects(flat, args, callbacks=callbacks, samples=dataset_size)
+    _validate_filepath(arguments)
+    fit = _Fit(arguments, _make_loader(arguments, dataset_size))
     clock = kit.make_clock(
         fit.loader,
         accumulation=fit.accumulation,
@@ -234,8 +280,21 @@ def plan(*, args: Mapping[str, object] | None = None, dataset_size: int) -> Plan
         epochs=fit.epochs_run,
         max_epoch_batches=fit.epoch_batches,
     )
-    recipe = functools.partial(plan, args=arguments.written(), dataset_size=dataset_size)
-    return kit.build_plan(fit, clock, _events(fit, kit.epoch_ends(clock)), recipe=recipe)
+    # explain() lists the ignored keys, but their values may be large or live.
+    plain = {**dict.fromkeys(arguments.ignored, False), **arguments.written()}
+    recipe = functools.partial(plan, args=plain, dataset_size=dataset_size)
+    result = kit.build_plan(fit, clock, _events(fit, kit.epoch_ends(clock)), recipe=recipe)
+    result = kit.with_assumptions(result, objects.callback_assumptions(callbacks))
+    unread = [key for key in flat.unread if not objects.is_optimizer_argument(key)]
+    return with_findings(result, [*overridden, *checks.unread_settings(unread)])
+
+
+def _make_loader(args: kit.Arguments, dataset_size: int) -> kit.Loader:
+    samples = _training_samples(args, dataset_size)
+    loader = kit.make_loader(samples, args["batch_size"], drop_last=args["drop_last"])
+    if not loader.batches:
+        raise ConfigError(f"dataset_size={dataset_size}: that fills no batch; use drop_last=False.")
+    return loader
 
 
 def _training_samples(args: kit.Arguments, dataset_size: int) -> int:
@@ -268,7 +327,7 @@ def _events(fit: _Fit, epoch_ends: Points) -> list[Rule]:
         executions = kit.every_nth_of_pass(fit.loader, fit.args["steps_per_execution"])
         saves = kit.every_nth(executions, fit.executions_per_save)
         return [Rule("checkpoint", saves, label=epoch), validation, epoch_end]
-    saves = epoch_ends if fit.args["save_freq"] else NOTHING
+    saves = epoch_ends if fit.save_freq else NOTHING
     return [validation, Rule("checkpoint", saves, label=epoch), epoch_end]
 
 
@@ -282,6 +341,49 @@ def _validation_ticks(fit: _Fit, epoch_ends: Points) -> Points:
         return kit.every_nth(epoch_ends, frequency, offset=skipped)
     ranks = [epoch - skipped for epoch in frequency if skipped < epoch <= fit.args["epochs"]]
     return pick(epoch_ends, Listed(ranks))
+
+
+def _placeholders(filepath: str | None) -> set[str]:
+    return set(re.findall(r"\{(\w+)", filepath or ""))
+
+
+def _validate_filepath(args: kit.Arguments) -> None:
+    """Raise if Keras would refuse the path, or crash as it fills in the placeholders."""
+    filepath = args["filepath"]
+    where = kit.Where("args", "filepath", filepath)
+    if filepath and args["save_weights_only"] and not filepath.endswith(".weights.h5"):
+        raise ConfigError(f"{where}: save_weights_only refuses that path; end it in .weights.h5.")
+    counts_batches = isinstance(args["save_freq"], int)
+    always_validated = not counts_batches and _validation_freq(args) in (None, 1)
+    for field in sorted(_placeholders(filepath)):
+        lacks_batch = field == "batch" and not counts_batches
+        lacks_metric = field.startswith("val_") and not always_validated
+        if lacks_batch or lacks_metric:
+            raise ConfigError(f"{where}: Keras crashes at a save that has no {field}; take it out.")
+
+
+def _overridden(name: str, value: object, winner: str) -> Finding:
+    message = f"{name}={value!r} has no effect: {winner} decides."
+    return kit.build_finding("setting-overridden", message, Fix({name: None}))
+
+
+def _read_objects(
+    flat: kit.Arguments, args: Mapping[str, object], *, callbacks: list[object], samples: int
+) -> tuple[kit.Arguments, list[Finding]]:
+    """The arguments with what the live objects say, and a finding for each value that loses."""
+    settings_by_object = {
+        "x": objects.data_settings(args.get("x"), flat, samples),
+        "optimizer": objects.optimizer_settings(args.get("optimizer")),
+        "callbacks": objects.checkpoint_settings(callbacks),
+    }
+    arguments = flat
+    findings = []
+    for key, settings in settings_by_object.items():
+        arguments = _SPEC.override(arguments, settings)
+        for name in settings:
+            if name in flat.given and flat[name] != arguments[name]:
+                findings.append(_overridden(flat.spelling(name), flat[name], key))
+    return attrs.evolve(arguments, ignored=flat.ignored), findings
 
 
 def _detect(tree: dict[str, object]) -> kit.Match:

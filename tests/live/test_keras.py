@@ -2,11 +2,14 @@
 
 import inspect
 import os
+import pickle
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import example, given, settings
 
+import stepcalc as sc
 from stepcalc.frameworks import keras as keras_plans
 from tests.helpers.keras_cases import dataset_sizes, fit_arguments
 
@@ -107,7 +110,83 @@ def test_a_real_fit_follows_the_plan(args, dataset_size):
     assert (plan.end.batches, plan.end.samples) == (real.batches, real.samples)
 
 
-def test_every_argument_of_fit_is_modelled_ignored_or_refused():
+@pytest.mark.parametrize(
+    "function",
+    [
+        keras.Model.fit,
+        keras.Model.compile,
+        keras.callbacks.ModelCheckpoint.__init__,
+        keras.optimizers.SGD.__init__,  # it spells out the base optimizer's arguments
+    ],
+)
+def test_every_argument_is_modelled_ignored_or_refused(function):
     spec = keras_plans._SPEC
-    known = {"self", *spec.options, *spec.ignored, *spec.unsupported}
-    assert set(inspect.signature(keras.Model.fit).parameters) <= known
+    known = {"self", "kwargs", "optimizer", *spec.options, *spec.ignored, *spec.unsupported}
+    only_of_sgd = {"momentum", "nesterov"}
+    assert set(inspect.signature(function).parameters) <= known | only_of_sgd
+
+
+def plan_and_fit(fit_args, *, optimizer=None):
+    """The plan of 22 samples and the real run's record, from the same live objects."""
+    recorder = Recorder()
+    model = build_model(recorder, {"gradient_accumulation_steps": None, "steps_per_execution": 1})
+    if optimizer:
+        model.compile(optimizer=optimizer, loss="mse")
+    plan = keras_plans.plan(args={**fit_args, "optimizer": model.optimizer}, dataset_size=22)
+    model.fit(verbose=0, **fit_args)
+    copy = pickle.loads(pickle.dumps(plan))
+    assert (copy, copy.assumptions, sc.check(copy)) == (plan, plan.assumptions, sc.check(plan))
+    return plan, recorder
+
+
+DATA = np.ones((22, 1), dtype="float32")
+
+
+class Batches(keras.utils.PyDataset):
+    batch_size = 5
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        batch = DATA[5 * index : 5 * index + 5]
+        return batch, batch
+
+
+def torch_loader(drop_last):
+    return torch.utils.data.DataLoader(list(zip(DATA, DATA)), batch_size=4, drop_last=drop_last)
+
+
+@pytest.mark.parametrize("x", [torch_loader(False), torch_loader(True), Batches()])
+def test_a_dataset_keeps_its_own_batches(x):
+    plan, real = plan_and_fit(
+        {"x": x, "batch_size": 2, "epochs": 3, "steps_per_epoch": 4, "shuffle": False}
+    )
+    assert (plan.end.batches, plan.end.samples) == (real.batches, real.samples)
+    assert {"batch_size": None} in [finding.changes for finding in sc.check(plan)]
+
+
+def test_a_live_optimizer_gives_its_accumulation():
+    optimizer = keras.optimizers.SGD(gradient_accumulation_steps=3)
+    plan, real = plan_and_fit({"x": DATA, "y": DATA, "batch_size": 2}, optimizer=optimizer)
+    assert [event.at for event in plan.events["optimizer/0"]] == [at for _, at, _ in real.events]
+    wrapped = {"batch_size": 2, "optimizer": keras.optimizers.LossScaleOptimizer(optimizer)}
+    assert keras_plans.plan(args=wrapped, dataset_size=22).end == plan.end
+
+
+@pytest.mark.parametrize(
+    ("name", "save_freq"),
+    [("model", "epoch"), ("{epoch:02d}", "epoch"), ("model", 4), ("{epoch}-{batch}", 4)],
+)
+def test_the_filepath_decides_what_stays_on_disk(tmp_path, name, save_freq):
+    path = tmp_path / f"{name}.weights.h5"
+    saver = keras.callbacks.ModelCheckpoint(path, save_weights_only=True, save_freq=save_freq)
+    fit_args = {"x": DATA, "y": DATA, "batch_size": 4, "epochs": 2, "callbacks": [saver]}
+    plan, _ = plan_and_fit(fit_args)
+    assert len(sc.on_disk(plan)) == len(list(tmp_path.iterdir()))
+
+
+def test_a_callback_that_may_stop_the_run_is_an_assumption():
+    callbacks = [keras.callbacks.History(), keras.callbacks.EarlyStopping()]
+    plan = keras_plans.plan(args={"callbacks": callbacks}, dataset_size=22)
+    assert plan.assumptions[-1].endswith("from EarlyStopping")

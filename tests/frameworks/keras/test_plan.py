@@ -4,6 +4,7 @@ import json
 import pickle
 from fractions import Fraction
 
+import numpy as np
 import pytest
 from hypothesis import given
 
@@ -50,6 +51,30 @@ def test_a_plan_prints_and_pickles(args, dataset_size):
     assert (str(copy), copy.explain()) == (str(plan), plan.explain())
 
 
+def test_an_unread_setting_is_a_warning_that_survives_a_pickle():
+    args = {"stop_after_n_steps": 4, "optimizer": {"accum_steps": 2}, "loss": lambda: 0}
+    plan = keras.plan(args=args, dataset_size=20)
+    (finding,) = sc.check(plan)
+    assert finding.code == "unread-setting"
+    assert "stop_after_n_steps, optimizer.accum_steps" in finding.message
+    copy = pickle.loads(pickle.dumps(plan))
+    assert (sc.check(copy), copy.explain()) == ((finding,), plan.explain())
+
+
+@pytest.mark.parametrize(("accumulation", "changed"), [(9, 10), (22, None)])
+def test_a_fix_keeps_the_global_batch_nearly_as_it_is(accumulation, changed):
+    args = {"batch_size": 1, "gradient_accumulation_steps": accumulation}
+    (finding,) = sc.check(keras.plan(args=args, dataset_size=30))
+    assert finding.changes.get("gradient_accumulation_steps") == changed
+
+
+def test_what_stays_on_disk_is_refused_where_names_repeat():
+    args = {"batch_size": 1, "save_freq": 4, "filepath": "{epoch}.keras"}
+    plan = keras.plan(args=args, dataset_size=20)
+    with pytest.raises(sc.NotModelled, match="batch"):
+        sc.on_disk(plan)
+
+
 @pytest.mark.parametrize(
     ("args", "expected"),
     [
@@ -59,6 +84,10 @@ def test_a_plan_prints_and_pickles(args, dataset_size):
         ({"steps_per_epoch": 4}, {"limit-overridden"}),
         ({"steps_per_epoch": 11}, {"limit-overridden"}),
         ({"steps_per_epoch": 5, "steps_per_execution": 4}, {"limit-overridden"}),
+        ({"validation_split": 0.5, "validation_data": True}, {"setting-overridden"}),
+        ({"batch_size": 3, "drop_remainder": True}, {"dropped-samples"}),
+        ({"batch_size": 3, "drop_last": True, "steps_per_epoch": 1}, set()),
+        ({"optimizer": {"gradient_accumulation_steps": 4, "learning_rate": 0.1}}, {"short-window"}),
         ({"initial_epoch": 3}, {"empty-run"}),
         ({"gradient_accumulation_steps": 4}, {"short-window"}),
         ({"validation_freq": 4}, {"never-fires"}),
@@ -98,6 +127,12 @@ def test_validation_data_wins_over_a_split():
         ({"epoch": 3}, sc.ConfigError, "did you mean 'epochs'"),
         ({"optimizer": object()}, sc.ConfigError, "gradient_accumulation_steps"),
         ({"callbacks": [object()]}, sc.NotModelled, "save_freq"),
+        ({"filepath": "model.ckpt"}, sc.ConfigError, "end it in .keras"),
+        ({"filepath": "a.keras", "save_weights_only": True}, sc.ConfigError, "weights.h5"),
+        ({"filepath": "{batch}.keras"}, sc.ConfigError, "no batch"),
+        ({"filepath": "{val_loss:.2f}.keras", "save_freq": 2}, sc.ConfigError, "no val_loss"),
+        ({"x": [np.ones((30, 2))]}, sc.ConfigError, "x has 30"),
+        ({"x": iter(())}, sc.NotModelled, "no length"),
         ({"save_best_only": True}, sc.NotModelled, "metric"),
     ],
 )
