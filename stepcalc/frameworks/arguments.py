@@ -38,6 +38,7 @@ _SYNONYM_GROUPS = (
     ("save_total_limit", "save_top_k"),
 )
 _SYNONYMS = {name: group for group in _SYNONYM_GROUPS for name in group}
+WORLD_SIZE_NAMES = _SYNONYMS["world_size"]
 _TYPO_SIMILARITY = 0.85
 
 
@@ -287,7 +288,7 @@ def world_size_keyword(given: object, in_force: int | None) -> dict[str, str]:
     """
     if in_force is None or not isinstance(given, Mapping):
         return {}
-    if all(given.get(name) in (None, in_force) for name in _SYNONYMS["world_size"]):
+    if all(given.get(name) in (None, in_force) for name in WORLD_SIZE_NAMES):
         return {}
     return {"world_size": "the keyword world_size=, beside args="}
 

@@ -28,7 +28,8 @@ class ProgramSteps:
     `num_epochs` and `micro_batches_per_epoch` count calls instead, as in Graphcore's code.
 
     Attributes:
-        global_batch_size: The samples in one update.
+        global_batch_size: The samples in one update. It is rounded to whole micro-batches, so
+            compare it with the size that you asked for: `adjusted` does not cover it.
         gradient_accumulation_count: The micro-batches that each replica accumulates.
         weight_updates_per_epoch: The updates in one pass over the data.
         num_epochs: The epochs to ask Keras for.
@@ -92,7 +93,8 @@ def program_steps(
         weight_updates_per_epoch: The updates in an epoch, or -1 to derive it from `dataset_size`.
         logs_per_epoch: The logs wanted in each epoch. It may be a fraction, or 0 for none.
         ckpts_per_epoch: The checkpoints wanted in each epoch, likewise.
-        first_ckpt_epoch: The epochs that pass before the first checkpoint.
+        first_ckpt_epoch: The epochs that pass before the first checkpoint. If that is more than
+            `num_epochs`, nothing is saved, whatever `micro_batches_per_ckpt` is.
 
     Returns:
         The counts to give to Keras and its callbacks.

@@ -39,7 +39,9 @@ def assert_matches(plan, observed):
     _assert_same_events(plan, observed)
     epoch_ends = [event.at - plan.start.batches for event in plan.events["epoch_end"]]
     batches_per_epoch = observed["batches_per_epoch"]
-    if epoch_ends or any(batches_per_epoch):  # a plan may leave out epochs that are all empty
+    if observed.get("ends_mid_epoch"):
+        assert epoch_ends == list(itertools.accumulate(batches_per_epoch[:-1]))
+    elif epoch_ends or any(batches_per_epoch):  # a plan may leave out epochs that are all empty
         assert epoch_ends == list(itertools.accumulate(batches_per_epoch))
     assert plan.end.batches - plan.start.batches == sum(batches_per_epoch)
     assert plan.end.samples - plan.start.samples == observed["samples"]
@@ -200,25 +202,18 @@ _RAREST_ARGUMENTS = {
     "load_best_model_at_end": st.just(True),
     "save_steps": _one_of(0, -1),
 }
-_ACCELERATE_SWITCHES = (
-    "drop_last",
-    "sync_with_dataloader",
-    "step_scheduler_with_optimizer",
-    "split_batches",
-    "even_batches",
-)
 
 
 def _draw_some(draw, strategies, one_in):
     return {name: draw(values) for name, values in strategies.items() if draw(_one_in(one_in))}
 
 
-def _draw_scheduler(draw, kinds):
+def draw_scheduler(draw, kinds=_SCHEDULERS):
     kind = draw(st.sampled_from(kinds))
     return {"lr_scheduler_type": kind, "lr_scheduler_kwargs": draw(_SCHEDULER_KWARGS[kind])}
 
 
-def _draw_dataset_size(draw, samples_per_batch):
+def draw_dataset_size(draw, samples_per_batch):
     full_batches = draw(_one_of(*range(9, 24), *range(9)))  # Hypothesis favours the first
     return full_batches * samples_per_batch + draw(st.integers(1, samples_per_batch))
 
@@ -227,7 +222,7 @@ def _draw_dataset_size(draw, samples_per_batch):
 def trainer_configs(draw, world_sizes=(1, 2, 3), *, streams=True, schedulers=_SCHEDULERS):
     """The keywords of `transformers.plan`, for runs of up to about a hundred batches."""
     args = draw(st.fixed_dictionaries(_USUAL_ARGUMENTS))
-    args.update(_draw_scheduler(draw, schedulers))
+    args.update(draw_scheduler(draw, schedulers))
     args.update(_draw_some(draw, _RARE_ARGUMENTS, one_in=3))
     args.update(_draw_some(draw, _ORDER_ARGUMENTS, one_in=4))
     args.update(_draw_some(draw, _RAREST_ARGUMENTS, one_in=12))
@@ -237,7 +232,7 @@ def trainer_configs(draw, world_sizes=(1, 2, 3), *, streams=True, schedulers=_SC
     world_size = draw(st.sampled_from(world_sizes))
     return {
         "args": args,
-        "dataset_size": _draw_dataset_size(draw, args[BATCH] * world_size),
+        "dataset_size": draw_dataset_size(draw, args[BATCH] * world_size),
         "sized": not is_stream,
         "world_size": world_size,
     }
@@ -258,7 +253,7 @@ def trainer_changes(draw, schedulers=_SCHEDULERS):
         draw, {**_USUAL_ARGUMENTS, **_RARE_ARGUMENTS, **_ORDER_ARGUMENTS}, one_in=8
     )
     if draw(_one_in(10)):
-        changes.update(_draw_scheduler(draw, schedulers))
+        changes.update(draw_scheduler(draw, schedulers))
     return changes
 
 
@@ -268,29 +263,3 @@ def checkpoints(plan):
         return st.sampled_from(list(plan.events["checkpoint"]))
     steps = st.integers(plan.start.global_step, plan.end.global_step)
     return st.fixed_dictionaries({"global_step": steps})
-
-
-@st.composite
-def accelerate_configs(draw, world_sizes=(1, 2, 3)):
-    """The keywords of `accelerate.plan`."""
-    args = {
-        "batch_size": draw(_one_of(6, 1, 2, 3, 4, 12)),
-        "num_epochs": draw(_one_of(2, 1, 3, 0)),
-        ACCUMULATION: draw(_USUAL_ARGUMENTS[ACCUMULATION]),
-        "learning_rate": draw(_USUAL_ARGUMENTS["learning_rate"]),
-        "num_warmup_steps": draw(_one_of(0, 2, 5, 30)),
-        "num_training_steps": draw(st.integers(1, 100)),
-        **{name: draw(st.booleans()) for name in _ACCELERATE_SWITCHES},
-        **_draw_scheduler(draw, _SCHEDULERS),
-    }
-    is_stream = draw(_one_in(3))
-    if is_stream and args["batch_size"] == 1:
-        # Accelerate would split it into empty batches. stepcalc refuses it like any uneven split.
-        args["split_batches"] = False
-    world_size = draw(st.sampled_from(world_sizes))
-    return {
-        "args": args,
-        "dataset_size": _draw_dataset_size(draw, args["batch_size"] * world_size),
-        "sized": not is_stream,
-        "world_size": world_size,
-    }

@@ -1,4 +1,4 @@
-"""Record what the real Trainer, or a real Accelerate loop, does. No number comes from a formula."""
+"""Record what the real Trainer does. No number comes from a formula."""
 
 import collections
 import contextlib
@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import transformers
-from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
+from torch.utils.data import Dataset, IterableDataset, SequentialSampler
 
 EXAMPLES = int(os.environ.get("STEPCALC_LIVE_EXAMPLES", "30"))
 USE_THREE_PROCESSES = EXAMPLES > 500  # starting a third one is slow
@@ -167,60 +167,6 @@ def train(
         "kept": kept,
         "state": vars(trainer.state),
     }
-
-
-def accumulate(config):
-    """The loop of Accelerate's guide to gradient accumulation."""
-    from accelerate import Accelerator
-    from accelerate.utils import DataLoaderConfiguration, GradientAccumulationPlugin
-
-    args = config["args"]
-    model = Model()
-    accelerator = Accelerator(
-        cpu=True,
-        step_scheduler_with_optimizer=args["step_scheduler_with_optimizer"],
-        gradient_accumulation_plugin=GradientAccumulationPlugin(
-            num_steps=args["gradient_accumulation_steps"],
-            sync_with_dataloader=args["sync_with_dataloader"],
-        ),
-        dataloader_config=DataLoaderConfiguration(
-            args["split_batches"], even_batches=args["even_batches"]
-        ),
-    )
-    sgd = torch.optim.SGD(model.parameters(), lr=args["learning_rate"])
-    sgd.register_step_pre_hook(model.on_update)
-    sgd.register_step_post_hook(lambda *_: model.add_event("u", len(model.observed["lr"])))
-    scheduler = _recorded_scheduler(args, sgd, model)
-    loader = DataLoader(_data(config), batch_size=args["batch_size"], drop_last=args["drop_last"])
-    # The model stays unwrapped, or processes with unequal batch counts would wait for each other.
-    loader, optimizer, scheduler = accelerator.prepare(loader, sgd, scheduler)
-    for _ in range(args["num_epochs"]):
-        model.observed["batches_per_epoch"].append(0)
-        for batch in loader:
-            with accelerator.accumulate(model):
-                accelerator.backward(model(**batch)["loss"])
-                optimizer.step()
-                scheduler.step()
-                optimizer.zero_grad()
-    return {**model.observed, "global_step": len(model.observed["lr"])}
-
-
-def _recorded_scheduler(args, optimizer, model):
-    scheduler = transformers.get_scheduler(
-        args["lr_scheduler_type"],
-        optimizer,
-        num_warmup_steps=args["num_warmup_steps"],
-        num_training_steps=args["num_training_steps"],
-        scheduler_specific_kwargs=args["lr_scheduler_kwargs"],
-    )
-    real_step = scheduler.step
-
-    def recorded_step():
-        real_step()
-        model.add_event("s", scheduler.last_epoch)
-
-    scheduler.step = recorded_step
-    return scheduler
 
 
 def record(run, config, **launch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 from collections.abc import Callable, Mapping
 from fractions import Fraction
@@ -18,6 +19,8 @@ from stepcalc.points import Array
 _DEFAULT_TIMESCALE = 10_000  # of "inverse_sqrt", where there is no warm-up to copy
 _IGNORE_KWARGS = ("constant", "constant_with_warmup")  # get_scheduler passes them none
 _FOLLOW_A_METRIC = ("reduce_lr_on_plateau", "greedy")
+_ONLY_IN_DIFFUSERS = ("piecewise_constant",)
+_FROM_THE_START = -1  # as `last_epoch`
 
 
 @attrs.frozen(kw_only=True)
@@ -64,9 +67,12 @@ class HFScheduler:
     def _checked_kwargs(self) -> dict[str, object]:
         if self.kind in _IGNORE_KWARGS:
             return {}
-        known = _KNOWN_KWARGS[self.kind]
+        known = SCHEDULER_KEYWORDS[self.kind]
         checked = {}
         for key, value in self.kwargs.items():
+            if key == "last_epoch":  # every scheduler takes it
+                _validate_last_epoch(value)
+                continue
             if key not in known:
                 fix = choices(key, known) if known else "leave lr_scheduler_kwargs out."
                 raise ConfigError(
@@ -78,7 +84,23 @@ class HFScheduler:
         return checked
 
 
+def _validate_last_epoch(value: object) -> None:
+    if value != _FROM_THE_START:
+        raise NotModelled(
+            f"{Where('lr_scheduler_kwargs', 'last_epoch', value)}: a scheduler that starts "
+            "part-way is not modelled; leave last_epoch out."
+        )
+
+
+def is_scheduler_name(value: object) -> bool:
+    """Whether this names a scheduler, or is a likely typo for one."""
+    names = [*_SCHEDULES, *_FOLLOW_A_METRIC, *_ONLY_IN_DIFFUSERS]
+    return isinstance(value, str) and likely_typo(value, names) is not None
+
+
 def check_scheduler_type(value: object, where: object) -> str:
+    if isinstance(value, enum.Enum):  # transformers' SchedulerType
+        value = value.value
     kind = name(value, where)
     if kind in _SCHEDULES:
         return kind
@@ -288,6 +310,6 @@ _SCHEDULES: dict[str, Callable[..., list[Segment]]] = {
     "cosine_warmup_with_min_lr": _cosine_warmup_with_min_lr,
     "warmup_stable_decay": _warmup_stable_decay,
 }
-_KNOWN_KWARGS = {
+SCHEDULER_KEYWORDS = {
     kind: list(inspect.signature(schedule).parameters)[1:] for kind, schedule in _SCHEDULES.items()
 }

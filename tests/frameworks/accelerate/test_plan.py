@@ -7,10 +7,10 @@ from hypothesis import given
 
 import stepcalc as sc
 from stepcalc.frameworks import accelerate
+from tests.helpers.accelerate_cases import accelerate_configs
 from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.transformers_cases import (
     ACCUMULATION,
-    accelerate_configs,
     assert_gone,
     assert_matches,
     codes,
@@ -55,7 +55,17 @@ def test_several_processes_are_planned_as_the_main_one():
         ("empty-run", {ACCUMULATION: 32, "sync_with_dataloader": False}, 1),
         ("empty-run", {"batch_size": 128, "drop_last": True}, 1),
         ("short-window", {ACCUMULATION: 32}, 1),
+        ("short-window", {"gradient_accumulation_plugin": {"num_steps": 32}}, 1),
+        ("short-window", {ACCUMULATION: 32, "num_steps": 32}, 1),
         ("short-window", {ACCUMULATION: 22, "sync_with_dataloader": False}, 1),
+        ("uneven-cadence", {"dataloader_config": {"even_batches": False}}, 2),
+        ("never-fires", {"checkpointing_steps": 500}, 1),
+        ("setting-overridden", {"split_batches": True, "dataloader_config": {}}, 2),
+        ("setting-overridden", {"even_batches": False, "dispatch_batches": True}, 3),
+        ("setting-overridden", {"name": "constant"}, 1),
+        ("setting-overridden", {"lr_scheduler": "cosine", "lr_num_cycles": 3}, 1),
+        ("setting-overridden", {"power": 2.0}, 1),
+        ("setting-overridden", {"checkpointing_steps": 5, "project_config": {"total_limit": 2}}, 1),
         ("dropped-samples", {"batch_size": 40, "drop_last": True}, 1),
         ("uneven-cadence", {"even_batches": False}, 2),
         ("scheduler-clock", {"batch_size": 1}, 4),
@@ -87,7 +97,10 @@ def test_every_fix_works_and_every_plan_is_a_value(config):
     assert twin == plan
     assert repr(twin) == repr(plan)
     assert twin.explain() == plan.explain()
-    for finding in (finding for finding in sc.check(plan) if finding.changes):
+    assert sc.check(twin) == sc.check(plan)
+    for finding in sc.check(plan):
+        if not finding.changes:
+            continue
         args = {**config["args"], **finding.changes}
         with may_be_refused(sc.ConfigError):  # a polynomial scheduler may now crash
             assert_gone(finding, accelerate.plan(**{**config, "args": args}))
@@ -123,11 +136,6 @@ def test_the_names_of_the_example_scripts():
     assert "5 (given as per_device_train_batch_size)" in plan.explain()
     with pytest.raises(sc.NotModelled, match="do not give the learning rate"):
         plan.lrs()
-
-
-def test_a_step_limit_is_not_modelled():
-    with pytest.raises(sc.NotModelled, match="num_epochs"):
-        build_plan({"max_train_steps": 10})
 
 
 @pytest.mark.parametrize(
