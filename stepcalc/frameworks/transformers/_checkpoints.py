@@ -120,6 +120,7 @@ def _saved_scheduler(plan: Plan, call: TrainCall, tick: int) -> SchedulerState |
             raise argument_error(config.args, "save_only_model", problem)
         return None
     return SchedulerState(
+        scheduler=call.scheduler,
         steps=call.scheduler_steps_at(call.updates.count(tick)),
         peak_lr=call.peak_lr,
         current_lr=internals(plan).lr_schedules[OPTIMIZER].lr_at(tick),

@@ -25,6 +25,7 @@ _FINAL_SAVE = {
 def build_rules(call: TrainCall) -> list[Rule]:
     """The rules that fire, and one idle rule for each other event, so that the plan lists it."""
     rules = [*_before_first_batch(call), *_at_updates(call), *_at_epoch_ends(call)]
+    rules += call.config.wrapper.extra_rules(call)
     active = [rule for rule in rules if rule.ticks.size]
     active_names = {rule.name for rule in active}
     idle = {rule.name: rule for rule in rules if rule.name not in active_names}

@@ -97,9 +97,8 @@ def _old_name_assumptions(config: TrainerConfig) -> Iterator[str]:
         )
 
 
-def explain_rows(call: TrainCall, plan: Plan) -> Iterator[Row]:
+def derivation_rows(call: TrainCall, plan: Plan) -> Iterator[Row]:
     config = call.config
-    yield from _input_rows(config)
     if config.dataset_size is not None:
         yield from _epoch_rows(call)
     yield "length", _explain_length(call)
@@ -114,7 +113,7 @@ def explain_rows(call: TrainCall, plan: Plan) -> Iterator[Row]:
     yield "total", format_totals(plan.end)
 
 
-def _input_rows(config: TrainerConfig) -> Iterator[Row]:
+def input_rows(config: TrainerConfig) -> Iterator[Row]:
     if config.dataset_size is None:
         yield "data", "a stream that outlasts the run"
     else:

@@ -37,11 +37,13 @@ class SchedulerState:
     """What a checkpoint restores of the scheduler and the optimizer.
 
     Attributes:
+        scheduler: The one that was saved. Only some classes bring back their own settings.
         steps: The steps that the scheduler has made.
         peak_lr: The scheduler's base learning rate.
         current_lr: The learning rate in the optimizer, which the next update uses.
     """
 
+    scheduler: HFScheduler
     steps: int
     peak_lr: float
     current_lr: float
@@ -146,7 +148,9 @@ class TrainCall:
 
     @property
     def scheduler(self) -> HFScheduler:
-        return self.config.scheduler(self.totals.steps)
+        restored = self.checkpoint.scheduler
+        saved = restored.scheduler if restored else None
+        return self.config.wrapper.scheduler(self.config.scheduler(self.totals.steps), saved)
 
     @property
     def peak_lr(self) -> float:

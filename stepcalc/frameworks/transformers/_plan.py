@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.kit import Origin, Row, Rule, Where
-from stepcalc.frameworks.transformers._checks import check_plan
+from stepcalc.frameworks.kit import Arguments, Origin, Row, Rule, Where
 from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
-from stepcalc.frameworks.transformers._explain import explain_rows, list_assumptions, table_rows
 from stepcalc.frameworks.transformers._inputs import (
+    Inputs,
+    override_arguments,
     read_arguments,
     read_inputs,
     resolve_world_size,
@@ -21,9 +21,10 @@ from stepcalc.frameworks.transformers._inputs import (
 )
 from stepcalc.frameworks.transformers._live import live_version
 from stepcalc.frameworks.transformers._loop import TrainCall, build_call
-from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
-from stepcalc.frameworks.transformers._validation import validate_config, validate_deepspeed
+from stepcalc.frameworks.transformers._settings import TrainerConfig
+from stepcalc.frameworks.transformers._validation import validate_deepspeed, validate_still_sized
 from stepcalc.frameworks.transformers._versions import parse_release
+from stepcalc.frameworks.transformers._wrapper import Wrapper, reworded_errors, translate_findings
 from stepcalc.model.fields import check_bool, check_int
 from stepcalc.planning.clock import single_optimizer_clock
 from stepcalc.planning.findings import Finding
@@ -79,26 +80,65 @@ def plan(
     arguments = read_arguments(inputs, assumed_world_size=1 if world_size is None else None)
     if dataset_size is not None:
         dataset_size = check_int(dataset_size, Where("plan", "dataset_size", dataset_size), 0)
-    config = resolve_config(
-        arguments,
+    launch = PlainTrainer(
+        arguments=arguments,
         dataset_size=dataset_size,
         world_size=world_size,
         sized=check_bool(sized, Where("plan", "sized", sized)),
         release=parse_release(version),
+        inputs=inputs,
     )
-    validate_config(config)
-    validate_deepspeed(config)
+    return plan_wrapped(launch)
 
-    recipe = functools.partial(
-        plan,
-        args=plain_arguments(arguments, config.world_size),
-        dataset_size=dataset_size,
-        world_size=world_size,
-        sized=sized,
-        version=version,
-    )
-    planned = with_recipe(plan_call(TrainerOrigin(build_call(config))), recipe)
-    return with_report(planned, inputs, dataset_size)
+
+@attrs.frozen(kw_only=True)
+class PlainTrainer(Wrapper):
+    """The launch of a script that hands its arguments and its data to the Trainer as they are."""
+
+    arguments: Arguments
+    dataset_size: int | None
+    sized: bool
+    inputs: Inputs = attrs.field(eq=False)
+
+    def trainer_config(self) -> TrainerConfig:
+        return self.build_config(self.arguments, dataset_size=self.dataset_size, sized=self.sized)
+
+    def resumed(self, args: object, world_size: int | None) -> PlainTrainer:
+        inputs = read_inputs(args)
+        world_size = resolve_world_size(inputs, world_size, "resume")
+        assumed_world_size = None
+        if world_size is None:
+            world_size = self.world_size
+            assumed_world_size = self.world_size or 1
+        arguments = override_arguments(self.arguments, inputs, assumed_world_size)
+        if self.sized:
+            validate_still_sized(arguments)
+        return attrs.evolve(self, arguments=arguments, world_size=world_size, inputs=inputs)
+
+    def plain_args(self) -> dict[str, object]:
+        return plain_arguments(self.arguments, self.world_size or 1)
+
+    def recipe(self) -> Callable[[], Plan]:
+        return functools.partial(
+            plan,
+            args=self.plain_args(),
+            dataset_size=self.dataset_size,
+            world_size=self.world_size,
+            sized=self.sized,
+            version=None if self.release.is_assumed else self.release.version,
+        )
+
+    def with_report(self, plan: Plan) -> Plan:
+        return with_report(plan, self.inputs, self.dataset_size)
+
+
+def plan_wrapped(wrapper: Wrapper) -> Plan:
+    """The Plan of a run's first launch."""
+    with reworded_errors(wrapper):
+        config = wrapper.trainer_config()
+        validate_deepspeed(config)
+        planned = plan_call(TrainerOrigin(build_call(config)))
+    return wrapper.with_report(with_recipe(planned, wrapper.recipe()))
 
 
 @attrs.frozen
@@ -109,11 +149,17 @@ class TrainerOrigin(Origin):
     earlier_configs: tuple[TrainerConfig, ...] = ()
     resume_steps: tuple[int, ...] = ()
 
-    resume_with = "stepcalc.frameworks.transformers.resume"
+    @property
+    def wrapper(self) -> Wrapper:
+        return self.call.config.wrapper
+
+    @property
+    def resume_with(self) -> str:
+        return self.wrapper.resume_with
 
     @property
     def title(self) -> str:
-        return f"Plan for the Trainer of {self.call.config.release}"
+        return self.wrapper.title
 
     @property
     def keep_last(self) -> int | None:
@@ -141,16 +187,19 @@ class TrainerOrigin(Origin):
         return self.call.global_batch_size
 
     def assumptions(self) -> Iterable[str]:
-        return list_assumptions(self.call.config)
+        return map(self.wrapper.reword, self.wrapper.assumptions(self.call))
 
     def facts(self, plan: Plan) -> Iterable[Row]:
-        return table_rows(self.call)
+        return self.wrapper.table_rows(self.call)
 
     def working(self, plan: Plan) -> Iterable[Row]:
-        return explain_rows(self.call, plan)
+        wrapper = self.wrapper
+        yield from wrapper.input_rows(self.call)
+        for row in wrapper.derivation_rows(self.call, plan):
+            yield [wrapper.reword(cell) for cell in row]
 
     def findings(self, plan: Plan) -> Iterable[Finding]:
-        return check_plan(self.call, plan)
+        return translate_findings(self.call, self.wrapper.findings(self.call, plan))
 
 
 def _first_epoch_has_no_update(call: TrainCall) -> bool:

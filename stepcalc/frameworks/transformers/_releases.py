@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
+import attrs
+
 from stepcalc.errors import StepcalcError
-from stepcalc.frameworks._hf.recipes import plain_arguments
-from stepcalc.frameworks.transformers._plan import TrainerOrigin, plan
-from stepcalc.frameworks.transformers._resume import plain_changes, resume
+from stepcalc.frameworks.transformers._plan import TrainerOrigin, plan_wrapped
+from stepcalc.frameworks.transformers._resume import resume_wrapped
 from stepcalc.frameworks.transformers._versions import MODELLED_VERSIONS, parse_release
 from stepcalc.planning.plan import Plan
 
@@ -43,14 +44,9 @@ def _rules(version: str) -> object:
 
 def _plan_again(origin: TrainerOrigin, version: str) -> Plan:
     configs = (*origin.earlier_configs, origin.call.config)
-    first = configs[0]
-    replanned = plan(
-        args=plain_arguments(first.args, first.world_size),
-        dataset_size=first.dataset_size,
-        world_size=first.given_world_size,
-        sized=first.sized,
-        version=version,
-    )
-    for old, new, step in zip(configs, configs[1:], origin.resume_steps):
-        replanned = resume(replanned, {"global_step": step}, **plain_changes(old, new)).plan
+    release = parse_release(version)
+    first, *later = (attrs.evolve(config.wrapper, release=release) for config in configs)
+    replanned = plan_wrapped(first)
+    for wrapper, step in zip(later, origin.resume_steps):
+        replanned = resume_wrapped(replanned, {"global_step": step}, wrapper).plan
     return replanned

@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from stepcalc.errors import NotModelled
-from stepcalc.frameworks._hf.recipes import plain_arguments
 from stepcalc.frameworks.kit import Rule
-from stepcalc.frameworks.transformers._arguments import STREAMING_SWITCHES, argument_error
 from stepcalc.frameworks.transformers._checkpoints import (
     STATE_KEYS,
     locate_checkpoint,
     read_checkpoint,
 )
-from stepcalc.frameworks.transformers._inputs import (
-    Inputs,
-    override_arguments,
-    read_inputs,
-    resolve_world_size,
-    with_report,
-)
 from stepcalc.frameworks.transformers._loop import DataPosition, TrainCall, build_call
 from stepcalc.frameworks.transformers._plan import TrainerOrigin, plan_call, trainer_origin
-from stepcalc.frameworks.transformers._resume_checks import check_resume
-from stepcalc.frameworks.transformers._settings import TrainerConfig, resolve_config
-from stepcalc.frameworks.transformers._validation import validate_config
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
+from stepcalc.frameworks.transformers._wrapper import Wrapper, reworded_errors, translate_findings
 from stepcalc.planning.events import Event
+from stepcalc.planning.findings import Finding
 from stepcalc.planning.plan import Plan, rest_of
 from stepcalc.planning.results import Resume, finish_resume
 
@@ -72,6 +62,14 @@ def resume(
         >>> resume.first_sample, resume.unseen_samples, resume.plan.end.global_step
         (48, 24, 36)
     """
+    wrapper = trainer_origin(plan, "resume").wrapper
+    return resume_wrapped(plan, checkpoint, wrapper.resumed(args, world_size))
+
+
+def resume_wrapped(
+    plan: Plan, checkpoint: Event | Mapping[str, object], wrapper: Wrapper
+) -> Resume:
+    """What this launch does with a checkpoint of the plan."""
     origin = trainer_origin(plan, "resume")
     old = origin.call
     release = old.config.release
@@ -88,8 +86,8 @@ def resume(
     if isinstance(checkpoint, Mapping):
         state = {key: checkpoint[key] for key in STATE_KEYS if key in checkpoint}
     saved = read_checkpoint(plan, old, tick=tick, state=state)
-    inputs = read_inputs(args)
-    new = build_call(_changed_config(old.config, inputs, world_size), saved, old.updates)
+    with reworded_errors(wrapper):
+        new = build_call(wrapper.trainer_config(), saved, old.updates)
 
     new_origin = TrainerOrigin(
         new,
@@ -100,7 +98,7 @@ def resume(
     restart = new.data_position(tick)
     jump = _samples_jumped(old, new)
     result = Resume(
-        plan=with_report(plan_call(new_origin, plan, past_rules), inputs, old.config.dataset_size),
+        plan=wrapper.with_report(plan_call(new_origin, plan, past_rules)),
         before=rest_of(plan, rules, tick),
         epoch=restart.epoch,
         first_sample=restart.sample,
@@ -108,33 +106,14 @@ def resume(
         repeated_samples=max(0, -jump),
         unseen_samples=max(0, jump),
     )
-    checks = functools.partial(check_resume, old, new)
-    changes = plain_changes(old.config, new.config)
+    checks = functools.partial(_check_resume, old, new)
+    changes = _plain_changes(origin.wrapper, wrapper)
     replay = functools.partial(resume, checkpoint=state or checkpoint, **changes)
     return finish_resume(result, resumed_from=plan, checks=checks, replay=replay)
 
 
-def _changed_config(old: TrainerConfig, inputs: Inputs, world_size: int | None) -> TrainerConfig:
-    world_size = resolve_world_size(inputs, world_size, "resume")
-    if world_size is None:
-        arguments = override_arguments(old.args, inputs, assumed_world_size=old.world_size)
-        world_size = old.given_world_size
-    else:
-        arguments = override_arguments(old.args, inputs, assumed_world_size=None)
-    for switch in STREAMING_SWITCHES:
-        if old.sized and arguments[switch]:
-            problem = "the first run's data had a length, and a resume keeps it; leave it out"
-            raise argument_error(arguments, switch, problem)
-
-    config = resolve_config(
-        arguments,
-        release=old.release,
-        dataset_size=old.dataset_size,
-        sized=old.sized,
-        world_size=world_size,
-    )
-    validate_config(config)
-    return config
+def _check_resume(old: TrainCall, new: TrainCall, result: Resume) -> Iterable[Finding]:
+    return translate_findings(new, new.config.wrapper.resume_findings(old, new, result))
 
 
 def _only_done_events(rule: Rule, tick: int) -> Rule:
@@ -164,8 +143,9 @@ def _samples_jumped(old: TrainCall, new: TrainCall) -> int:
     return samples_before(restart) - samples_before(stopped)
 
 
-def plain_changes(old: TrainerConfig, new: TrainerConfig) -> dict[str, Any]:
-    """The keywords with which `resume` goes from one config to the other, as plain values."""
-    args = plain_arguments(new.args, new.world_size)
-    args.update({name: None for name in old.args.given if name not in new.args.given})
-    return {"args": args, "world_size": new.given_world_size}
+def _plain_changes(old: Wrapper, new: Wrapper) -> dict[str, Any]:
+    """The keywords with which `resume` goes from one launch to the other, as plain values."""
+    args = new.plain_args()
+    for name in old.plain_args():
+        args.setdefault(name, None)
+    return {"args": args, "world_size": new.world_size}

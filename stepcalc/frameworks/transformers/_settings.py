@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
@@ -16,6 +16,9 @@ from stepcalc.frameworks.transformers._arguments import BATCH, SAMPLING
 from stepcalc.frameworks.transformers._sections import SEEDABLE
 from stepcalc.frameworks.transformers._versions import Release, VersionBehavior
 from stepcalc.model.fields import FrozenMap
+
+if TYPE_CHECKING:
+    from stepcalc.frameworks.transformers._wrapper import Wrapper
 
 DEFAULT_INTERVAL = 500  # what the Trainer's state holds for an eval_steps of None
 
@@ -70,7 +73,8 @@ class TrainerConfig:
     """One launch of the Trainer. The fields not listed here are its arguments of those names.
 
     Attributes:
-        args: The arguments as the user wrote them, for messages and fixes.
+        wrapper: The tool that builds the Trainer, with its own inputs.
+        args: The TrainingArguments as they were written, for messages and fixes.
         release: The release of transformers.
         dataset_size: The training samples, or None for a stream that outlasts the run.
         sized: False for a stream, which has no length.
@@ -81,6 +85,7 @@ class TrainerConfig:
         optimizer: The name in `optim`, or "" for the default.
     """
 
+    wrapper: Wrapper
     args: Arguments
     release: Release
     dataset_size: int | None
@@ -158,19 +163,20 @@ class TrainerConfig:
 def resolve_config(
     args: Arguments,
     *,
-    release: Release,
+    wrapper: Wrapper,
     dataset_size: int | None,
     sized: bool,
-    world_size: int | None,
 ) -> TrainerConfig:
-    """What the arguments mean to this release. A `world_size` of None is assumed to be 1."""
+    """What the arguments mean to the wrapper's release, on its processes."""
+    release = wrapper.release
     save_total_limit = args["save_total_limit"] or 0
     return TrainerConfig(
+        wrapper=wrapper,
         args=args,
         release=release,
         dataset_size=dataset_size,
         sized=sized,
-        given_world_size=world_size,
+        given_world_size=wrapper.world_size,
         batch_size=args[BATCH],
         accumulation=args[ACCUMULATION],
         drop_last=args["dataloader_drop_last"],

@@ -10,7 +10,7 @@ import attrs
 from stepcalc._math.divisors import largest_divisor
 from stepcalc.errors import StepcalcError
 from stepcalc.frameworks._hf.batches import ACCUMULATION
-from stepcalc.frameworks.kit import Row, Where
+from stepcalc.frameworks.kit import Fix, Row, Where
 from stepcalc.frameworks.transformers._arguments import BATCH
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._order import keeps_order
@@ -204,7 +204,8 @@ def _options_for_batch(
     """The options with this batch. One with more arguments must keep something more."""
     options: list[ResumeOption] = []
     for extra_args in _extra_arguments(old):
-        args = {**batch_args, **extra_args}
+        fix = Fix({**batch_args, **extra_args})
+        args = old.config.wrapper.translate_fix(old, fix).changes
         try:
             option = _build_option(old, args, resume_with(args))
         except StepcalcError:

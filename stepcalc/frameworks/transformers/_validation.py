@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.kit import Where
+from stepcalc.frameworks.kit import Arguments, Where
 from stepcalc.frameworks.transformers._arguments import STREAMING_SWITCHES, argument_error
 from stepcalc.frameworks.transformers._sections import DEEPSPEED_BATCH_KEYS
 from stepcalc.frameworks.transformers._settings import TrainerConfig
@@ -36,6 +36,14 @@ def validate_deepspeed(config: TrainerConfig) -> None:
                 f"{Where('deepspeed', key, deepspeed[key])}: the other arguments and the devices "
                 f"come to {size:,}, and the Trainer refuses a mismatch; use 'auto'."
             )
+
+
+def validate_still_sized(args: Arguments) -> None:
+    """For the resume of a run whose data had a length."""
+    for switch in STREAMING_SWITCHES:
+        if args[switch]:
+            problem = "the first run's data had a length, and a resume keeps it; leave it out"
+            raise argument_error(args, switch, problem)
 
 
 def _validate_data(config: TrainerConfig) -> None:
