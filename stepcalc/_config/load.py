@@ -1,13 +1,14 @@
-"""A JSON or YAML file as plain data: the same however it was saved, and at a bounded cost."""
+"""A JSON, YAML or TOML file as plain data: the same however it was saved, and at a bounded cost."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
+import sys
 from typing import Any, Union
 
-from stepcalc._config.values import MAX_NUMBER_LENGTH, mapping, normalize, too_deep
+from stepcalc._config.values import MAX_DEPTH, MAX_NUMBER_LENGTH, mapping, normalize, too_deep
 from stepcalc.errors import ConfigError, short_repr
 
 Path = Union[str, "os.PathLike[str]"]
@@ -23,13 +24,20 @@ _INVISIBLE = {
     **dict.fromkeys("\ufeff\u200b\u2060\x1a", ""),
 }
 
+_JSON_OR_YAML = (".json", ".yaml", ".yml")
+_TOML_START = re.compile(r"(\s|#.*\n)*\[[A-Za-z_][\w.]*\][ \t]*\r?\n")
+_LONG_DOTTED_KEY = re.compile(rf"^[^=#.\n]*(\.[^=#.\n]+){{{MAX_DEPTH}}}", re.MULTILINE)
+
 
 class _NotJson(ConfigError):
     """The text may still be YAML."""
 
 
 def read_text(path: Path, max_mb: int) -> str:
-    data = _read_bytes(path, max_mb)
+    return decode(read_bytes(path, max_mb))
+
+
+def decode(data: bytes) -> str:
     # Every key and value that bears on a plan is ASCII, so a replaced byte changes nothing.
     text = data.decode(json.detect_encoding(data), errors="backslashreplace")
     if "\0" in text:
@@ -43,7 +51,7 @@ def read_text(path: Path, max_mb: int) -> str:
     return text
 
 
-def _read_bytes(path: Path, max_mb: int) -> bytes:
+def read_bytes(path: Path, max_mb: int) -> bytes:
     max_bytes = max_mb * 10**6
     try:
         with open(path, "rb") as file:
@@ -71,6 +79,34 @@ def parse(text: str) -> Any:
     from stepcalc._config.yaml import parse_yaml  # slow to import
 
     return parse_yaml(text)
+
+
+def parse_file(text: str, path: str) -> Any:
+    """A file's contents. TOML is told by its suffix, or else by a first line such as `[job]`."""
+    is_unnamed_toml = _TOML_START.match(text) and not path.lower().endswith(_JSON_OR_YAML)
+    if path.lower().endswith(".toml") or is_unnamed_toml:
+        return _parse_toml(text)
+    return parse(text)
+
+
+def _parse_toml(text: str) -> Any:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    if _LONG_DOTTED_KEY.search(text):  # the parser takes quadratic time and memory over one
+        raise too_deep()
+    try:
+        return normalize(tomllib.loads(text))
+    except RecursionError:
+        raise too_deep() from None
+    except ConfigError:
+        raise
+    except ValueError as error:
+        raise ConfigError(
+            f"it is not valid TOML ({str(error)[:200]}); check the quotes and brackets there."
+        ) from None
 
 
 def as_tree(contents: object) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Dict, Tuple
 
+from stepcalc._config.unknown import validate_known
 from stepcalc._config.values import MAX_DEPTH, too_deep
 from stepcalc.errors import ConfigError, choices, short_repr
 
@@ -56,7 +57,7 @@ def apply_overrides(
                 f"--set {short_repr(key)}: the plan does not depend on that key; "
                 f"{choices(key, settable)}"
             )
-        _put(tree, key, value)
+        put(tree, key, value)
     return {key: _fill_references(tree, value, (key,)) for key, value in tree.items()}
 
 
@@ -64,7 +65,7 @@ def _first_key(dotted: str) -> str:
     return dotted.partition(".")[0]
 
 
-def _put(tree: Tree, dotted: str, value: object) -> None:
+def put(tree: Tree, dotted: str, value: object) -> None:
     """Set `a.b.0.c`, making any mappings on the way."""
     keys = dotted.split(".")
     if len(keys) > MAX_DEPTH:
@@ -97,7 +98,7 @@ def undotted(tree: Mapping[str, Any]) -> Tree:
     nested = {key: value for key, value in tree.items() if "." not in key}
     for key, value in tree.items():
         if "." in key:
-            _put(nested, key, value)
+            put(nested, key, value)
     return nested
 
 
@@ -108,6 +109,7 @@ def is_reference(value: object) -> bool:
 
 def validate_no_references(section: Tree, needed: Iterable[str], prefix: str = "") -> None:
     for key in needed:
+        validate_known(prefix + key, section.get(key))
         if is_reference(section.get(key)):
             raise ConfigError(
                 f"{prefix}{key} is {short_repr(section[key])}, which the file does not settle; "

@@ -115,5 +115,5 @@ def _is_off(value: object) -> bool:
 def _is_quantity(value: object) -> bool:
     """A number, or text such as "10k", "2ep" or "${steps}" that stands for one."""
     if isinstance(value, str):
-        return bool(re.match(r"\d|\$\{|epoch$|step$", value))
+        return bool(re.match(r"\d|\$|epoch$|step$", value))
     return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from stepcalc._config.unknown import Unknown
 from stepcalc.errors import ConfigError, short_repr
 
 MAX_DEPTH = 50
@@ -53,7 +54,7 @@ def mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 def normalize(value: Any, depth: int = 1) -> Any:
     """A copy whose keys are text. Text that spells a number, a switch or null is read as one."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not isinstance(value, Unknown):
         return _parse_scalar(value)
     if not isinstance(value, (dict, list, tuple)):
         return value

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from datetime import timedelta
 from typing import Iterable, Tuple
 
 import attrs
 
 import stepcalc as sc
-from stepcalc._config.launch import Launch, as_flag, validate_launch
+from stepcalc._config.launch import LAUNCH_FLAGS, Launch, as_flag, validate_launch
 from stepcalc._config.load import parse
 from stepcalc._config.tree import Tree
 from stepcalc._config.values import normalize
@@ -43,6 +44,7 @@ class Source:
     plan: sc.Plan
     is_file: bool
     framework: Framework | None = None  # None for a Run
+    time_limit: timedelta | None = None  # of each job, from a script's `#SBATCH --time`
 
     @property
     def format(self) -> str:
@@ -50,9 +52,10 @@ class Source:
 
 
 def read_source(flags: argparse.Namespace) -> Source:
-    launch = Launch(**{field: getattr(flags, field) for field in attrs.fields_dict(Launch)})
+    launch = Launch(**{field: getattr(flags, field) for field in LAUNCH_FLAGS})
     if flags.config is None:
         validate_absent(flags, ["set"], "that needs a config file; give one, or leave it out.")
+        validate_absent(flags, ["env"], "that needs a script; give one, or leave it out.")
         validate_launch(launch, RUN_LAUNCH_FIELDS, "a run with no config file")
         return Source(plan=_plan_from_flags(flags, launch), is_file=False)
 

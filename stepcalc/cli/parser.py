@@ -58,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
             "config",
             metavar="CONFIG",
             nargs=None if needs_file else "?",
-            help="a framework's YAML or JSON config, or a stored Run",
+            help="a framework's config, a launch script or a stored Run",
         )
         command.add_argument("--json", action="store_true", help="print one JSON object")
         _add_launch_flags(command)
@@ -102,6 +102,8 @@ def _add_pairs(group: argparse._ArgumentGroup, flag: str, metavar: str, meaning:
 def _add_launch_flags(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("what a file cannot say (these win over the file)")
     _add_count(group, "--samples", MEANINGS["samples"])
+    _add_count(group, "--rows", MEANINGS["rows"])
+    group.add_argument("--lengths", metavar="FILE", help=MEANINGS["lengths"])
     _add_count(group, "--devices", MEANINGS["devices"])
     _add_count(group, "--batch-size", MEANINGS["batch_size"])
     _add_count(group, "--optimizers", "above 1: manual optimization, each stepping on every batch")
@@ -121,6 +123,7 @@ def _add_launch_flags(command: argparse.ArgumentParser) -> None:
     _add_pairs(
         group, "--set", "KEY=VALUE", "override a key of the file, as in trainer.max_epochs=3"
     )
+    _add_pairs(group, "--env", "NAME=VALUE", "fix a script's variable, whatever it assigns")
 
 
 def _add_run_flags(command: argparse.ArgumentParser) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
 from stepcalc._config.launch import Launch, validate_launch
-from stepcalc._config.load import MAX_CONFIG_MB, Path, as_tree, parse, read_text
+from stepcalc._config.lengths import check_lengths
+from stepcalc._config.load import MAX_CONFIG_MB, Path, as_tree, parse_file, read_text
+from stepcalc._config.named_files import NamedFiles
 from stepcalc._config.tree import Tree
 from stepcalc._config.values import normalize
 from stepcalc._run.planner import plan
@@ -19,6 +22,10 @@ from stepcalc.frameworks._registry import load_framework
 from stepcalc.frameworks.kit import Framework
 from stepcalc.planning.plan import Plan, with_assumptions
 from stepcalc.tables import Table, Tabular
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 __all__ = ["Config", "read_config", "read_trainer_state"]
 
@@ -65,11 +72,14 @@ def read_config(
     overrides: Mapping[str, object] | None = None,
     framework: str | None = None,
     framework_version: str | None = None,
+    rows: int | None = None,
+    lengths: Path | Sequence[int] | NDArray[np.integer] | None = None,
+    env: Mapping[str, str | int | float] | None = None,
 ) -> Config:
     """Plan the run that a config file describes. The keywords win over the file.
 
     Args:
-        path: A framework's YAML or JSON config, or a Run that `sc.dumps` wrote.
+        path: A framework's YAML, JSON or TOML config, or a Run that `sc.dumps` wrote.
         samples: The training samples, after any cap, split and packing.
         devices: The data-parallel devices, on all nodes.
         batch_size: The samples in one batch on one device.
@@ -79,6 +89,9 @@ def read_config(
         overrides: New values for the file's own keys, which are dotted where they are nested.
         framework: The framework that reads the file, where its keys cannot tell.
         framework_version: The release of that framework.
+        rows: The dataset's raw rows, before the file's own cap and split.
+        lengths: The tokens in each raw row, or a text or .npy file that lists them.
+        env: Values for a script's variables, which hold whatever the script assigns.
 
     Returns:
         The plan and the file's format.
@@ -100,6 +113,8 @@ def read_config(
         transformers=transformers,
         framework=framework,
         framework_version=framework_version,
+        rows=rows,
+        lengths=None if lengths is None else check_lengths(lengths, "lengths"),
     )
     if overrides is not None and not isinstance(overrides, Mapping):
         raise ConfigError(
@@ -114,12 +129,13 @@ def plan_file(path: Path, launch: Launch, overrides: Tree) -> tuple[Plan, Framew
     """A file's plan, and the framework that read it. A stored Run has none."""
     with error_context(_path_text(path)):
         text = read_text(path, MAX_CONFIG_MB)
-        tree = as_tree(parse(text))
+        tree = as_tree(parse_file(text, _path_text(path)))
         if tree.get("format") == RUN_FORMAT:
             return plan(read_stored_run(text, launch, overrides)), None
         framework = load_framework(launch.framework) if launch.framework else detect_framework(tree)
         used_fields = ["framework", *framework.launch_fields]
         validate_launch(launch, used_fields, f"a {framework.format} config")
+        launch = attrs.evolve(launch, files=NamedFiles().beside(_path_text(path)))
         return framework.from_config(tree, launch, normalize(overrides)), framework
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import attrs
 
+from stepcalc._config.flags import CommandLine
 from stepcalc._config.launch import Launch
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.events import Event
@@ -81,7 +82,8 @@ class Framework:
         format: The name of its files, which becomes `Config.format`.
         detect: Tells from a file's keys whether it is this framework's. It may raise a
             StepcalcError that says why a file that looks like its own cannot be read.
-        from_config: Plans a file, given its contents, the launch and the `--set` overrides.
+        from_config: Plans a file, given its contents, the launch and the `--set` overrides. A
+            command or a script arrives in the same way, as `CommandLine` describes.
         launch_fields: The fields of Launch that `from_config` reads. A flag for any other is
             refused, so that none is passed over in silence.
         settable: The keys that `--new` may change. Each key of a fix's `changes` must be
@@ -92,6 +94,7 @@ class Framework:
             returned. Without it, only a plan that came from a Run can be resumed.
         read_state: Reads the state that a real run saved, given its path.
         compare: Compares a plan with what `read_state` returned.
+        command_line: Which programs are its own, and how their arguments are read.
 
     Examples:
         >>> from stepcalc.frameworks import transformers
@@ -108,3 +111,4 @@ class Framework:
     resume: Callable[[Plan, Event | Mapping[str, object], ResumeChanges], Resume] | None = None
     read_state: Callable[[str], Mapping[str, object]] | None = None
     compare: Callable[[Plan, Mapping[str, object]], ComparisonResult] | None = None
+    command_line: CommandLine = attrs.field(factory=CommandLine)
