@@ -17,6 +17,8 @@ ENTRY_POINT_GROUP = "stepcalc.frameworks"
 class _Entry(NamedTuple):
     target: str  # "module", whose FRAMEWORK describes it, or "module:attribute"
     key_pattern: str = ""  # it is imported only for a file with such a top-level key; "" is any
+    program_pattern: str = "(?!)"  # or for a command that starts so, as "trl sft" does
+    trainers: Collection[str] = ()  # other names that --framework takes for it, such as "rloo"
 
 
 # A test holds this to every key that the Trainer is detected by.
@@ -34,11 +36,11 @@ _BUILT_IN = {
 
 def load_framework(name: str) -> Framework:
     """Import one framework, by the name that `--framework` takes."""
-    entry = _BUILT_IN.get(name) or _entries().get(name)
+    entry = _by_any_name(_BUILT_IN).get(name) or _entries().get(name)
     if entry is None:
         raise ConfigError(
             f"--framework {short_repr(name)}: that is not a known framework; "
-            f"{choices(name, _entries())}"
+            f"{choices(name, _by_any_name(_entries()))}"
         )
     return _load(name, entry)
 
@@ -51,8 +53,20 @@ def candidates(keys: Collection[str]) -> Iterator[tuple[str, Framework]]:
             yield name, _load(name, entry)
 
 
+def program_candidates(command: str) -> Iterator[Framework]:
+    """The frameworks whose own program this command might run."""
+    for name, entry in _entries().items():
+        if re.match(entry.program_pattern, command):
+            yield _load(name, entry)
+
+
 def framework_names() -> list[str]:
     return list(_entries())
+
+
+def _by_any_name(entries: dict[str, _Entry]) -> dict[str, _Entry]:
+    trainers = {trainer: entry for entry in entries.values() for trainer in entry.trainers}
+    return {**entries, **trainers}
 
 
 def _entries() -> dict[str, _Entry]:
@@ -65,7 +79,7 @@ def _entries() -> dict[str, _Entry]:
         plug_ins = metadata.entry_points().get(ENTRY_POINT_GROUP, ())
     entries = dict(_BUILT_IN)
     for plug_in in plug_ins:
-        entries.setdefault(plug_in.name, _Entry(plug_in.value))
+        entries.setdefault(plug_in.name, _Entry(plug_in.value, program_pattern=""))
     return entries
 
 

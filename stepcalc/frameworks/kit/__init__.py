@@ -1,5 +1,6 @@
 """The parts from which a framework's module is built."""
 
+from stepcalc._config.flags import CommandLine
 from stepcalc._config.launch import Launch, ask_for
 from stepcalc._config.tree import apply_overrides
 from stepcalc._run.planner import from_run
@@ -24,6 +25,7 @@ from stepcalc.planning.plan import with_assumptions
 __all__ = [
     "ArgumentSpec",
     "Arguments",
+    "CommandLine",
     "ComparisonResult",
     "Fix",
     "Framework",
