@@ -60,6 +60,7 @@ nav:
       - guides/events.md
       - guides/learning-rates.md
       - guides/checks.md
+      - guides/check-a-scheduler.md
       - guides/resuming.md
       - guides/solve.md
       - guides/plots.md
