@@ -11,6 +11,8 @@ from stepcalc._run.length import Target
 from stepcalc._run.resolved import ResolvedRun, resolve_run
 from stepcalc.amounts import Amount
 from stepcalc.errors import ConfigError, short_repr
+from stepcalc.model.data import Batch
+from stepcalc.model.optimizers import highest_lr
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import DATA_UNITS
 from stepcalc.planning.findings import Finding
@@ -55,8 +57,14 @@ class RunOrigin(Origin):
     def keep_last(self) -> int | None:
         return None if self.source is None else self.source.keep_last
 
-    def global_size(self, tick: int) -> int:
-        return self.resolved.batch_at(tick).global_size
+    def batch_at(self, tick: int) -> Batch:
+        return self.resolved.batch_at(tick)
+
+    def configured_lr(self) -> float | None:
+        if self.source is not None and self.source.configured_lr() is not None:
+            return self.source.configured_lr()
+        given = [lr.source for lr in self.resolved.lrs.values() if lr.source is not None]
+        return max(map(highest_lr, given), default=None)
 
     def batch_change_ticks(self) -> Sequence[int]:
         return self.resolved.layout.phase_ticks

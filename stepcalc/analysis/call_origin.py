@@ -9,6 +9,7 @@ import attrs
 
 from stepcalc.analysis.call_boundaries import Boundaries, host_events
 from stepcalc.analysis.event_updates import event_updates
+from stepcalc.model.data import Batch
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.origin import Origin, Row, job_settings, moves_events, resolved_run
@@ -50,6 +51,12 @@ class DeviceCallOrigin(Origin):
     @property
     def keep_last(self) -> int | None:
         return self._source.keep_last
+
+    def batch_at(self, tick: int) -> Batch | None:
+        return self._source.batch_at(tick)
+
+    def configured_lr(self) -> float | None:
+        return self._source.configured_lr()
 
     def global_size(self, tick: int) -> int:
         return self._source.global_size(tick)

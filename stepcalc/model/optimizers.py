@@ -10,7 +10,7 @@ from stepcalc.amounts import Amount, AmountLike, amount
 from stepcalc.errors import ConfigError
 from stepcalc.model import fields
 from stepcalc.model.cadences import Cadence, CadenceLike, cadence, check_interval
-from stepcalc.model.curves import Curve
+from stepcalc.model.curves import Curve, typed_settings
 from stepcalc.model.fields import (
     Where,
     at_least,
@@ -81,6 +81,13 @@ def check_lr(value: object, where: object) -> float | Scheduler:
     if isinstance(value, Curve):
         return Scheduler(value)
     return check_float(value, where)
+
+
+def highest_lr(lr: float | Scheduler) -> float:
+    """A fixed learning rate, or the highest `peak` of a scheduler's curves."""
+    if isinstance(lr, Scheduler):
+        return max(typed_settings(part)["peak"] for part in lr.curve.parts)
+    return lr
 
 
 def _to_swa_start(value: AmountLike) -> Amount:

@@ -10,6 +10,7 @@ from stepcalc.planning.job_settings import JobSettings
 
 if TYPE_CHECKING:
     from stepcalc._run.resolved import ResolvedRun
+    from stepcalc.model.data import Batch
     from stepcalc.planning.plan import Plan
     from stepcalc.points import Points
 
@@ -21,7 +22,7 @@ Row = Sequence[str]
 class Origin:
     """The source of a plan: a Run, or a framework's arguments.
 
-    Subclass it as a frozen attrs class. Only `title` and `global_size` are required.
+    Subclass it as a frozen attrs class. It needs a `title`, and `batch_at` or `global_size`.
 
     Examples:
         >>> import attrs
@@ -52,6 +53,18 @@ class Origin:
         """How many checkpoints stay on disk, or None for all."""
         return None
 
+    def batch_at(self, tick: int) -> Batch | None:
+        """Give the micro-batch, the replicas and the accumulation.
+
+        Args:
+            tick: The batches completed.
+
+        Returns:
+            The batch of a full update, from this tick on. With None, `plan.batch_at` works one
+            out from `global_size` and the plan's counters, as if on one replica.
+        """
+        return None
+
     def global_size(self, tick: int) -> int:
         """Give the global batch size.
 
@@ -59,9 +72,16 @@ class Origin:
             tick: The batches completed.
 
         Returns:
-            The samples in a full update, from this tick on.
+            The samples in a full update, from this tick on. By default, those of `batch_at`.
         """
-        raise NotImplementedError
+        batch = self.batch_at(tick)
+        if batch is None:
+            raise NotImplementedError(f"{type(self).__name__} needs batch_at or global_size.")
+        return batch.global_size
+
+    def configured_lr(self) -> float | None:
+        """Return the peak learning rate as the user configured it, or None if it is not known."""
+        return None
 
     def batch_change_ticks(self) -> Sequence[int]:
         """Return the ticks at which `global_size` may change, apart from epoch ends."""

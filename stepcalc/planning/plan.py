@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
+from stepcalc.model.data import Batch
 from stepcalc.model.event_names import USER_EVENT, EventRole, built_in_events
 from stepcalc.model.fields import FrozenMap
 from stepcalc.model.run import Run
 from stepcalc.planning.arrays import validate_array_size
+from stepcalc.planning.batch_size import batch_after
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.due import DueEvents
 from stepcalc.planning.events import (
@@ -150,6 +152,26 @@ class Plan(Tabular):
             ('optimizer/model', 'log')
         """
         return self._due.names_at(resolve_tick(when, self._internals.clock))
+
+    def batch_at(self, when: When) -> Batch:
+        """Look up the batch size at one moment.
+
+        Args:
+            when: An amount, an Event or a Position.
+
+        Returns:
+            The Batch of the next update. It has the full size even if an epoch's end cuts that
+            update short.
+
+        Examples:
+            >>> import stepcalc as sc
+            >>> phases = {"0 updates": sc.Batch(8), "10 updates": sc.Batch(8, accumulation=4)}
+            >>> plan = sc.plan(sc.Run(data=sc.Data(), batch=phases, length="20 updates"))
+            >>> plan.batch_at("9 updates").global_size, plan.batch_at("10 updates").global_size
+            (8, 32)
+        """
+        parts = self._internals
+        return batch_after(parts.origin, parts.clock, resolve_tick(when, parts.clock))
 
     def lr(self, when: When, optimizer: str | None = None) -> float:
         """Look up the learning rate at one moment.
@@ -362,6 +384,11 @@ def lr_schedule(plan: Plan, optimizer: str | None) -> LRSchedule:
     raise ConfigError(
         f"Optimizer({optimizer!r}, lr=None): it has no learning rate; give it a number or a curve."
     )
+
+
+def peak_lr(plan: Plan) -> float | None:
+    """The peak learning rate as configured, which a short run may never reach. None if unknown."""
+    return internals(plan).origin.configured_lr()
 
 
 def with_recipe(plan: Plan, recipe: Callable[[], Plan] | None) -> Plan:
