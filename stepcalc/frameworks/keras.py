@@ -17,8 +17,10 @@ from stepcalc.frameworks import kit
 from stepcalc.frameworks._keras_objects import ACCUMULATION
 from stepcalc.frameworks.arguments import global_batch_note
 from stepcalc.frameworks.kit import Fix, Option, Row, Rule, Unsupported, checks
+from stepcalc.model.data import Batch
 from stepcalc.model.fields import check_bool
 from stepcalc.planning.findings import Finding
+from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.plan import Plan, internals, with_findings
 from stepcalc.points import NOTHING, Listed, Points, ceil_div, delayed, only, pick, total
 from stepcalc.tables import pluralize
@@ -147,8 +149,17 @@ class _Fit(kit.Origin):
             )
         return None
 
-    def global_size(self, tick: int) -> int:
-        return self.loader.samples_per_batch * self.accumulation
+    def batch_at(self, tick: int) -> Batch:
+        return Batch(self.loader.samples_per_batch, accumulation=self.accumulation)
+
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        def save_every(updates: int) -> Fix:
+            return Fix({"save_freq": updates * self.accumulation})
+
+        # ModelCheckpoint counts whole executions.
+        execution = self.args["steps_per_execution"]
+        multiple = execution // math.gcd(execution, self.accumulation)
+        return JobSettings(checkpoint_fix=save_every, checkpoint_multiple=multiple)
 
     def assumptions(self) -> Iterator[str]:
         yield "Keras 3.16, with no callback that stops the run"

@@ -10,9 +10,11 @@ from stepcalc.frameworks import kit
 from stepcalc.frameworks._hf.batches import ACCUMULATION, global_batch_row, samples_row
 from stepcalc.frameworks.accelerate._checks import SCHEDULER_EVENT, describe_stride, find_mistakes
 from stepcalc.frameworks.accelerate._settings import Settings
-from stepcalc.frameworks.kit import Row
+from stepcalc.frameworks.kit import Fix, Row
+from stepcalc.model.data import Batch
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.formatting import format_division, format_totals
+from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.plan import Plan
 from stepcalc.tables import pluralize
 
@@ -32,8 +34,16 @@ class AccelerateOrigin(kit.Origin):
     def keep_last(self) -> int | None:
         return self.settings.keep_last
 
-    def global_size(self, tick: int) -> int:
-        return self.settings.loader.samples_per_batch * self.settings.accumulation
+    def batch_at(self, tick: int) -> Batch:
+        settings = self.settings
+        micro = settings.loader.samples_per_batch // settings.world_size
+        return Batch(micro, replicas=settings.world_size, accumulation=settings.accumulation)
+
+    def configured_lr(self) -> float | None:
+        return self.settings.peak_lr
+
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        return JobSettings(checkpoint_fix=lambda updates: Fix({"checkpointing_steps": updates}))
 
     def assumptions(self) -> Iterator[str]:
         yield from _loop_assumptions(self.settings)

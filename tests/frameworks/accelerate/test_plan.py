@@ -150,3 +150,10 @@ def test_the_names_of_the_example_scripts():
 def test_a_typo_or_another_tools_name_is_refused(key, meant):
     with pytest.raises(sc.ConfigError, match=f"did you mean {meant}"):
         build_plan({key: 10})
+
+
+@pytest.mark.parametrize(("split_batches", "micro"), [(False, 8), (True, 2)])
+def test_the_batch_is_that_of_one_process(split_batches, micro):
+    args = {"batch_size": 8, ACCUMULATION: 3, "split_batches": split_batches}
+    plan = accelerate.plan(args=args, dataset_size=1000, world_size=4)
+    assert plan.batch_at(plan.start) == sc.Batch(micro, replicas=4, accumulation=3)
