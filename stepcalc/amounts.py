@@ -32,8 +32,12 @@ _SPELLINGS = {
 _UNIT_BY_SPELLING = {spelling: unit for unit in UNITS for spelling in (unit, *_SPELLINGS[unit])}
 
 _SUFFIXES = {"T": 10**12, "B": 10**9, "M": 10**6, "k": 10**3}  # largest first, as printed
-_FACTOR_BY_LETTER = {suffix.lower(): factor for suffix, factor in _SUFFIXES.items()}
+_BINARY_SUFFIXES = {"Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
+_FACTOR_BY_SUFFIX = {
+    suffix.lower(): factor for suffix, factor in {**_SUFFIXES, **_BINARY_SUFFIXES}.items()
+}
 _MIN_ABBREVIATED = 10_000  # "9000 steps" prints in full, "10k steps" does not
+_MILLION = 10**6  # from here on a suffix may have decimals, as in 1.5M, or be binary, as in 4Mi
 
 _NUMBER = re.compile(
     r"""
@@ -140,11 +144,16 @@ def _format_number(number: Number) -> str:
 
 
 def _abbreviate(number: Number) -> str:
-    """A number with the largest suffix that leaves it whole, such as 1500k."""
-    if number >= _MIN_ABBREVIATED:
-        for suffix, factor in _SUFFIXES.items():
-            if number % factor == 0:
-                return f"{number // factor}{suffix}"
+    """A number with a suffix that keeps it exact, such as 12k, 1.95T or 8Mi."""
+    if number < _MIN_ABBREVIATED:
+        return _format_number(number)
+    for suffix, factor in _SUFFIXES.items():
+        smallest_part = factor // 1000 if factor >= _MILLION else factor
+        if number >= factor and number % smallest_part == 0:
+            return f"{_format_number(Fraction(number, factor))}{suffix}"
+    for suffix, factor in _BINARY_SUFFIXES.items():
+        if factor >= _MILLION and number % factor == 0:
+            return f"{number // factor}{suffix}"
     return _format_number(number)
 
 
@@ -210,7 +219,8 @@ class Amount:
 
         Args:
             text: A number and a unit, or a percentage. The number may be a decimal or a
-                fraction, and may end in k, M, B or T. Case does not matter.
+                fraction, and may end in k, M, B or T, or in the binary Ki, Mi, Gi or Ti. Case
+                does not matter.
 
         Returns:
             The amount.
@@ -222,6 +232,8 @@ class Amount:
             >>> import stepcalc as sc
             >>> sc.Amount.parse("300Btok"), sc.Amount.parse("1/3 epoch")
             (Amount('300B tokens'), Amount('1/3 epochs'))
+            >>> sc.Amount.parse("4Mi tokens").value
+            4194304
             >>> sc.Amount.parse("5k generator steps")
             Amount('5000 generator steps')
         """
@@ -304,22 +316,23 @@ def _split_number(text: str) -> tuple[int, int, str]:
 
 
 def _split_suffix(after_number: str) -> tuple[int, str]:
-    """The factor of a leading k, M, B or T (1 if there is none), and the unit's text."""
+    """The factor of a leading suffix such as k or Mi (1 if there is none), and the unit's text."""
     text = after_number.strip()
-    factor = _FACTOR_BY_LETTER.get(text[:1].lower())
+    suffix = text[:2] if text[:2].lower() in _FACTOR_BY_SUFFIX else text[:1]
+    factor = _FACTOR_BY_SUFFIX.get(suffix.lower())
     if factor is None:
         return 1, text
 
-    # The letter may also start the unit, as in "7tokens" and "5model steps".
-    after_letter = text[1:]
-    unit_text = after_letter.strip()
+    # Its letters may also start the unit, as in "7tokens" and "5model steps".
+    after_suffix = text[len(suffix) :]
+    unit_text = after_suffix.strip()
     unit = _UNIT_BY_SPELLING.get(unit_text.lower())
     if after_number.startswith(" "):
         # "300 b tokens" is in billions, but "5 b steps" counts the steps of an optimizer "b".
         is_suffix = unit is not None and unit != "steps"
     else:
-        letter_ends_word = after_letter[:1] in ("", " ")
-        is_suffix = unit is not None or letter_ends_word
+        suffix_ends_word = after_suffix[:1] in ("", " ")
+        is_suffix = unit is not None or suffix_ends_word
     if is_suffix:
         return factor, unit_text
     return 1, text

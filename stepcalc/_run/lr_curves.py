@@ -90,6 +90,7 @@ class ResolvedPart:
         warmup_end: Where its warm-up ends.
         decay_start: Where its plateau ends. Without one, that is where its warm-up ends.
         end: Where it ends, or None if it goes on for ever.
+        milestones: Where a `multi_step` curve drops, in the order in which they were written.
     """
 
     segments: Sequence[Segment] = attrs.field(converter=joined)
@@ -97,6 +98,7 @@ class ResolvedPart:
     warmup_end: Number
     decay_start: Number
     end: Number | None
+    milestones: Sequence[Number] = ()
 
     @property
     def handover(self) -> Number:
@@ -184,12 +186,21 @@ def _rise(
     )
 
 
+def _warmup(curve: Curve, start: Number, end: Number, *, to_lr: float) -> Segment:
+    return _rise(start, end, from_lr=typed_settings(curve).get("warmup_from", 0.0), to_lr=to_lr)
+
+
 def resolve_part(curve: Curve, converter: UnitConverter, *, end: Number | None) -> ResolvedPart:
     """A single curve, from the converter's start to `end`."""
     warmup_end = converter.start
     if "warmup" in curve.settings:
         warmup_end = converter.after_start(typed_settings(curve)["warmup"])
 
+    if curve.kind == "multi_step":
+        milestones = find_milestones(curve, converter)
+        return multi_step_part(
+            curve, milestones, start=converter.start, warmup_end=warmup_end, end=end
+        )
     if curve.kind in ENDLESS_KINDS:
         return _endless_part(curve, converter, warmup_end=warmup_end, end=end)
     assert end is not None
@@ -230,7 +241,7 @@ def decaying_part(
         cycle_length = Fraction(end - decay_start, cycles)
         falling[0] = attrs.evolve(falling[0], width=cycle_length, part="fraction")
 
-    warmup = _rise(converter.start, warmup_end, to_lr=peak)
+    warmup = _warmup(curve, converter.start, warmup_end, to_lr=peak)
     plateau = Segment(warmup_end, peak)
     return ResolvedPart(
         segments=[warmup, plateau, *falling],
@@ -258,6 +269,36 @@ def _one_cycle(curve: Curve, converter: UnitConverter, end: Number) -> ResolvedP
     )
 
 
+def find_milestones(curve: Curve, converter: UnitConverter) -> list[Number]:
+    return [converter.after_start(milestone) for milestone in typed_settings(curve)["milestones"]]
+
+
+def multi_step_part(
+    curve: Curve,
+    milestones: Sequence[Number],
+    *,
+    start: Number,
+    warmup_end: Number,
+    end: Number | None,
+) -> ResolvedPart:
+    """A milestone inside the warm-up takes effect when the warm-up ends."""
+    settings = typed_settings(curve)
+    peak = settings["peak"]
+    segments = [_warmup(curve, start, warmup_end, to_lr=peak), Segment(warmup_end, peak)]
+    for drops, milestone in enumerate(sorted(milestones), start=1):
+        if end is None or milestone <= max(warmup_end, end):
+            lr = peak * settings["factor"] ** drops
+            segments.append(Segment(max(warmup_end, milestone), lr))
+    return ResolvedPart(
+        segments=segments,
+        start=start,
+        warmup_end=warmup_end,
+        decay_start=warmup_end,
+        end=end,
+        milestones=milestones,
+    )
+
+
 def _endless_part(
     curve: Curve, converter: UnitConverter, *, warmup_end: Number, end: Number | None
 ) -> ResolvedPart:
@@ -267,7 +308,7 @@ def _endless_part(
     if curve.kind == "cyclic":  # a cycle need not start at its peak
         warmup_lr = _lr_at(main, warmup_end)
 
-    segments = [_rise(converter.start, warmup_end, to_lr=warmup_lr), main]
+    segments = [_warmup(curve, converter.start, warmup_end, to_lr=warmup_lr), main]
     if end is not None:
         hold_from = max(warmup_end, end)
         segments.append(Segment(hold_from, _lr_at(main, hold_from)))

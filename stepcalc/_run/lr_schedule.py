@@ -237,8 +237,9 @@ def _ends_with_run(scheduler: Scheduler, curve: ResolvedCurve, converter: UnitCo
 
 
 def always_ends_with_run(curve: Curve) -> bool:
-    if curve.until is None:  # a chain's endless last curve takes what is left of the run
-        return len(curve.parts) > 1
+    if curve.until is None:
+        # A chain's endless last curve takes what is left of the run, and milestones move with it.
+        return len(curve.parts) > 1 or curve.kind == "multi_step"
     return curve.until == _WHOLE_RUN
 
 

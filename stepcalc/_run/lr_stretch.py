@@ -16,6 +16,8 @@ from stepcalc._run.lr_curves import (
     ResolvedPart,
     UnitConverter,
     decaying_part,
+    find_milestones,
+    multi_step_part,
     resolve_part,
 )
 from stepcalc.model.curves import Curve, typed_settings
@@ -107,7 +109,7 @@ class EndMover:
         settings = typed_settings(self.curves[index])
         end = self._new_end(index, self._converter_at(index, part.start))
         if end is None:
-            return part
+            return self._move_milestones(part, index)
 
         if index < len(old.parts) - 1:
             if settings.get("warmup") == settings["until"]:
@@ -120,6 +122,20 @@ class EndMover:
             if end <= part.warmup_end:  # it still hands over inside its warm-up
                 return attrs.evolve(part, end=end)
         return self._with_end(part, index, end)
+
+    def _move_milestones(self, part: ResolvedPart, index: int) -> ResolvedPart:
+        """Those that are reached stay. The others move, but not into the past."""
+        if not part.milestones:
+            return part
+        curve = self.curves[index]
+        fresh = find_milestones(curve, self._converter_at(index, part.start))
+        milestones = [
+            old if old <= self.now else max(self.now, new)
+            for old, new in zip(part.milestones, fresh)
+        ]
+        return multi_step_part(
+            curve, milestones, start=part.start, warmup_end=part.warmup_end, end=None
+        )
 
     def _with_end(self, part: ResolvedPart, index: int, end: Number) -> ResolvedPart:
         """Stretch what is left of a curve after its warm-up, so that it lasts until `end`."""
@@ -178,6 +194,7 @@ class EndMover:
             warmup_end=move(part.warmup_end),
             decay_start=move(part.decay_start),
             end=None if part.end is None else move(part.end),
+            milestones=[move(milestone) for milestone in part.milestones],
         )
 
 

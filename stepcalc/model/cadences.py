@@ -83,6 +83,8 @@ def argument_repr(value: object) -> str:
     """A value as a user would write it in a call, which for an Amount is as text."""
     if isinstance(value, Amount):
         return repr(str(value))
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(argument_repr, value))}]"
     return repr(value)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict, cast, get_args
 
 import attrs
@@ -31,6 +31,7 @@ CurveKind = Literal[
     "inverse_sqrt",
     "warmup_stable_decay",
     "step_decay",
+    "multi_step",
     "one_cycle",
     "cyclic",
     "chain",
@@ -38,7 +39,7 @@ CurveKind = Literal[
 DecayShape = Literal["linear", "cosine", "sqrt"]
 
 # These kinds go on for ever without an `until`. The others end with the run.
-ENDLESS_KINDS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
+ENDLESS_KINDS = ("constant", "inverse_sqrt", "step_decay", "multi_step", "cyclic")
 
 _REQUIRED_SETTINGS: dict[CurveKind, tuple[str, ...]] = {
     "constant": ("peak",),
@@ -48,11 +49,12 @@ _REQUIRED_SETTINGS: dict[CurveKind, tuple[str, ...]] = {
     "inverse_sqrt": ("peak", "timescale"),
     "warmup_stable_decay": ("peak", "floor", "decay", "shape"),
     "step_decay": ("peak", "every", "factor"),
+    "multi_step": ("peak", "milestones", "factor"),
     "one_cycle": ("peak", "floor", "start", "rise", "shape"),
     "cyclic": ("peak", "floor", "period", "rise"),
     "chain": ("curves",),
 }
-_OPTIONAL_SETTINGS = ("warmup", "until", "on")  # for every kind but a chain
+_OPTIONAL_SETTINGS = ("warmup", "warmup_from", "until", "on")  # for every kind but a chain
 
 
 class CurveSettings(TypedDict, total=False):
@@ -63,6 +65,8 @@ class CurveSettings(TypedDict, total=False):
     start: float
     power: float
     factor: float
+    warmup_from: float
+    milestones: tuple[Amount, ...]
     warmup: Amount
     until: Amount
     decay: Amount
@@ -92,12 +96,20 @@ def _check_single_curve(value: object, where: object) -> Curve:
     return value
 
 
+def _check_milestones(value: object, where: object) -> tuple[Amount, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        raise ConfigError(f"{where}: milestones must be a list, such as ['30 epochs', '90%'].")
+    return tuple(amount(milestone, where) for milestone in value)
+
+
 _SETTING_CHECKS: dict[str, Check[object]] = {
     "peak": check_float,
     "floor": check_float,
     "start": check_float,
     "power": check_float,
     "factor": check_float,
+    "warmup_from": check_float,
+    "milestones": _check_milestones,
     "warmup": amount,
     "until": amount,
     "decay": amount,
@@ -128,6 +140,8 @@ def _check_settings(kind: CurveKind, settings: Mapping[str, object]) -> FrozenMa
         if key in required or value is not None:
             check = _SETTING_CHECKS[key]
             standard[key] = check(value, Where(kind, key, value))
+    if standard.get("warmup_from") == 0:  # the default, which earlier releases did not store
+        del standard["warmup_from"]
     return FrozenMap(standard)
 
 
@@ -168,10 +182,15 @@ class Curve:
             self._validate_chain()
             return
         settings = typed_settings(self)
-        if settings.get("floor", 0) > settings["peak"]:
+        for name in ("floor", "warmup_from"):
+            if cast(float, settings.get(name, 0)) > settings["peak"]:
+                raise ConfigError(
+                    f"{self!r}: {name} is above peak; "
+                    f"{name} is a learning rate, not a ratio, so lower it."
+                )
+        if "warmup_from" in settings and "warmup" not in settings:
             raise ConfigError(
-                f"{self!r}: floor is above peak; "
-                "floor is a learning rate, not a ratio, so lower it."
+                f"{self!r}: there is no warm-up to start; give warmup=, or leave out warmup_from."
             )
         if settings.get("factor", 0) > 1:
             raise ConfigError(
@@ -201,12 +220,14 @@ class Curve:
         for settings in part_settings:
             if "on" in settings:
                 return settings["on"]
-        # A repeating curve runs on the unit of its period. On any other it would drift when
-        # epochs or batches differ in size.
+        # A curve runs on the unit of its period or its milestones. On any other it would drift
+        # when epochs or batches differ in size.
         for settings in part_settings:
             period = settings.get("every") or settings.get("period")
-            if period is not None and not period.share:
-                return period.unit
+            marks = [period] if period else settings.get("milestones", ())
+            units = {None if mark.share else mark.unit for mark in marks}
+            if len(units) == 1 and None not in units:
+                return units.pop()
         return None
 
     @property
@@ -228,6 +249,10 @@ class Curve:
         else:
             arguments = [f"{key}={argument_repr(value)}" for key, value in self.settings.items()]
         return f"{self.kind}({', '.join(arguments)})"
+
+
+def build_curve(kind: CurveKind, **settings: object) -> Curve:
+    return Curve(kind, settings)
 
 
 def typed_settings(curve: Curve) -> CurveSettings:

@@ -235,7 +235,10 @@ def _single_curves(
     rise = st.sampled_from([0.5, 0, 0.3, 1])
     shape = st.sampled_from(["cosine", "linear", "sqrt"])
     power = st.sampled_from([2.0, 0.5])
+    factor = st.just(0.5)
+    milestones = st.lists(amounts(units), max_size=3)
     common = {"warmup": st.none() | interval, **extent}
+    raised_warmup = {"warmup": interval, "warmup_from": st.just(0.25), **extent}
     return st.one_of(
         st.builds(lr.linear, peak, floor=floor, **common),
         st.builds(lr.cosine, peak, floor=floor, cycles=st.integers(1, 3), **common),
@@ -243,7 +246,9 @@ def _single_curves(
         st.builds(lr.polynomial, peak, power=power, floor=floor, **common),
         st.builds(lr.inverse_sqrt, peak, timescale=interval, **common),
         st.builds(lr.warmup_stable_decay, peak, decay=interval, floor=floor, shape=shape, **common),
-        st.builds(lr.step_decay, peak, every=interval, factor=st.just(0.5), **common),
+        st.builds(lr.step_decay, peak, every=interval, factor=factor, **common),
         st.builds(lr.cyclic, peak, period=interval, floor=floor, rise=rise, **common),
         st.builds(lr.one_cycle, peak, rise=rise, shape=shape, **extent),
+        st.builds(lr.multi_step, peak, milestones=milestones, factor=factor, **common),
+        st.builds(lr.cosine, peak, floor=floor, **raised_warmup),
     )

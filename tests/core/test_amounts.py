@@ -158,7 +158,14 @@ def test_any_text_is_an_amount_or_a_config_error(text):
         "9000 steps",
         "10k steps",
         "10001 steps",
-        "1500k tokens",
+        "1.5M tokens",
+        "1.1T tokens",
+        "1.955T tokens",
+        "1955.5B tokens",
+        "12500 steps",
+        "8Mi tokens",
+        "3Ti tokens",
+        "32768 tokens",
         "2M samples",
         "1 batch",
         "0.25 epochs",
@@ -171,6 +178,21 @@ def test_any_text_is_an_amount_or_a_config_error(text):
 )
 def test_round_numbers_print_short(text):
     assert str(sc.Amount.parse(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("32Ki tokens", sc.tokens(2**15)),
+        ("4Mitok", sc.tokens(2**22)),
+        ("0.5 gi samples", sc.samples(2**29)),
+        ("1Ti critic steps", sc.steps(2**40, "critic")),
+        ("5 Mi steps", sc.steps(5, "Mi")),
+        ("5mixer steps", sc.steps(5, "mixer")),
+    ],
+)
+def test_a_suffix_may_be_binary(text, meaning):
+    assert sc.Amount.parse(text) == meaning
 
 
 def test_the_largest_number_is_accepted():

@@ -124,6 +124,18 @@ def test_the_curves_of_torch(total, n):
     )
 
 
+@given(totals, st.lists(st.integers(0, 70), max_size=5))
+def test_milestones_are_those_of_torch(total, milestones):
+    curve = lr.multi_step(PEAK, milestones=map(updates, milestones), factor=0.3)
+    assert_same_lrs(total, curve, lr_scheduler.MultiStepLR, milestones=milestones, gamma=0.3)
+
+
+@given(totals, small_numbers)
+def test_a_warmup_from_above_zero_is_a_linear_scheduler(total, n):
+    curve = lr.constant(PEAK, warmup=updates(n), warmup_from=PEAK / 3)
+    assert_same_lrs(total, curve, lr_scheduler.LinearLR, start_factor=1 / 3, total_iters=n)
+
+
 @given(totals, small_numbers)
 def test_a_chain_is_a_sequential_scheduler(total, n):
     def build_scheduler(optimizer):

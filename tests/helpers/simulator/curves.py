@@ -7,7 +7,7 @@ import attrs
 
 from tests.helpers.simulator.rows import ROWS, TooFar
 
-ENDLESS_KINDS = ("constant", "inverse_sqrt", "step_decay", "cyclic")
+ENDLESS_KINDS = ("constant", "inverse_sqrt", "step_decay", "multi_step", "cyclic")
 _LAST_RELIABLE_TICK = ROWS - 100  # the last simulated epoch is unfinished
 
 # Each falls from 1 to 0 as progress goes from 0 to 1.
@@ -86,6 +86,7 @@ class CurvePart:
     decay_end: Fraction
     end: Fraction  # infinite for an endless curve with no `until`
     interval: Fraction  # its timescale, `every` or period
+    milestones: list
 
     def lr(self, value):
         if value < self.warmup_end:
@@ -101,12 +102,15 @@ class CurvePart:
             initial_lr = self.settings["start"]
             height = DECAY_SHAPES[self.settings["shape"]](1 - progress)
             return initial_lr + (peak - initial_lr) * height
-        if self.kind == "cyclic":
-            return self.lr(self.warmup_end) * progress
-        return peak * progress
+        first_lr = self.settings.get("warmup_from", 0)
+        last_lr = self.lr(self.warmup_end) if self.kind == "cyclic" else peak
+        return first_lr + (last_lr - first_lr) * progress
 
     def _endless_lr(self, value):
         peak = self.settings["peak"]
+        if self.kind == "multi_step":
+            reached = [milestone for milestone in self.milestones if milestone <= value]
+            return peak * self.settings["factor"] ** len(reached)
         if self.kind == "constant" or self.interval == 0:
             return peak
         if self.kind == "step_decay":
@@ -170,6 +174,9 @@ def _axis_unit(curves, optimizer):
         interval = curve.settings.get("every") or curve.settings.get("period")
         if interval and not interval.share:
             return interval.unit
+        milestones = curve.settings.get("milestones")
+        if milestones and all(m.unit == milestones[0].unit and not m.share for m in milestones):
+            return milestones[0].unit
     return f"{optimizer} steps"
 
 
@@ -207,6 +214,10 @@ def resolve_part(curve, axis, start_tick, start, end=None):
         decay_end=decay_end,
         end=end,
         interval=interval,
+        milestones=[
+            axis.value_after(milestone, start_tick, start)
+            for milestone in settings.get("milestones", ())
+        ],
     )
 
 

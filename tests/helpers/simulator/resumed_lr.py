@@ -22,6 +22,7 @@ class Piece:
     warmup_end: Fraction
     decay_start: Fraction
     end: Fraction
+    milestones: list
 
 
 def to_piece(curve, part):
@@ -32,6 +33,7 @@ def to_piece(curve, part):
         warmup_end=part.warmup_end,
         decay_start=part.decay_start,
         end=part.end,
+        milestones=part.milestones,
     )
 
 
@@ -62,6 +64,7 @@ def stretched(piece, pivot, factor):
         warmup_end=move(piece.warmup_end),
         decay_start=move(piece.decay_start),
         end=move(piece.end),
+        milestones=[move(milestone) for milestone in piece.milestones],
     )
 
 
@@ -125,7 +128,8 @@ class LRModel:
         last = self._curves[-1]
         until = last.settings.get("until")
         if until is None:
-            return last.kind not in ENDLESS_KINDS or len(self._curves) > 1
+            is_endless = last.kind in ENDLESS_KINDS and last.kind != "multi_step"
+            return not is_endless or len(self._curves) > 1
         if until.share and until.value == 1 and until.unit == "run":
             return True
         resolved = self._resolve(model)
@@ -233,11 +237,22 @@ class Move:
                 return None
             if end <= piece.warmup_end:
                 return attrs.evolve(piece, end=end)
+        if end == math.inf and piece.milestones:
+            return self._with_moved_milestones(piece)
         if end == math.inf or self._now >= max(piece.warmup_end, piece.end):
             return piece
         if self._keeps_its_decay(piece):
             return self._with_decay_before(piece, end)
         return self._stretched_to(piece, end)
+
+    def _with_moved_milestones(self, piece):
+        fresh = self._lay_out(piece, start=piece.start)
+        milestones = []
+        for old, new in zip(piece.milestones, fresh.milestones):
+            has_happened = old <= self._now
+            milestones.append(old if has_happened else max(new, self._now))
+        part = attrs.evolve(fresh, warmup_end=piece.warmup_end, milestones=milestones)
+        return to_piece(piece.curve, part)
 
     def _stretched_to(self, piece, end):
         pivot = max(self._now, piece.warmup_end)
