@@ -10,7 +10,13 @@ import stepcalc
 
 # Hypothesis also draws the constants that it finds in the modules loaded so far. Loading them all
 # first makes a seeded test draw the same examples whichever tests ran before it.
-_NEED_EXTRAS = ("stepcalc.__main__", "stepcalc.adapters.torch", "stepcalc.adapters.poptorch")
+_NEED_EXTRAS = (
+    "stepcalc.__main__",
+    "stepcalc.adapters.lightning",
+    "stepcalc.adapters.poptorch",
+    "stepcalc.adapters.torch",
+    "stepcalc.adapters.transformers",
+)
 
 
 def _import_modules(package):
