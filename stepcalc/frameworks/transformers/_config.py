@@ -26,6 +26,7 @@ from stepcalc.frameworks.transformers._arguments import (
     SPEC,
     STREAMING_SWITCHES,
 )
+from stepcalc.frameworks.transformers._command_line import COMMAND_LINE
 from stepcalc.frameworks.transformers._compare import compare
 from stepcalc.frameworks.transformers._ignored import DATASET_KEYS
 from stepcalc.frameworks.transformers._online import validate_offline
@@ -204,4 +205,5 @@ FRAMEWORK = Framework(
     resume=_resume_config,
     read_state=_read_state,
     compare=compare,
+    command_line=COMMAND_LINE,
 )

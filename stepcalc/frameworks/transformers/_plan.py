@@ -25,9 +25,11 @@ from stepcalc.frameworks.transformers._settings import TrainerConfig
 from stepcalc.frameworks.transformers._validation import validate_deepspeed, validate_still_sized
 from stepcalc.frameworks.transformers._versions import parse_release
 from stepcalc.frameworks.transformers._wrapper import Wrapper, reworded_errors, translate_findings
+from stepcalc.model.data import Batch
 from stepcalc.model.fields import check_bool, check_int
 from stepcalc.planning.clock import single_optimizer_clock
 from stepcalc.planning.findings import Finding
+from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.plan import Plan, as_plan, assemble, internals, with_recipe
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import NOTHING, splice
@@ -183,8 +185,19 @@ class TrainerOrigin(Origin):
             )
         return limits.pop()
 
-    def global_size(self, tick: int) -> int:
-        return self.call.global_batch_size
+    def batch_at(self, tick: int) -> Batch:
+        config = self.call.config
+        return Batch(
+            self.call.batch_size, replicas=config.world_size, accumulation=config.accumulation
+        )
+
+    def configured_lr(self) -> float:
+        return self.call.peak_lr
+
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        from stepcalc.frameworks.transformers._jobs import job_settings  # it imports this module
+
+        return job_settings(self.call, plan)
 
     def assumptions(self) -> Iterable[str]:
         return map(self.wrapper.reword, self.wrapper.assumptions(self.call))
