@@ -113,6 +113,10 @@ def validate_launch(launch: Launch, used_fields: Collection[str], subject: str) 
             raise ConfigError(f"{as_flag(field)}: that does not apply to {subject}; leave it out.")
 
 
+class DevicesNeeded(ConfigError):
+    """The plan needs `--devices`, and perhaps more. A command may still be able to tell."""
+
+
 def ask_for(**known: object) -> None:
     """Ask the user for everything that a plan still needs, in one error.
 
@@ -122,10 +126,11 @@ def ask_for(**known: object) -> None:
 
     Examples:
         >>> from stepcalc.frameworks import kit
-        >>> kit.ask_for(samples=1000, devices=None)
+        >>> kit.ask_for(samples=None, devices=8)
         Traceback (most recent call last):
-        stepcalc.errors.ConfigError: the file does not say enough; give --devices (...).
+        stepcalc.errors.ConfigError: the file does not say enough; give --samples (...).
     """
     wanted = [f"{as_flag(key)} ({MEANINGS[key]})" for key, value in known.items() if value is None]
     if wanted:
-        raise ConfigError(f"the file does not say enough; give {' and '.join(wanted)}.")
+        error = DevicesNeeded if known.get("devices", 1) is None else ConfigError
+        raise error(f"the file does not say enough; give {' and '.join(wanted)}.")

@@ -37,18 +37,24 @@ class NamedFiles:
         paths = [os.path.join(folder, os.path.expanduser(name)) for folder in (*self.folders, "")]
         return next(filter(os.path.isfile, paths), None)
 
-    def read(self, name: str) -> Tree | None:
-        """The file's contents, or None if it is missing."""
+    def text(self, name: str) -> str | None:
+        """The file's text, or None if it is missing."""
         text = self.written.get(os.path.normpath(name))
-        path = name if text is not None else self.find(name)
-        if path is None:
-            return None
-        with error_context(path):
+        path = self.find(name)
+        with error_context(path or name):
             if isinstance(text, Unknown):
                 raise ConfigError(
                     f"the script writes it with values that only running could tell; "
                     f"{text.advice()}."
                 )
-            if text is None:
-                text = read_text(path, MAX_CONFIG_MB)
-            return as_tree(parse_file(text, path))
+            if text is None and path is not None:
+                return read_text(path, MAX_CONFIG_MB)
+        return text
+
+    def read(self, name: str) -> Tree | None:
+        """The file's contents, or None if it is missing."""
+        text = self.text(name)
+        if text is None:
+            return None
+        with error_context(self.find(name) or name):
+            return as_tree(parse_file(text, name))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from stepcalc.cli.commands import COMMANDS
-from stepcalc.cli.parser import build_parser
+from stepcalc.cli.parser import parse_flags
 from stepcalc.errors import StepcalcError
 from stepcalc.tables import printable
 
@@ -54,7 +54,7 @@ def _run(arguments: Sequence[str] | None) -> tuple[str, int]:
     printed = io.StringIO()
     try:
         with contextlib.redirect_stdout(printed):
-            flags = build_parser().parse_args(arguments)
+            flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
     except SystemExit:  # argparse has printed the help or the version
         return printed.getvalue(), _OK
     answer = COMMANDS[flags.command](flags)

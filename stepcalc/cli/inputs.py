@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from datetime import timedelta
 from typing import Iterable, Tuple
-
-import attrs
 
 import stepcalc as sc
 from stepcalc._config.launch import LAUNCH_FLAGS, Launch, as_flag, validate_launch
@@ -15,12 +12,14 @@ from stepcalc._config.tree import Tree
 from stepcalc._config.values import normalize
 from stepcalc.cli.parser import parse_count
 from stepcalc.errors import ConfigError, error_context
-from stepcalc.files._stored_run import RUN_FORMAT, RUN_LAUNCH_FIELDS
-from stepcalc.files.configs import plan_file
-from stepcalc.frameworks.kit import Framework
+from stepcalc.files._source import Source
+from stepcalc.files._stored_run import RUN_LAUNCH_FIELDS
+from stepcalc.files.configs import plan_file, plan_words
 from stepcalc.planning.plan import with_assumptions
 
 Pairs = Iterable[Tuple[str, str]]  # the NAME=VALUE of a flag that may be repeated
+
+__all__ = ["Source", "parse_events", "parse_values", "read_source", "validate_absent"]
 
 _RUN_FLAGS = (
     "length",
@@ -37,23 +36,9 @@ _RUN_FLAGS = (
 )
 
 
-@attrs.frozen(kw_only=True)
-class Source:
-    """A plan, and how the user described it."""
-
-    plan: sc.Plan
-    is_file: bool
-    framework: Framework | None = None  # None for a Run
-    time_limit: timedelta | None = None  # of each job, from a script's `#SBATCH --time`
-
-    @property
-    def format(self) -> str:
-        return self.framework.format if self.framework else RUN_FORMAT
-
-
 def read_source(flags: argparse.Namespace) -> Source:
     launch = Launch(**{field: getattr(flags, field) for field in LAUNCH_FLAGS})
-    if flags.config is None:
+    if flags.config is None and flags.words is None:
         validate_absent(flags, ["set"], "that needs a config file; give one, or leave it out.")
         validate_absent(flags, ["env"], "that needs a script; give one, or leave it out.")
         validate_launch(launch, RUN_LAUNCH_FIELDS, "a run with no config file")
@@ -61,8 +46,12 @@ def read_source(flags: argparse.Namespace) -> Source:
 
     reason = "that is for a run with no file; change the file's own key with --set KEY=VALUE."
     validate_absent(flags, _RUN_FLAGS, reason)
-    plan, framework = plan_file(flags.config, launch, parse_values("--set", flags.set))
-    return Source(plan=plan, is_file=True, framework=framework)
+    overrides = parse_values("--set", flags.set)
+    if flags.words is None:
+        return plan_file(flags.config, launch, overrides)
+    if flags.config is not None:
+        raise ConfigError(f"{flags.config}: give either a file or a command after --, not both.")
+    return plan_words(flags.words, launch, overrides)
 
 
 def validate_absent(flags: argparse.Namespace, names: Iterable[str], reason: str) -> None:

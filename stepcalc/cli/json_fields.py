@@ -7,10 +7,16 @@ import attrs
 import stepcalc as sc
 from stepcalc.cli.run_edits import Edit
 from stepcalc.errors import NotModelled
+from stepcalc.planning.plan import peak_lr
+
+_BATCH_FIELDS = ("micro", "replicas", "accumulation", "global_size")
 
 
 def plan_fields(plan: sc.Plan) -> dict[str, object]:
+    batch = plan.batch_at(plan.start)
     return {
+        "batch": {name: getattr(batch, name) for name in _BATCH_FIELDS},
+        "peak_lr": peak_lr(plan),
         "start": _position_fields(plan.start),
         "end": _position_fields(plan.end),
         "events": {name: _event_fields(events) for name, events in plan.events.items()},

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+from collections.abc import Sequence
 from typing import NoReturn
 
 import stepcalc
@@ -35,6 +37,21 @@ def _parse_pair(text: str) -> tuple[str, str]:
     if not (key.strip() and equals):
         raise argparse.ArgumentTypeError(f"{short_repr(text)} is not of the form NAME=VALUE")
     return key.strip(), value
+
+
+def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
+    """stepcalc's own flags. A command after `--` becomes `words`."""
+    own = list(arguments)
+    words = None
+    if "--" in own and own[0] != "compare":
+        index = own.index("--")
+        own, words = own[:index], own[index + 1 :]
+    flags = build_parser().parse_args(own)
+    flags.words = words
+    if words and len(words) == 1 and flags.config is None and os.path.isfile(words[0]):
+        flags.config = words[0]  # as for any program, `--` may stand before a file's name
+        flags.words = None
+    return flags
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -11,7 +11,6 @@ from stepcalc.files.store import loads
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
 
-RUN_FORMAT = "stepcalc"
 RUN_LAUNCH_FIELDS = ("samples", "devices", "batch_size", "optimizers", "drop_last")
 
 

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from stepcalc._config.launch import Launch, validate_launch
+from stepcalc._config.launch import Launch
+from stepcalc._config.launchers import unwrap
 from stepcalc._config.lengths import check_lengths
 from stepcalc._config.load import MAX_CONFIG_MB, Path, as_tree, parse_file, read_text
 from stepcalc._config.named_files import NamedFiles
 from stepcalc._config.tree import Tree
-from stepcalc._config.values import normalize
 from stepcalc._run.planner import plan
 from stepcalc.errors import ConfigError, error_context, short_repr
-from stepcalc.files._stored_run import RUN_FORMAT, read_stored_run
+from stepcalc.files._commands import is_program, plan_command
+from stepcalc.files._source import RUN_FORMAT, Source, plan_tree
+from stepcalc.files._stored_run import read_stored_run
 from stepcalc.frameworks._detection import detect_framework
 from stepcalc.frameworks._registry import load_framework
-from stepcalc.frameworks.kit import Framework
 from stepcalc.planning.plan import Plan, with_assumptions
 from stepcalc.tables import Table, Tabular
 
@@ -121,22 +122,25 @@ def read_config(
             f"overrides={short_repr(overrides)}: give a mapping, "
             "such as {'trainer.max_epochs': 3}."
         )
-    file_plan, reader = plan_file(path, launch, dict(overrides or {}))
-    return Config(file_plan, reader.format if reader else RUN_FORMAT)
+    source = plan_file(path, launch, dict(overrides or {}))
+    return Config(source.plan, source.format)
 
 
-def plan_file(path: Path, launch: Launch, overrides: Tree) -> tuple[Plan, Framework | None]:
-    """A file's plan, and the framework that read it. A stored Run has none."""
+def plan_file(path: Path, launch: Launch, overrides: Tree) -> Source:
     with error_context(_path_text(path)):
         text = read_text(path, MAX_CONFIG_MB)
         tree = as_tree(parse_file(text, _path_text(path)))
         if tree.get("format") == RUN_FORMAT:
-            return plan(read_stored_run(text, launch, overrides)), None
+            return Source(plan=plan(read_stored_run(text, launch, overrides)))
         framework = load_framework(launch.framework) if launch.framework else detect_framework(tree)
-        used_fields = ["framework", *framework.launch_fields]
-        validate_launch(launch, used_fields, f"a {framework.format} config")
         launch = attrs.evolve(launch, files=NamedFiles().beside(_path_text(path)))
-        return framework.from_config(tree, launch, normalize(overrides)), framework
+        return Source(plan=plan_tree(framework, tree, launch, overrides), framework=framework)
+
+
+def plan_words(words: Sequence[str], launch: Launch, overrides: Tree) -> Source:
+    """The plan of a command that the user's shell has expanded."""
+    with error_context("the command"):
+        return plan_command(unwrap(words, is_program), launch, overrides, NamedFiles())
 
 
 def read_trainer_state(path: Path) -> dict[str, object]:

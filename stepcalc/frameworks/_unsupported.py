@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepcalc._config.tree import Tree, underscored
+from stepcalc.errors import NotModelled
 
 
 class _Tool(NamedTuple):
@@ -56,6 +59,28 @@ _TOOLS = (
     _Tool("Hydra", "_target_ trainer._target_ model._target_ data._target_ defaults hydra"),
 )
 _MAX_KEYS_SHOWN = 3
+
+# The start of a command, for tools whose flags alone would pass for another's.
+_PROGRAMS = {
+    "ms-swift": r"(swift|megatron) (sft|pt|rlhf)\b|swift\.cli",
+    "litgpt": r"litgpt ",
+    "torchtune": r"tune run\b",
+    "verl": r"verl\.",
+    "OpenRLHF": r"openrlhf\.",
+    "Composer, LLM Foundry or OLMo": r"(composer|llmfoundry) ",
+    "XTuner": r"xtuner ",
+    "fairseq": r"fairseq-(hydra-)?train\b",
+    "GPT-NeoX": r"deepy\.py\b",
+}
+NEXT_STEP = "describe the run with flags such as --batch-size and --length instead"
+
+
+def validate_program(words: Sequence[str]) -> None:
+    """Refuse a command that runs an unsupported tool."""
+    start = " ".join(words[:3])
+    for tool, pattern in _PROGRAMS.items():
+        if re.match(pattern, start):
+            raise NotModelled(f"it runs {tool}, whose rules are not modelled; {NEXT_STEP}.")
 
 
 def unsupported_tool(tree: Tree) -> str | None:

@@ -1,0 +1,35 @@
+"""A plan, and where it came from."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+import attrs
+
+from stepcalc._config.launch import Launch, validate_launch
+from stepcalc._config.tree import Tree
+from stepcalc._config.values import normalize
+from stepcalc.frameworks.kit import Framework
+from stepcalc.planning.plan import Plan
+
+RUN_FORMAT = "stepcalc"
+
+
+@attrs.frozen(kw_only=True)
+class Source:
+    """A plan, and how the user described it."""
+
+    plan: Plan
+    is_file: bool = True  # or a command; False for a run from stepcalc's own flags
+    framework: Framework | None = None  # None for a Run
+    time_limit: timedelta | None = None  # of each job, from a script's `#SBATCH --time`
+
+    @property
+    def format(self) -> str:
+        return self.framework.format if self.framework else RUN_FORMAT
+
+
+def plan_tree(framework: Framework, tree: Tree, launch: Launch, overrides: Tree) -> Plan:
+    used_fields = ["framework", *framework.launch_fields]
+    validate_launch(launch, used_fields, f"a {framework.format} config")
+    return framework.from_config(tree, launch, normalize(overrides))
