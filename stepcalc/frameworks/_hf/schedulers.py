@@ -48,11 +48,14 @@ class HFScheduler:
 
     def segments(self, peak_lr: float) -> list[Segment]:
         """The learning rates. `peak_lr` differs from `lr` if a checkpoint has restored its own."""
-        multipliers = joined(_SCHEDULES[self.kind](self, **self._checked_kwargs()))
         return [
             attrs.evolve(segment, max_lr=segment.max_lr * peak_lr, min_lr=segment.min_lr * peak_lr)
-            for segment in multipliers
+            for segment in joined(self.multipliers())
         ]
+
+    def multipliers(self) -> list[Segment]:
+        """The learning rates, as shares of the peak."""
+        return _SCHEDULES[self.kind](self, **self._checked_kwargs())
 
     def validate_steps(self, first: int, last: int) -> None:
         """Raise if the scheduler would crash as it is built, or at a step in this range."""

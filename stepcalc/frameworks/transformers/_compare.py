@@ -16,7 +16,7 @@ from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.frameworks.transformers._releases import find_releases, format_releases
-from stepcalc.frameworks.transformers._settings import Trigger
+from stepcalc.frameworks.transformers._settings import TrainerConfig, Trigger
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.model.fields import check_float, check_int
 from stepcalc.planning.plan import Plan, all_events, internals
@@ -167,8 +167,8 @@ def _compare_log(plan: Plan, log: _Log) -> Comparison:
     lag = _compare_lrs(plan, call, entries)
     candidates = [
         _compare_ends(call, log.step),
-        _compare_steps(plan, config.logging, entries, recorded_step=log.step),
-        _compare_steps(plan, config.evaluation, entries, recorded_step=log.step),
+        _compare_steps(plan, config, config.logging, log),
+        _compare_steps(plan, config, config.evaluation, log),
         _compare_epochs(call, entries),
         lag.difference,
     ]
@@ -232,21 +232,23 @@ def _compare_ends(call: TrainCall, recorded_step: int) -> _Difference | None:
 
 
 def _compare_steps(
-    plan: Plan, trigger: Trigger, entries: Sequence[_LogEntry], *, recorded_step: int
+    plan: Plan, config: TrainerConfig, trigger: Trigger, log: _Log
 ) -> _Difference | None:
     """The first step at which only one of the plan and the run has this trigger's event."""
     name = trigger.event
     all_steps = (event.step for event in all_events(plan, name))
-    planned_steps = itertools.takewhile(lambda step: step <= recorded_step, all_steps)
-    logged_steps = (entry.step for entry in entries if entry.event == name)
+    planned_steps = itertools.takewhile(lambda step: step <= log.step, all_steps)
+    logged_steps = (entry.step for entry in log.entries if entry.event == name)
     pairs = itertools.zip_longest(_without_repeats(planned_steps), _without_repeats(logged_steps))
     for planned, logged in pairs:
         if planned == logged:
             continue
         if logged is not None and (planned is None or logged < planned):
             return _Difference(logged, f"the run has a {name}, and the plan none")
-        # A checkpoint at an update is written before the events that end its epoch.
-        is_pending = logged is None and planned == recorded_step and trigger.strategy == "epoch"
+        # A state is written before the events that end its epoch, and before any after training.
+        follows_training = name == "validation" and config.eval_after_training
+        may_follow_state = trigger.strategy == "epoch" or follows_training
+        is_pending = logged is None and planned == log.step and may_follow_state
         if not is_pending:
             return _Difference(planned, f"the plan has a {name}, and the run none")
     return None

@@ -25,6 +25,8 @@ _FINAL_SAVE = {
 def build_rules(call: TrainCall) -> list[Rule]:
     """The rules that fire, and one idle rule for each other event, so that the plan lists it."""
     rules = [*_before_first_batch(call), *_at_updates(call), *_at_epoch_ends(call)]
+    if call.config.eval_after_training:
+        rules.append(Rule("validation", only(call.end), label=call.updates))
     rules += call.config.wrapper.extra_rules(call)
     active = [rule for rule in rules if rule.ticks.size]
     active_names = {rule.name for rule in active}
@@ -55,11 +57,10 @@ def _at_updates(call: TrainCall) -> Iterator[Rule]:
     restored_steps = only(0, call.scheduler_steps_at(call.start_step))
     yield Rule(scheduler_event(OPTIMIZER), updates, label=restored_steps, counts_itself=True)
 
-    eval_steps = _eval_steps(call)
     global_steps = {
         "log": _log_steps(call),
-        "validation": eval_steps,
-        "checkpoint": eval_steps if call.config.saving.strategy == "best" else _save_steps(call),
+        "validation": _eval_steps(call),
+        "checkpoint": _save_steps(call),
     }
     for name, steps in global_steps.items():
         ticks = pick(call.updates, steps.within(call.start_step, call.last_step))
@@ -69,7 +70,7 @@ def _at_updates(call: TrainCall) -> Iterator[Rule]:
 def _log_steps(call: TrainCall) -> Points:
     steps = _multiples(call, call.config.logging)
     if call.config.logging_first_step:  # even if logging is off
-        return splice([(0, only(1)), (1, steps)])
+        return _with_first_step(steps)
     return steps
 
 
@@ -84,10 +85,13 @@ def _eval_steps(call: TrainCall) -> Points:
 
 def _save_steps(call: TrainCall) -> Points:
     config = call.config
-    steps = _multiples(call, config.saving)
+    is_by_metric = config.saving.strategy == "best"
+    steps = _eval_steps(call) if is_by_metric else _multiples(call, config.saving)
     final_save = _FINAL_SAVE.get(config.saving.strategy)
     if final_save and final_save in config.release:
-        return _with_stopping_step(call, steps)
+        steps = _with_stopping_step(call, steps)
+    if config.save_first_step:
+        return _with_first_step(steps)
     return steps
 
 
@@ -96,6 +100,10 @@ def _multiples(call: TrainCall, trigger: Trigger) -> Points:
     if trigger.strategy == "steps" and interval:
         return Stride(interval)
     return NOTHING
+
+
+def _with_first_step(steps: Points) -> Points:
+    return splice([(0, only(1)), (1, steps)])
 
 
 def _with_stopping_step(call: TrainCall, steps: Points) -> Points:

@@ -83,6 +83,8 @@ class TrainerConfig:
         sampling: The train_sampling_strategy, however it was chosen.
         workers_race: Whether the loader hands on whichever worker's batch is ready first.
         optimizer: The name in `optim`, or "" for the default.
+        save_first_step: Whether a callback of the tool saves after step 1 too.
+        eval_after_training: Whether the tool evaluates once more, after `train()` has returned.
     """
 
     wrapper: Wrapper
@@ -125,6 +127,9 @@ class TrainerConfig:
     ignore_data_skip: bool
     fp16: bool
     deepspeed: bool
+
+    save_first_step: bool = False
+    eval_after_training: bool = False
 
     @property
     def world_size(self) -> int:
