@@ -2,7 +2,7 @@
 
 resolved.py         The pipeline. Its stages, in order:
   length.py           what the run aims for, and then the tick at which it ends
-  batch_schedule.py   when each batch size starts (batches.py and phases.py count the batches)
+  batch_schedule.py   the batch sizes (placement.py starts each; batches.py and phases.py count)
   optimizer_steps.py  when each optimizer steps, and global_step
   lr_schedule.py      learning rates and SWA (lr_curves.py turns a curve into numbers)
   user_events.py      the events that the user named

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import attrs
 
-from stepcalc._run.batches import BatchChange, Layout, build_layout, continue_layout
+from stepcalc._run.batches import BatchChange, Layout, RampStep
 from stepcalc._run.optimizer_steps import extended_clock, is_step_unit, step_unit
+from stepcalc._run.placement import build_layout, continue_layout
 from stepcalc.amounts import RUN, Amount, updates
 from stepcalc.errors import ConfigError, NotModelled, error_context
+from stepcalc.model.batching import Batching, written_phases
 from stepcalc.model.cadences import Every, Times, cadence_amounts
-from stepcalc.model.data import Batch, Batching, Data, batch_phases
+from stepcalc.model.data import Batch, Data
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Change, Format1Run, Run, counted_optimizers
 from stepcalc.planning.clock import Clock
@@ -30,16 +33,28 @@ class BatchSchedule:
         written: All the phases of the last `batch` that the user gave.
         changes: Those that `layout` was last built from. A share is still a share in them, so
             that it can move when the length does.
+        replicas: The replicas that a resume has since moved them to, if one has. The batches
+            stay as they were written, so that the roundings of several moves do not add up.
         layout: The batches, updates and epochs that they make.
     """
 
     written: Sequence[BatchChange]
     changes: Sequence[BatchChange]
+    replicas: int | None = None
     layout: Layout
+
+    def written_batch_at(self, tick: int) -> Batch:
+        """The batch from a tick on, before any move to other replicas. The past is not known."""
+        source = self.layout.phase_sources[self.layout.phase_index(tick)]
+        return self.changes[source.change].batch_after(source.steps_taken)
+
+    def written_batches(self) -> list[Batch]:
+        """The same for every phase since the last change, whether or not the run reaches it."""
+        return [batch for change in self.changes for batch in _batches(change)]
 
 
 def resolve_batches(run: Run, length: Amount) -> BatchSchedule:
-    changes = [BatchChange(start, batch) for start, batch in batch_phases(run.batch)]
+    changes = _to_changes(run.batch)
     converted = _in_data_units(run, changes, length)
     layout = build_layout(run.data, converted, format_1=isinstance(run, Format1Run))
     return BatchSchedule(written=changes, changes=changes, layout=layout)
@@ -49,29 +64,35 @@ def resume_batches(
     run: Run, change: Change, previous: BatchSchedule, *, length: Amount, goal_moved: bool
 ) -> BatchSchedule:
     """The batch sizes after a resume. Those before it stay as they were."""
-    current = previous.layout.phase_at(change.at).batch
     written = previous.written
+    replicas = None
     if change.batch:
-        written = changes = _new_phases(change.batch, current)
+        written = changes = _new_phases(change.batch, previous.layout.phase_at(change.at).batch)
     else:
-        changes = [BatchChange(_AT_ONCE, current), *_changes_after(previous, change.at)]
-        has_shares = any(start.share for start, _ in changes)
+        changes = _changes_from(previous, change.at)
+        replicas = change.replicas or previous.replicas
+        has_shares = any(map(_has_shares, changes))
         ended_with_flush = previous.layout.counters["updates"].latest(change.at) != change.at
-        if not goal_moved or not (has_shares or ended_with_flush):
+        follows_the_goal = goal_moved and (has_shares or ended_with_flush)
+        if not change.replicas and not follows_the_goal:
             return previous
-    layout = continue_layout(previous.layout, _in_data_units(run, changes, length), change.at)
-    return BatchSchedule(written=written, changes=changes, layout=layout)
+    converted = _in_data_units(run, _on_replicas(changes, replicas), length)
+    layout = continue_layout(previous.layout, converted, change.at)
+    return BatchSchedule(written=written, changes=changes, replicas=replicas, layout=layout)
 
 
 def is_in_force(run: Run, change: Change, previous: BatchSchedule, *, length: Amount) -> bool:
-    """Whether a resume's batch only repeats the phases that the run has, however it is spelled."""
-    assert change.batch
+    """Whether a resume's batch or replicas only repeat what the run has, in any spelling."""
+    if not change.batch:
+        to_come = _changes_from(previous, change.at)
+        return _on_replicas(to_come, change.replicas) == _on_replicas(to_come, previous.replicas)
+
     current = previous.layout.phase_at(change.at).batch
     phases = _new_phases(change.batch, current)
-    if all(phase.batch != current for phase in phases):
+    if not any(current in _batches(phase) for phase in phases):
         return False
     # Laying these out again could undo a share that had passed before the length grew.
-    if _normalize(phases) == _normalize(previous.written):
+    if _normalize(phases) == _normalize(_on_replicas(previous.written, previous.replicas)):
         return True
 
     without_batch = attrs.evolve(change, batch=None)
@@ -87,21 +108,76 @@ def _future(layout: Layout, tick: int) -> tuple[object, ...]:
     return layout.data_position(tick), layout.phase_at(tick).batch, to_come
 
 
-def _normalize(phases: Sequence[BatchChange]) -> dict[Amount, Batch]:
-    """Zero is the same in any unit."""
-    return {start if start.value else _AT_ONCE: batch for start, batch in phases}
+def _normalize(phases: Sequence[BatchChange]) -> dict[Amount, BatchChange]:
+    """The phases in one spelling. Zero is the same in any unit, and a lone ramp is its sizes."""
+    if len(phases) == 1:
+        (ramp,) = phases
+        steps = [BatchChange(after, batch) for after, batch in ramp.ramp_steps]
+        phases = [BatchChange(ramp.start, ramp.batch), *steps]
+    return {
+        phase.start if phase.start.value else _AT_ONCE: phase._replace(start=_AT_ONCE)
+        for phase in phases
+    }
+
+
+def _to_changes(batching: Batching) -> list[BatchChange]:
+    changes = []
+    for start, phase in written_phases(batching):
+        if isinstance(phase, Batch):
+            changes.append(BatchChange(start, phase))
+            continue
+        first, *later = (RampStep(after, batch) for after, batch in phase.phases())
+        changes.append(BatchChange(start, first.batch, ramp_steps=later))
+    return changes
 
 
 def _new_phases(batching: Batching, current: Batch) -> list[BatchChange]:
-    return [
-        BatchChange(start, _with_sequence_length(batch, current.sequence_length))
-        for start, batch in batch_phases(batching)
-    ]
+    inherit = functools.partial(_with_sequence_length, sequence_length=current.sequence_length)
+    return [_with_each_batch(change, inherit) for change in _to_changes(batching)]
 
 
-def _changes_after(schedule: BatchSchedule, tick: int) -> list[BatchChange]:
-    pairs = zip(schedule.changes, schedule.layout.change_ticks)
-    return [change for change, change_tick in pairs if change_tick > tick]
+def _changes_from(schedule: BatchSchedule, tick: int) -> list[BatchChange]:
+    """The batch or the rest of the ramp that is in force at a tick, and the changes to come."""
+    layout = schedule.layout
+    source = layout.phase_sources[layout.phase_index(tick)]
+    under_way = BatchChange(
+        _AT_ONCE,
+        schedule.written_batch_at(tick),
+        ramp_steps=schedule.changes[source.change].ramp_steps[source.steps_taken :],
+        ramp_start=source.ramp_start,
+    )
+    pairs = zip(schedule.changes, layout.change_ticks)
+    return [under_way, *(change for change, change_tick in pairs if change_tick > tick)]
+
+
+def _has_shares(change: BatchChange) -> bool:
+    return change.start.share or any(step.after.share for step in change.ramp_steps)
+
+
+def _batches(change: BatchChange) -> list[Batch]:
+    return [change.batch, *(step.batch for step in change.ramp_steps)]
+
+
+def _with_each_batch(change: BatchChange, convert: Callable[[Batch], Batch]) -> BatchChange:
+    steps = [RampStep(after, convert(batch)) for after, batch in change.ramp_steps]
+    return change._replace(batch=convert(change.batch), ramp_steps=steps or ())
+
+
+def _on_replicas(changes: Sequence[BatchChange], replicas: int | None) -> list[BatchChange]:
+    """The changes with the accumulation that comes nearest to each global batch size."""
+
+    def move(batch: Batch) -> Batch:
+        if replicas is None:
+            return batch
+        fit = Batch.from_global(
+            batch.global_size,
+            micro=batch.micro,
+            replicas=replicas,
+            sequence_length=batch.sequence_length,
+        )
+        return fit.batch
+
+    return [_with_each_batch(change, move) for change in changes]
 
 
 def _with_sequence_length(batch: Batch, sequence_length: int | None) -> Batch:
@@ -117,25 +193,49 @@ def _with_sequence_length(batch: Batch, sequence_length: int | None) -> Batch:
 
 
 def _in_data_units(run: Run, changes: Sequence[BatchChange], length: Amount) -> list[BatchChange]:
-    """The changes with each start in batches, updates, samples, tokens or epochs."""
+    """The changes with each amount in batches, updates, samples, tokens or epochs."""
     units = _unit_checker(run, changes[0].batch)
     if run.data.epoch:
         with error_context(f"Data(epoch='{run.data.epoch}')"):
             units.unit(run.data.epoch.unit)
 
     converted = []
-    for start, batch in changes:
-        if not start.value:
-            converted.append(BatchChange(_AT_ONCE, batch))
-            continue
-        if start.share:
-            start = _share_of_length(start, length)
-        with error_context(f"the phase at '{start}'"):
-            unit = units.unit(start.unit)
-        if is_step_unit(unit):
-            start = _steps_to_updates(run, start, unit)
-        converted.append(BatchChange(start, batch))
+    for change in changes:
+        start = _AT_ONCE
+        if change.start.value:
+            with error_context(f"the phase at '{change.start}'"):
+                start = _resolve(change.start, units, length)
+        steps = _ramp_steps_in_data_units(run, change._replace(start=start), units, length)
+        converted.append(change._replace(start=_in_updates(run, start), ramp_steps=steps))
     return converted
+
+
+def _ramp_steps_in_data_units(
+    run: Run, change: BatchChange, units: Clock, length: Amount
+) -> list[RampStep]:
+    steps = []
+    for after, batch in change.ramp_steps:
+        if not after.value:
+            steps.append(RampStep(_AT_ONCE, batch))
+            continue
+        with error_context(f"ramp(over='{change.ramp_steps[-1].after}')"):
+            after = _resolve(after, units, length)
+        starts_later = change.ramp_start.tick if change.ramp_start else change.start.value
+        if starts_later and is_step_unit(after.unit) and _optimizers_in(run, after.unit):
+            raise NotModelled(
+                f"batch: a ramp that starts after 0 counts '{after.unit}' of optimizers; "
+                "give its over in updates."
+            )
+        steps.append(RampStep(_in_updates(run, after), batch))
+    return steps
+
+
+def _resolve(amount: Amount, units: Clock, length: Amount) -> Amount:
+    """An amount that is no share, in a unit that the run counts."""
+    if amount.share:
+        amount = _share_of_length(amount, length)
+    unit = units.unit(amount.unit)
+    return amount if unit == amount.unit else Amount(amount.value, unit)
 
 
 def _unit_checker(run: Run, batch: Batch) -> Clock:
@@ -149,21 +249,26 @@ def _unit_checker(run: Run, batch: Batch) -> Clock:
 def _share_of_length(start: Amount, length: Amount) -> Amount:
     if start.unit not in (RUN, length.unit):
         raise ConfigError(
-            f"batch: '{start}' depends on the phases themselves; "
+            f"'{start}' depends on the batch phases themselves; "
             f"use a bare share, which counts the length's {length.unit}."
         )
     return Amount(start.value * length.value, length.unit)
 
 
-def _steps_to_updates(run: Run, start: Amount, unit: str) -> Amount:
-    """The update that reaches a number of steps, which must not depend on the batch size."""
+def _optimizers_in(run: Run, unit: str) -> list[Optimizer]:
+    """The optimizers whose steps a unit of steps counts."""
     if unit == "steps":
         names = counted_optimizers(run)
-        optimizers = [optimizer for optimizer in run.optimizers if optimizer.name in names]
-    else:
-        optimizers = [
-            optimizer for optimizer in run.optimizers if step_unit(optimizer.name) == unit
-        ]
+        return [optimizer for optimizer in run.optimizers if optimizer.name in names]
+    return [optimizer for optimizer in run.optimizers if step_unit(optimizer.name) == unit]
+
+
+def _in_updates(run: Run, start: Amount) -> Amount:
+    """Turn steps into the update that reaches them, which must not depend on the batch size."""
+    unit = start.unit
+    if not is_step_unit(unit):
+        return start
+    optimizers = _optimizers_in(run, unit)
     if not optimizers:  # global_step counts updates
         return updates(start.value)
     if not all(map(_steps_by_updates_alone, optimizers)):

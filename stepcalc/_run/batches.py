@@ -8,23 +8,66 @@ from typing import NamedTuple
 
 import attrs
 
-from stepcalc._run.phases import Phase, first_phase, real_samples
+from stepcalc._run.phases import Phase, real_samples
 from stepcalc.amounts import Amount
-from stepcalc.model.data import Batch, Data
+from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.epochs import Breakpoint, Epochs, breakpoint_inside_epoch
+from stepcalc.planning.epochs import Epochs
 from stepcalc.points import NEVER, Number, Points, only, splice
 
 
-class BatchChange(NamedTuple):
-    """A batch size, and the amount from which it applies."""
+class RampStep(NamedTuple):
+    """A later size of a ramp, and how long after the ramp's start it applies."""
 
-    start: Amount
+    after: Amount
     batch: Batch
 
 
+class RampStart(NamedTuple):
+    """Where a ramp began: the value of the counter that it goes by, and the tick."""
+
+    unit: str
+    value: Number
+    tick: int
+
+
+class BatchChange(NamedTuple):
+    """A batch size or a ramp, and the amount from which it applies.
+
+    Attributes:
+        start: Where it starts.
+        batch: The batch, or a ramp's first.
+        ramp_steps: A ramp's later sizes, in order. The next change cuts them short.
+        ramp_start: Where these count from, if the ramp began before a resume. Else from `start`.
+    """
+
+    start: Amount
+    batch: Batch
+    ramp_steps: Sequence[RampStep] = ()
+    ramp_start: RampStart | None = None
+
+    def batch_after(self, steps_taken: int) -> Batch:
+        return self.ramp_steps[steps_taken - 1].batch if steps_taken else self.batch
+
+
+class PhaseSource(NamedTuple):
+    """Which change a phase's batch comes from.
+
+    Attributes:
+        change: Its index among the changes that the phase was placed with.
+        ramp_start: Where its ramp began, if it has one.
+        steps_taken: How many of the ramp's steps have been taken.
+        is_ramp_step: Whether the phase follows another of the same ramp.
+    """
+
+    change: int
+    ramp_start: RampStart | None = None
+    steps_taken: int = 0
+    is_ramp_step: bool = False
+
+
 class DataPosition(NamedTuple):
-    """A point in the data: so many samples into an epoch, or into a stream."""
+    """A point in the data: so far into an epoch, or into a stream."""
 
     epoch: int
     offset: int
@@ -37,6 +80,7 @@ class Layout:
     Attributes:
         phases: Each batch size in turn. Some may last for no batch.
         phase_ticks: The tick at which each phase starts.
+        phase_sources: Which change each phase comes from.
         change_ticks: The tick that reaches each of the changes that it was built from.
         counters: The updates, the samples and, if they are counted, the tokens.
         epochs: The progress through the epochs, or None for a stream without any.
@@ -45,6 +89,7 @@ class Layout:
 
     phases: Sequence[Phase]
     phase_ticks: Sequence[int]
+    phase_sources: Sequence[PhaseSource]
     change_ticks: Sequence[int]
     counters: Mapping[str, Points]
     epochs: Epochs | None
@@ -71,10 +116,10 @@ class Layout:
         pairs = zip(phases, phases[1:])
         return [phase for before, phase in pairs if phase.batch != before.batch]
 
-    def first_tick_at(self, amount: Amount) -> int:
-        """The tick that reaches an amount in batches, updates, samples, tokens or epochs."""
-        clock = Clock(self.counters, (), self.epochs, NEVER)
-        return clock.first_tick_at(amount.unit, amount.value)
+    def ramp_step_ticks(self) -> set[int]:
+        """The ticks at which a ramp goes from one size to another."""
+        pairs = zip(self.phase_ticks, self.phase_sources)
+        return {tick for tick, source in pairs if source.is_ramp_step}
 
     def clock(self, optimizers: Sequence[str], end: int) -> Clock:
         """The counters of a run that ends at this tick, which closes any open window."""
@@ -87,30 +132,44 @@ class Layout:
             counters["updates"] = splice([(0, updates), flush, (replaced, updates)])
         return Clock(counters, optimizers, self.epochs, end)
 
-    def data_position(self, tick: int) -> DataPosition:
-        """Where a tick is in the data. A stream is one pass, whatever its nominal epochs."""
+    @property
+    def data_unit(self) -> str:
+        """The unit of the dataset's size. Only in that one does a place in it stay what it is."""
+        return "tokens" if self.phases[0].dataset_tokens else "samples"
+
+    def place_in_data(self, tick: int) -> DataPosition:
+        """Where a tick is in the data, in `data_unit`. A stream is one pass, even with epochs."""
         epoch = 0
         pass_start = 0
         if self.epochs:
             epoch = self.epochs.ends.count(tick)
             if self.phases[0].data.samples:
                 pass_start = self.epochs.ends.latest(tick)
-        samples = self.counters["samples"]
-        return DataPosition(epoch, samples.count(tick) - samples.count(pass_start))
+        counter = self.counters[self.data_unit]
+        return DataPosition(epoch, counter.count(tick) - counter.count(pass_start))
+
+    def data_position(self, tick: int) -> DataPosition:
+        """The same place in samples, as the next batch's loader counts them."""
+        epoch, offset = self.place_in_data(tick)
+        return DataPosition(epoch, self.phase_at(tick).samples_read(offset))
 
     def real_samples(self, epoch: int) -> int:
         """How many of the dataset's samples this epoch reads."""
+        return self._phase_ending(epoch).real_samples(epoch)
+
+    def unread(self, epoch: int) -> int:
+        """How much of the dataset this epoch drops, in `data_unit`."""
+        phase = self._phase_ending(epoch)
+        return (phase.dataset_size - phase.real_samples(epoch)) * phase.sample_size
+
+    def _phase_ending(self, epoch: int) -> Phase:
         assert self.epochs
         end = self.epochs.ends.nth(epoch + 1)
         first = max(0, self.phase_index(end - 1))
         for phase in self.phases[first : self.phase_index(end) + 1]:
-            assert phase.partial_epoch and phase.full_epoch
             ended, _ = phase.epochs_ended(end)
-            if phase.epoch + ended <= epoch:  # the epoch ends in a later phase
-                continue
-            if phase.epoch == epoch:
-                return phase.consumed + real_samples(phase.partial_epoch)
-            return real_samples(phase.full_epoch)
+            if phase.epoch + ended > epoch:
+                return phase
         raise AssertionError(f"no phase ends epoch {epoch}")
 
     def padded_and_dropped(self, tick: int) -> tuple[int, int]:
@@ -120,7 +179,7 @@ class Layout:
         phases = self.phases[: self.phase_index(tick) + 1]
         stops = [*self.phase_ticks[1:], tick]
         for phase, stop in zip(phases, stops):
-            dataset_size = phase.data.samples
+            dataset_size = phase.dataset_size
             ended, _ = phase.epochs_ended(min(stop, tick))
             if not dataset_size or not ended:
                 continue
@@ -128,143 +187,6 @@ class Layout:
             full_epochs = ended - 1
             padded += phase.partial_epoch.padded
             padded += full_epochs * phase.full_epoch.padded
-            dropped += dataset_size - phase.consumed - real_samples(phase.partial_epoch)
+            dropped += dataset_size - phase.real_samples(phase.epoch)
             dropped += full_epochs * (dataset_size - real_samples(phase.full_epoch))
         return padded, dropped
-
-
-def build_layout(data: Data, changes: Sequence[BatchChange], *, format_1: bool = False) -> Layout:
-    """Lay out a run from tick 0. No change may start at a share or at a number of steps."""
-    first_batch = [change.batch for change in changes if not change.start.value][-1]
-    first = first_phase(data, first_batch)
-    placed = _place_changes(changes, first, start=0, previous=None, format_1=format_1)
-
-    phases = [first, *placed.phases]
-    counters = {
-        unit: splice((phase.at, phase.counters[unit]) for phase in phases)
-        for unit in first.counters
-    }
-    return _finish_layout(phases, counters, placed, format_1=format_1)
-
-
-def continue_layout(previous: Layout, changes: Sequence[BatchChange], start: int) -> Layout:
-    """Keep a layout up to tick `start`, and apply these changes from there."""
-    kept = previous.phases[: previous.phase_index(start) + 1]
-    format_1 = previous.format_1
-    placed = _place_changes(changes, kept[-1], start=start, previous=previous, format_1=format_1)
-
-    counters = {}
-    for unit, counter in previous.counters.items():
-        pieces = [(0, counter)]
-        if unit == "updates" and start and not counter.has(start):
-            pieces.append((start - 1, only(start)))  # the run had ended here, with a flush
-        pieces += [(phase.at, phase.counters[unit]) for phase in placed.phases]
-        counters[unit] = splice(pieces)
-    return _finish_layout([*kept, *placed.phases], counters, placed, format_1=format_1)
-
-
-def _breakpoints_up_to(epochs: Epochs | None, resume_tick: int) -> list[Breakpoint]:
-    if not epochs:
-        return [(0, 0)]
-    breakpoints = [point for point in epochs.breakpoints if point[0] <= resume_tick]
-    _, epochs_recorded = breakpoints[-1]
-    epoch, epoch_start = epochs.under_way(resume_tick)
-    if epochs_recorded < epoch:
-        breakpoints.append((epoch_start, epoch))
-    if epoch_start < resume_tick:  # the resume is inside an epoch
-        breakpoints.append(breakpoint_inside_epoch(resume_tick, epochs.value_at(resume_tick)))
-    return breakpoints
-
-
-@attrs.frozen(kw_only=True)
-class _Placement:
-    """The phases that some changes start, the tick of each change, and all epoch breakpoints."""
-
-    phases: Sequence[Phase]
-    change_ticks: Sequence[int]
-    breakpoints: Sequence[Breakpoint]
-
-
-def _place_changes(
-    changes: Sequence[BatchChange],
-    phase: Phase,
-    *,
-    start: int,
-    previous: Layout | None,
-    format_1: bool,
-) -> _Placement:
-    """Start a phase at the first update that reaches each change, going on from `phase`.
-
-    `previous` is the layout before the resume at tick `start`, or None for a new run.
-    """
-    breakpoints = _breakpoints_up_to(previous.epochs if previous else None, start)
-    queues = _queue_by_unit(changes)
-    change_ticks = [0 for _ in changes]
-    phases: list[Phase] = []
-
-    def reached_at(index: int) -> int:
-        return phase.first_tick_at(changes[index].start, breakpoints[-1])
-
-    def due_at(index: int) -> int:
-        earliest = max(start, phase.at)
-        tick = reached_at(index)
-        return phase.first_update_from(tick) if tick > earliest else earliest
-
-    def lateness(index: int) -> tuple[int, Number, int]:
-        amount = changes[index].start
-        tick = reached_at(index)
-        if previous and not phases and not format_1:  # it may lie in a phase before this one
-            tick = previous.first_tick_at(amount)
-        return tick, amount.value, index
-
-    while any(queues):
-        tick = min(due_at(queue[-1]) for queue in queues if queue)
-        due = []
-        for queue in queues:
-            while queue and due_at(queue[-1]) == tick:
-                index = queue.pop()
-                change_ticks[index] = tick
-                due.append(index)
-        # Of the changes that one update reaches, the latest wins and the others never run.
-        winner = max(due, key=lateness)
-
-        if not tick and not previous:  # a new run is already in the phase that starts at 0
-            continue
-        if phases or not previous:  # those up to a resume are there already
-            breakpoints += phase.breakpoints(tick)
-        following = phase.followed_by(changes[winner].batch, tick)
-        new_pace = phase.breakpoint_for(following, breakpoints[-1])
-        if new_pace and not format_1:
-            breakpoints.append(new_pace)
-        phase = following
-        phases.append(phase)
-
-    breakpoints += phase.breakpoints(NEVER)
-    return _Placement(phases=phases, change_ticks=change_ticks, breakpoints=breakpoints)
-
-
-def _queue_by_unit(changes: Sequence[BatchChange]) -> list[list[int]]:
-    """For each unit, the indexes of its changes with the earliest last.
-
-    Within a unit the order is known, so only the end of each queue needs a look.
-    """
-    starts = [change.start for change in changes]
-    earliest_first = sorted(range(len(starts)), key=lambda index: starts[index].value)
-    queues: dict[str, list[int]] = {}
-    for index in reversed(earliest_first):
-        queues.setdefault(starts[index].unit, []).append(index)
-    return list(queues.values())
-
-
-def _finish_layout(
-    phases: Sequence[Phase], counters: Mapping[str, Points], placed: _Placement, *, format_1: bool
-) -> Layout:
-    full_epoch = phases[-1].full_epoch
-    return Layout(
-        phases=phases,
-        phase_ticks=[phase.at for phase in phases],
-        change_ticks=placed.change_ticks,
-        counters=counters,
-        epochs=Epochs(placed.breakpoints, full_epoch.batches) if full_epoch else None,
-        format_1=format_1,
-    )

@@ -57,8 +57,9 @@ def _check_data(resolved: ResolvedRun, plan: Plan, fixes: Fixes) -> Iterator[Fin
         )
     if data.samples:
         _, dropped = resolved.layout.padded_and_dropped(plan.end.batches)
+        dataset_size = resolved.layout.phase_at(plan.start.batches).dataset_size
         yield from checks.dropped_samples(
-            dropped, data.samples, fixes.drop_nothing(), cause="The run", epochs=plan.end.epoch
+            dropped, dataset_size, fixes.drop_nothing(), cause="The run", epochs=plan.end.epoch
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -15,8 +16,9 @@ from stepcalc.model.curves import typed_settings
 from stepcalc.model.data import Data
 from stepcalc.model.event_names import optimizer_event
 from stepcalc.model.optimizers import Scheduler
-from stepcalc.model.run import Change, Run, counted_optimizers
-from stepcalc.planning.formatting import format_division, format_number, format_totals
+from stepcalc.model.run import Change, Run, changes_batch, counted_optimizers
+from stepcalc.model.sizes import describe_size
+from stepcalc.planning.formatting import format_batch, format_division, format_number, format_totals
 from stepcalc.planning.origin import Row
 from stepcalc.planning.plan import Plan
 from stepcalc.points import Number
@@ -27,11 +29,11 @@ _Item = TypeVar("_Item")
 _MAX_LISTED = 4  # phases, resumes or schedulers
 
 
-def phases_run(resolved: ResolvedRun) -> list[Phase]:
-    """The phases that run at least one batch, or for an empty run, the first."""
-    ranges = resolved.layout.phase_ranges(0, resolved.clock.end)
+def phases_run(resolved: ResolvedRun, after: int = 0) -> list[Phase]:
+    """The phases that run a batch after this tick. If none does, the one that is in force."""
+    ranges = resolved.layout.phase_ranges(after, resolved.clock.end)
     phases = [phase for phase, start, stop in ranges if start < stop]
-    return phases or [resolved.layout.phase_at(0)]
+    return phases or [resolved.layout.phase_at(after)]
 
 
 def update_reaching(resolved: ResolvedRun, phase: SchedulerPhase, value: Number) -> int | None:
@@ -46,38 +48,43 @@ def update_reaching(resolved: ResolvedRun, phase: SchedulerPhase, value: Number)
 # The table.
 
 
-def table_rows(resolved: ResolvedRun) -> Iterator[Row]:
-    phases = phases_run(resolved)
-    first = phases[0]
-    last = phases[-1]
-    if first.full_epoch and last.full_epoch:
-        updates = _format_range(_updates_per_epoch(first), _updates_per_epoch(last))
-        batches = _format_range(first.full_epoch.batches, last.full_epoch.batches)
+def table_rows(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
+    """What the plan has ahead of it. If its batch changes, every plan's table lists the phases."""
+    start = plan.start.batches
+    phases = phases_run(resolved, after=start)
+    epochs = [phase.full_epoch for phase in phases if phase.full_epoch]
+    if epochs:
+        updates = _format_range([_updates_per_epoch(phase) for phase in phases])
+        batches = _format_range([epoch.batches for epoch in epochs])
         yield "per epoch", f"{updates} updates, {batches} batches"
 
-    if all(phase.batch == first.batch for phase in phases):
-        yield "global batch", str(first.batch)
-    else:
-        sizes = f"{first.batch.global_size:,} to {last.batch.global_size:,} samples"
-        yield "global batch", f"{sizes} in {len(phases):,} phases"
+    batch = phases[0].batch
+    if all(phase.batch == batch for phase in phases):
+        yield "global batch", format_batch(batch)
 
     if resolved.run.data.samples:
         padded, dropped = resolved.layout.padded_and_dropped(resolved.clock.end)
-        yield "samples", f"{padded:,} padded, {dropped:,} dropped in all"
-    yield from _warmup_rows(resolved)
+        padded_before, dropped_before = resolved.layout.padded_and_dropped(start)
+        waste = f"{padded - padded_before:,} padded, {dropped - dropped_before:,} dropped"
+        yield "samples", f"{waste} from here on" if start else f"{waste} in all"
+    yield from _warmup_rows(resolved, plan)
 
 
-def _warmup_rows(resolved: ResolvedRun) -> Iterator[Row]:
+def _warmup_rows(resolved: ResolvedRun, plan: Plan) -> Iterator[Row]:
+    start = plan.start
     for name, lr in resolved.lrs.items():
-        if not lr.phases or not lr.phases[0].curve.warmup_end:
+        begun = [phase for phase in lr.phases if phase.start <= start.batches]
+        if not begun or not begun[-1].curve.warmup_end:
             continue
-        phase = lr.phases[0]
+        phase = begun[-1]
         label = f"warm-up of {name}" if len(resolved.lrs) > 1 else "warm-up"
         update = update_reaching(resolved, phase, phase.curve.warmup_end)
         if update is None:
             yield label, "longer than the run"
-        else:
+        elif not start.batches:
             yield label, pluralize(update, "update")
+        elif update > start.updates:
+            yield label, f"{pluralize(update - start.updates, 'more update')}, to update {update:,}"
 
 
 def _updates_per_epoch(phase: Phase) -> Number:
@@ -86,12 +93,12 @@ def _updates_per_epoch(phase: Phase) -> Number:
     return windows if phase.data.leftover == "carry" else math.ceil(windows)
 
 
-def _format_range(first: Number, last: Number) -> str:
-    first_text = format_number(first)
-    last_text = format_number(last)
-    if first_text == last_text:
-        return first_text
-    return f"{first_text} to {last_text}"
+def _format_range(numbers: Sequence[Number]) -> str:
+    lowest = format_number(min(numbers))
+    highest = format_number(max(numbers))
+    if lowest == highest:
+        return lowest
+    return f"{lowest} to {highest}"
 
 
 # The derivation.
@@ -118,7 +125,7 @@ def _abridge(items: Sequence[_Item]) -> Sequence[_Item | None]:
 
 def _describe_data(data: Data) -> str:
     if data.samples:
-        return pluralize(data.samples, "sample")
+        return describe_size(data.samples)
     if data.epoch:
         return f"an endless stream, with a nominal epoch of {data.epoch}"
     return "an endless stream"
@@ -126,16 +133,27 @@ def _describe_data(data: Data) -> str:
 
 def _phase_rows(resolved: ResolvedRun) -> Iterator[Row]:
     phases = phases_run(resolved)
-    for phase in _abridge(phases):
-        if phase is None:
-            yield "", f"… {len(phases) - _MAX_LISTED:,} more phases"
+    if len(phases) == 1:
+        yield "batch", str(phases[0].batch)
+        yield from _epoch_rows(phases[0])
+        return
+
+    listed = _phases_to_list(phases, end=resolved.clock.end)
+    for is_listed, neighbours in itertools.groupby(phases, key=lambda phase: phase in listed):
+        if not is_listed:
+            yield "", f"… {pluralize(len(list(neighbours)), 'more phase')}"
             continue
-        if len(phases) > 1:
-            first_update = phase.counts_before["updates"]
-            yield "batch", f"from update {first_update:,}: {phase.batch}"
-        else:
-            yield "batch", str(phase.batch)
-        yield from _epoch_rows(phase)
+        for phase in neighbours:
+            yield "batch", f"from update {phase.counts_before['updates']:,}: {phase.batch}"
+            yield from _epoch_rows(phase)
+
+
+def _phases_to_list(phases: Sequence[Phase], *, end: int) -> list[Phase]:
+    """The first, the last, and the longest of the others."""
+    stops = [*(phase.at for phase in phases[1:]), end]
+    samples = {phase: phase.rise("samples", phase.at, stop) for phase, stop in zip(phases, stops)}
+    longest_first = sorted(phases[1:-1], key=lambda phase: -samples[phase])
+    return [phases[0], phases[-1], *longest_first[: _MAX_LISTED - 2]]
 
 
 def _epoch_rows(phase: Phase) -> Iterator[Row]:
@@ -149,17 +167,23 @@ def _epoch_rows(phase: Phase) -> Iterator[Row]:
         return
 
     batch = phase.batch
-    per_replica = samples_per_replica(data, batch, data.samples)
+    size = phase.dataset_size
+    if phase.dataset_tokens:
+        cause = "only whole sequences count"
+        division = format_division(phase.dataset_tokens, phase.sample_size, size, "samples", cause)
+        yield "  dataset", division
+
+    per_replica = samples_per_replica(data, batch, size)
     cause = f"shards={data.shards!r}"
-    division = format_division(data.samples, batch.replicas, per_replica, "samples", cause)
+    division = format_division(size, batch.replicas, per_replica, "samples", cause)
     yield "  per replica", division
 
-    batches = load_samples(data, batch, data.samples).batches
+    batches = load_samples(data, batch, size).batches
     cause = f"last_batch={data.last_batch!r}"
     yield "  batches", format_division(per_replica, batch.micro, batches, "an epoch", cause)
     yield "  updates", _derive_updates(phase, batches)
 
-    dropped = data.samples - real_samples(epoch)
+    dropped = size - real_samples(epoch)
     if epoch.padded or dropped:
         waste = f"{epoch.padded:,} padded, {dropped:,} dropped"
         yield "  samples", f"{epoch.samples:,} an epoch: {waste}"
@@ -186,10 +210,9 @@ def _resume_rows(resolved: ResolvedRun) -> Iterator[Row]:
 
 def _describe_change(change: Change) -> str:
     parts = []
-    if change.batch and change.length:
-        parts.append("a new batch")
-    elif change.batch:
-        parts.append(f"a new batch (keeping the {change.keep})")
+    if changes_batch(change):
+        batch = pluralize(change.replicas, "replica") if change.replicas else "a new batch"
+        parts.append(batch if change.length else f"{batch} (keeping the {change.keep})")
     if change.length:
         parts.append(f"a length of {change.length}")
     parts += [f"a new learning rate for {name}" for name in change.lr]
@@ -206,7 +229,7 @@ def _describe_length(resolved: ResolvedRun) -> str:
         flush = ", which closes a short last window"
 
     if isinstance(goal, DataPosition):
-        place = f"{goal.offset:,} samples"
+        place = f"{goal.offset:,} {resolved.layout.data_unit}"
         if resolved.run.data.samples:
             place += f" into epoch {goal.epoch:,}"
         return f"to the same place in the data, {place} ({rounding}){flush}"

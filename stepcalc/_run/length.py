@@ -10,9 +10,9 @@ from stepcalc._run.batches import DataPosition, Layout
 from stepcalc._run.optimizer_steps import OptimizerSteps, extended_clock, is_step_unit
 from stepcalc.amounts import Amount, updates
 from stepcalc.errors import ConfigError, error_context
+from stepcalc.model.batching import all_batches
 from stepcalc.model.cadences import cadence_amounts
-from stepcalc.model.data import batch_phases
-from stepcalc.model.run import Change, Run
+from stepcalc.model.run import Change, Run, changes_batch
 from stepcalc.planning.clock import Clock
 from stepcalc.points import NEVER
 
@@ -36,13 +36,13 @@ def resume_target(change: Change, previous: Target, *, layout: Layout, clock: Cl
     """The target after a resume. `layout` and `clock` are those before it."""
     if change.length:
         return Target(change.length, change.length)
-    if change.batch is None:
+    if not changes_batch(change):
         return previous
     if change.keep == "updates":
         return Target(previous.length, updates(clock.updates.count(clock.end)), is_overridden=True)
     if isinstance(previous.goal, DataPosition):
         return previous  # the place that was first aimed for, so that roundings do not add up
-    return attrs.evolve(previous, goal=layout.data_position(clock.end))
+    return attrs.evolve(previous, goal=layout.place_in_data(clock.end))
 
 
 def tokens_to_keep(
@@ -52,12 +52,12 @@ def tokens_to_keep(
 
     Keeping the samples would then change the tokens. `layout` and `clock` are those before it.
     """
-    keeps_samples = change.batch and change.keep == "samples" and not change.length
+    keeps_samples = changes_batch(change) and change.keep == "samples" and not change.length
     if not keeps_samples or previous.length.unit != "tokens":
         return None
-    assert change.batch
     sequence_lengths = {phase.batch.sequence_length for phase in layout.phases}
-    sequence_lengths.update(batch.sequence_length for _, batch in batch_phases(change.batch))
+    if change.batch:
+        sequence_lengths.update(batch.sequence_length for batch in all_batches(change.batch))
     sequence_lengths.discard(None)  # such a batch inherits the run's
     if len(sequence_lengths) == 1:
         return None
@@ -76,7 +76,7 @@ def resolve_end(
     clock = layout.clock(names, NEVER)
     goal = target.goal
     if isinstance(goal, DataPosition):
-        goal = _position_to_amount(run, goal, clock)
+        goal = _position_to_amount(run, goal, clock, layout.data_unit)
     with error_context(f"length='{goal}'"):
         unit = clock.unit(goal.unit)
 
@@ -97,7 +97,7 @@ def resolve_end(
     return clock
 
 
-def _position_to_amount(run: Run, position: DataPosition, clock: Clock) -> Amount:
+def _position_to_amount(run: Run, position: DataPosition, clock: Clock, unit: str) -> Amount:
     if not run.data.samples:
         return Amount(position.offset, "samples")
     if position.offset == 0:
@@ -105,9 +105,9 @@ def _position_to_amount(run: Run, position: DataPosition, clock: Clock) -> Amoun
 
     epoch_start = clock.first_tick_at("epochs", position.epoch)
     epoch_end = clock.first_tick_at("epochs", position.epoch + 1)
-    samples = clock.value_at("samples", epoch_start) + position.offset
-    if samples < clock.value_at("samples", epoch_end):
-        return Amount(samples, "samples")
+    read = clock.value_at(unit, epoch_start) + position.offset
+    if read < clock.value_at(unit, epoch_end):
+        return Amount(read, unit)
     return Amount(position.epoch + 1, "epochs")  # with the new batch, the epoch ends sooner
 
 

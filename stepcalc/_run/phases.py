@@ -9,9 +9,10 @@ from fractions import Fraction
 
 import attrs
 
-from stepcalc.amounts import Amount
+from stepcalc.amounts import Amount, tokens
 from stepcalc.errors import ConfigError
 from stepcalc.model.data import Batch, Data
+from stepcalc.model.sizes import in_samples
 from stepcalc.planning.epochs import Breakpoint, Epochs, breakpoint_inside_epoch
 from stepcalc.planning.loader import Loader, make_loader, pass_samples, pass_updates, repeat_passes
 from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, ceil_div, each_tick, splice
@@ -22,18 +23,20 @@ class Phase:
     """One batch size from tick `at` on, as if it lasted for ever.
 
     Attributes:
-        data: The run's data.
+        data: The run's data, with its size in samples.
+        dataset_tokens: Its size in tokens, if that is how it was given.
         batch: The batch size.
         at: The tick at which the phase starts.
         counts_before: The run's updates, samples and tokens by then.
         epoch: The epochs that are complete by then.
-        consumed: How much of the next epoch is read by then, in samples or a nominal epoch's unit.
+        consumed: How much of the next epoch is read by then, in the unit of an epoch's size.
         partial_epoch: The rest of that epoch. None for a stream without epochs.
         full_epoch: Each later epoch. None for a stream without epochs.
         counters: The updates, samples and tokens. Only their rise after `at` means anything.
     """
 
     data: Data
+    dataset_tokens: int | None
     batch: Batch
     at: int
     counts_before: Mapping[str, int]
@@ -42,6 +45,32 @@ class Phase:
     partial_epoch: Loader | None
     full_epoch: Loader | None
     counters: Mapping[str, Points]
+
+    @property
+    def dataset_size(self) -> int:
+        """The samples in the dataset, or 0 for a stream."""
+        assert not isinstance(self.data.samples, Amount)
+        return self.data.samples or 0
+
+    @property
+    def sample_size(self) -> int:
+        """One sample, in the unit that the dataset's size was given in."""
+        if self.dataset_tokens and self.batch.sequence_length:
+            return self.batch.sequence_length
+        return 1
+
+    def samples_read(self, consumed: int) -> int:
+        """How many of this phase's samples are behind a place in the epoch."""
+        if not self.dataset_tokens:
+            return consumed
+        return self.dataset_size - _whole_sequences(self.dataset_tokens - consumed, self.batch)
+
+    def real_samples(self, epoch: int) -> int:
+        """How many of the dataset's samples an epoch reads, if it ends in this phase."""
+        assert self.partial_epoch and self.full_epoch
+        if epoch == self.epoch:
+            return self.samples_read(self.consumed) + real_samples(self.partial_epoch)
+        return real_samples(self.full_epoch)
 
     @property
     def min_update_size(self) -> int:
@@ -100,27 +129,34 @@ class Phase:
         unfinished = (epoch_end - epochs_done) * part_left
         return breakpoint_inside_epoch(tick, epoch_end - unfinished)
 
-    def first_tick_at(self, amount: Amount, latest: Breakpoint) -> int:
-        """The tick that reaches an amount if this phase goes on, or 0 if it is already reached.
+    def value_at(self, unit: str, tick: int, latest: Breakpoint) -> Number:
+        """A counter's value at an update of this phase.
 
         `latest` is the last breakpoint of the run's epochs so far.
         """
-        if amount.unit == "epochs":
-            return self._first_tick_at_epochs(amount.value, latest)
-        counter = self.counters.get(amount.unit, ALL)
-        before = self.at if amount.unit == "batches" else self.counts_before[amount.unit]
-        missing = math.ceil(amount.value) - before
+        if unit == "epochs":
+            return self._epochs_from(latest).value_at(tick)
+        return self._count_before(unit) + self.rise(unit, self.at, tick)
+
+    def first_tick_at(self, unit: str, value: Number, latest: Breakpoint) -> int:
+        """The tick that reaches a value if this phase goes on, or 0 if it is already reached."""
+        if unit == "epochs":
+            _, epochs_done = latest
+            return 0 if value <= epochs_done else self._epochs_from(latest).first_tick_at(value)
+        counter = self.counters.get(unit, ALL)
+        missing = math.ceil(value) - self._count_before(unit)
         if missing <= 0:
             return 0
         return counter.first_tick_at(counter.count(self.at) + missing)
 
-    def _first_tick_at_epochs(self, epochs: Number, latest: Breakpoint) -> int:
+    def _count_before(self, unit: str) -> int:
+        return self.at if unit == "batches" else self.counts_before[unit]
+
+    def _epochs_from(self, latest: Breakpoint) -> Epochs:
         assert self.full_epoch
         _, epochs_done = latest
-        if epochs <= epochs_done:
-            return 0
         later = [(tick, done) for tick, done in self.breakpoints(NEVER) if done > epochs_done]
-        return Epochs([latest, *later], self.full_epoch.batches).first_tick_at(epochs)
+        return Epochs([latest, *later], self.full_epoch.batches)
 
     def first_update_from(self, tick: int) -> int:
         updates = self.counters["updates"]
@@ -133,36 +169,49 @@ class Phase:
             for unit, count in self.counts_before.items()
         }
         ended, last_end = self.epochs_ended(tick)
-        epoch_unit = self.data.epoch.unit if self.data.epoch else "samples"
-        consumed = self.rise(epoch_unit, last_end, tick)
+        consumed = self.rise(self._epoch_unit, last_end, tick)
         if not ended:
             consumed += self.consumed
         return _build_phase(
             self.data,
             batch,
+            dataset_tokens=self.dataset_tokens,
             at=tick,
             counts_before=counts_before,
             epoch=self.epoch + ended,
             consumed=consumed,
         )
 
+    @property
+    def _epoch_unit(self) -> str:
+        if self.data.epoch:
+            return self.data.epoch.unit
+        return "tokens" if self.dataset_tokens else "samples"
+
 
 def first_phase(data: Data, batch: Batch) -> Phase:
     counts = {"updates": 0, "samples": 0}
     if batch.sequence_length:
         counts["tokens"] = 0
-    return _build_phase(data, batch, at=0, counts_before=counts, epoch=0, consumed=0)
+    dataset_tokens = int(data.samples.value) if isinstance(data.samples, Amount) else None
+    return _build_phase(
+        data, batch, dataset_tokens=dataset_tokens, at=0, counts_before=counts, epoch=0, consumed=0
+    )
 
 
 def _build_phase(
     data: Data,
     batch: Batch,
     *,
+    dataset_tokens: int | None,
     at: int,
     counts_before: Mapping[str, int],
     epoch: int,
     consumed: int,
 ) -> Phase:
+    if dataset_tokens:
+        data = _in_sequences(data, dataset_tokens, batch)
+    assert not isinstance(data.samples, Amount)
     epoch_size = data.epoch.value if data.epoch else data.samples
     partial_epoch = full_epoch = None
     counters = _even_counters(batch, at)
@@ -170,10 +219,14 @@ def _build_phase(
         partial_epoch = full_epoch = _load_epoch(data, batch, epoch_size)
         _validate_epoch(data, batch, full_epoch)
         if consumed:
-            partial_epoch = _load_epoch(data, batch, max(0, epoch_size - consumed))
+            left = max(0, epoch_size - consumed)
+            if dataset_tokens:  # the unread tokens are cut into sequences of this phase's length
+                left = _whole_sequences(dataset_tokens - consumed, batch)
+            partial_epoch = _load_epoch(data, batch, left)
         counters.update(_uneven_counters(data, batch, at, partial=partial_epoch, full=full_epoch))
     return Phase(
         data=data,
+        dataset_tokens=dataset_tokens,
         batch=batch,
         at=at,
         counts_before=counts_before,
@@ -183,6 +236,22 @@ def _build_phase(
         full_epoch=full_epoch,
         counters=counters,
     )
+
+
+def _whole_sequences(dataset_tokens: int, batch: Batch) -> int:
+    assert batch.sequence_length
+    return dataset_tokens // batch.sequence_length
+
+
+def _in_sequences(data: Data, dataset_tokens: int, batch: Batch) -> Data:
+    size = tokens(dataset_tokens)
+    sequences = int(in_samples(size, batch.sequence_length, f"Data('{size}')"))
+    if not sequences:
+        raise ConfigError(
+            f"Data('{size}'): that is less than one sequence of {batch.sequence_length:,} tokens; "
+            "use more data or a shorter sequence_length."
+        )
+    return attrs.evolve(data, samples=sequences)
 
 
 def _validate_epoch(data: Data, batch: Batch, epoch: Loader) -> None:

@@ -80,7 +80,7 @@ class RunOrigin(Origin):
 
         if self.source is not None:
             yield from self.source.facts(plan)
-        yield from explain.table_rows(self.resolved)
+        yield from explain.table_rows(self.resolved, plan)
 
     def working(self, plan: Plan) -> Iterable[Row]:
         from stepcalc._run import explain

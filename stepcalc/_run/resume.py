@@ -17,11 +17,11 @@ from stepcalc._run.resolved import ResolvedRun, resolve_change, resolve_run
 from stepcalc._run.resume_checks import check_resume
 from stepcalc.amounts import AmountLike
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.model.batching import BatchingLike
 from stepcalc.model.cadences import Cadence
 from stepcalc.model.curves import Curve
-from stepcalc.model.data import BatchingLike
 from stepcalc.model.optimizers import Scheduler
-from stepcalc.model.run import Change, Run
+from stepcalc.model.run import Change, Run, changes_batch
 from stepcalc.planning.events import When
 from stepcalc.planning.origin import moves_events, resolved_run
 from stepcalc.planning.plan import Plan, as_plan, internals
@@ -37,6 +37,7 @@ def resume(
     lr: float | Curve | Scheduler | Mapping[str, float | Curve | Scheduler] | None = None,
     events: Mapping[str, Cadence | AmountLike] | None = None,
     keep: Literal["samples", "updates"] = "samples",
+    replicas: int | None = None,
 ) -> Resume:
     """Plan the rest of a run from a checkpoint, with or without changes.
 
@@ -54,6 +55,9 @@ def resume(
         keep: What a new batch leaves as it is: the place in the data where the run ends
             ("samples"), or its number of "updates". If the length is in tokens and the sequence
             length changes, "samples" keeps the tokens.
+        replicas: A new number of replicas for every phase still to come, in place of `batch`.
+            Each keeps its micro-batch, and gets the accumulation that keeps its global batch
+            size. If none does, it gets the nearest, and `sc.check` says so.
 
     Returns:
         The rest of the run, whose counters go on from the checkpoint's, and where the data
@@ -71,6 +75,8 @@ def resume(
         35
         >>> sc.resume(plan, "5 updates", batch=sc.Batch(5), keep="updates").plan.end.updates
         20
+        >>> print(sc.resume(plan, "5 updates", replicas=2).plan.batch_at("5 updates"))
+        10 x 2 replicas x 1 accumulated = 20 samples
     """
     origin = internals(as_plan(plan, "resume")).origin
     old = resolved_run(origin)
@@ -97,13 +103,14 @@ def resume(
         lr=_lr_by_optimizer(lr, old.run),
         events=events or {},
         keep=keep,
+        replicas=replicas,
     )
     base = old
     replaces_later_batch = False
     if _changes_anything(change):
         later = _changes_after(old.run, start)
         base = _without_last_changes(old, len(later))
-        replaces_later_batch = batch is not None and any(undone.batch for undone in later)
+        replaces_later_batch = changes_batch(change) and any(map(changes_batch, later))
         change = _settle_batch(base, change)
 
     new = old
@@ -151,7 +158,7 @@ def _lr_by_optimizer(
 
 
 def _changes_anything(change: Change) -> bool:
-    return bool(change.batch or change.length or change.lr or change.events)
+    return bool(changes_batch(change) or change.length or change.lr or change.events)
 
 
 def _changes_after(run: Run, tick: int) -> list[Change]:
@@ -168,10 +175,10 @@ def _without_last_changes(resolved: ResolvedRun, count: int) -> ResolvedRun:
 
 def _settle_batch(old: ResolvedRun, change: Change) -> Change:
     """The change to record: without a batch that is in force, and with any tokens that it keeps."""
-    if not change.batch:
+    if not changes_batch(change):
         return change
     if is_in_force(old.run, change, old.batches, length=change.length or old.target.length):
-        return attrs.evolve(change, batch=None)
+        return attrs.evolve(change, batch=None, replicas=None)
     tokens = tokens_to_keep(change, old.target, layout=old.layout, clock=old.clock)
     if tokens:
         return attrs.evolve(change, length=tokens)
@@ -208,6 +215,5 @@ def _unseen_samples(old: ResolvedRun, new: ResolvedRun, tick: int) -> int:
     epoch, samples_read = old.layout.data_position(tick)
     if not old.run.data.samples or not samples_read:
         return 0
-    would_have_read = old.layout.real_samples(epoch)
-    will_read = new.layout.real_samples(epoch)
-    return max(0, would_have_read - will_read)
+    newly_unread = new.layout.unread(epoch) - old.layout.unread(epoch)
+    return max(0, newly_unread) // new.layout.phase_at(tick).sample_size

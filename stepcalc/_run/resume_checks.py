@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import math
 from collections.abc import Iterator
 
+from stepcalc._math.divisors import largest_divisor
 from stepcalc._run.explain import update_reaching
 from stepcalc._run.fixes import NEW_LR, Fixes
 from stepcalc._run.lr_schedule import SWA_SCHEDULER, always_ends_with_run
 from stepcalc._run.resolved import ResolvedRun, resolve_change
 from stepcalc.errors import StepcalcError
-from stepcalc.model.run import Change
+from stepcalc.model.run import Change, changes_batch
 from stepcalc.planning.findings import Finding, Fix, build_finding
 from stepcalc.planning.results import Resume
-from stepcalc.tables import pluralize
+from stepcalc.tables import join_truncated, pluralize
 
 _MAX_LR_JUMP = 0.01  # as a share of the learning rate before the resume
 
@@ -24,6 +27,7 @@ def check_resume(
     """`old` and `new` are the run before and after the change."""
     yield from _check_data_position(resume, change, old=old, new=new)
     yield from _check_replaced_phases(change, old=old, new=new)
+    yield from _check_moved_batches(change, new)
     for name, old_lr in old.lrs.items():
         # Its first learning rate may have come from a later resume, which a change replaces.
         if not old_lr.phases or old_lr.phases[0].start > change.at:
@@ -49,8 +53,9 @@ def _check_data_position(
         unseen = pluralize(resume.unseen_samples, "more sample")
         message = f"The change leaves {unseen} of this epoch unread."
         may_move_phases = change.length and old.layout.phases_to_come(change.at)
-        if change.batch and not may_move_phases:
-            fix = Fix({"batch": None}, "and change the batch when the epoch has ended")
+        if changes_batch(change) and not may_move_phases:
+            argument = "batch" if change.batch else "replicas"
+            fix = Fix({argument: None}, f"and change the {argument} when the epoch has ended")
         else:  # a new length moves a batch phase that starts at a share of it
             fix = Fix(note="change the batch only at whole epochs, or drop no samples")
         yield build_finding("resume-data", message, fix)
@@ -90,7 +95,33 @@ def _check_replaced_phases(
         note="give batch as phases or a ramp, counted from the original start",
         cli_note="keep the batch until its last phase has begun",
     )
+    current = old.batch_at(change.at)
+    replicas = new.batch_at(change.at).replicas
+    if replicas != current.replicas and new.batch_at(change.at).micro == current.micro:
+        fix = Fix({"batch": None, "replicas": replicas}, "which keeps every phase")
     yield build_finding("resume-ignored", message, fix)
+
+
+def _check_moved_batches(change: Change, new: ResolvedRun) -> Iterator[Finding]:
+    """Warn if no accumulation gives a phase its global batch size on the new replicas."""
+    if not change.replicas:
+        return
+    ranges = new.layout.phase_ranges(change.at, new.clock.end)
+    ticks = [start for _, start, stop in ranges if start < stop]
+    wanted = {tick: new.batches.written_batch_at(tick) for tick in ticks}
+    sizes = [(batch.global_size, new.batch_at(tick).global_size) for tick, batch in wanted.items()]
+    changed = [f"{old:,} to {size:,}" for old, size in dict.fromkeys(sizes) if old != size]
+    if not changed:
+        return
+
+    message = (
+        f"No accumulation keeps every global batch on {pluralize(change.replicas, 'replica')}, "
+        f"so it goes from {join_truncated(changed)} samples."
+    )
+    # Replicas keep a batch if they divide its micro-batches.
+    micro_batches = [batch.global_size // batch.micro for batch in new.batches.written_batches()]
+    fewer = largest_divisor(functools.reduce(math.gcd, micro_batches), change.replicas)
+    yield build_finding("resume-batch", message, Fix({"replicas": fewer}, "which keeps them all"))
 
 
 def _check_lr_jump(

@@ -42,7 +42,7 @@ _OTHER_CLASSES = (
 )
 # A file can name these classes and no others, so loading one runs no code of its choosing.
 _CLASSES: dict[str, type] = {cls.__name__: cls for cls in _TOP_LEVEL_CLASSES + _OTHER_CLASSES}
-_OMITTED_IF_EMPTY = {"done"}
+_OMITTED_IF_EMPTY = {(Change, "done"), (Change, "replicas")}
 
 _BYTE_ORDER_MARK = "\ufeff"
 _USE_THE_ORIGINAL = "use the file as stepcalc wrote it"
@@ -97,7 +97,7 @@ def _encode(value: object) -> object:
         encoded: dict[str, object] = {"type": cls.__name__}
         for field in attrs.fields_dict(cls):
             item = getattr(value, field)
-            if item or field not in _OMITTED_IF_EMPTY:
+            if item or (cls, field) not in _OMITTED_IF_EMPTY:
                 encoded[field] = _encode(item)
         return encoded
     if isinstance(value, Mapping):
@@ -227,7 +227,7 @@ def _validate_field_names(cls: type, arguments: Mapping[str, object]) -> None:
     known = attrs.fields_dict(cls)
     problems = []
     for field in known:
-        if field not in arguments and field not in _OMITTED_IF_EMPTY:
+        if field not in arguments and (cls, field) not in _OMITTED_IF_EMPTY:
             problems.append(f"lacks {field!r}")
     for field in arguments:
         if field not in known:

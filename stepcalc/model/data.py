@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from fractions import Fraction
-from typing import Literal, Mapping, Protocol, Union, get_args
+from typing import Literal, get_args
 
 import attrs
 
-from stepcalc.amounts import Amount, AmountLike, amount
+from stepcalc.amounts import Amount, AmountLike, amount, tokens
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import (
     Where,
     at_least,
-    check_int,
     checked_by,
     instance,
-    mapping_of,
     one_of,
     run_checks,
 )
+from stepcalc.model.sizes import SizeLike, check_size, describe_size, in_samples
 from stepcalc.tables import pluralize
 
 MAX_PHASES = 10_000  # planning costs time for each phase
@@ -77,7 +75,7 @@ class Batch:
 
     @staticmethod
     def from_global(
-        size: int,
+        size: SizeLike,
         *,
         micro: int,
         replicas: int = 1,
@@ -87,7 +85,7 @@ class Batch:
         """Choose the accumulation that gives a global batch size, or comes close to it.
 
         Args:
-            size: The global batch size that you want, in samples.
+            size: The global batch size that you want: samples, or an amount such as "8Mi tokens".
             micro: The samples in one pass on one replica.
             replicas: The number of data-parallel replicas.
             sequence_length: The tokens in a sample, if tokens are counted.
@@ -103,14 +101,19 @@ class Batch:
             4 x 6 replicas x 5 accumulated = 120 samples, rounded down from 128
             >>> print(sc.Batch.from_global(128, micro=4, replicas=6, rounding="up"))
             4 x 6 replicas x 6 accumulated = 144 samples, rounded up from 128
+            >>> fit = sc.Batch.from_global("8Mi tokens", micro=1, replicas=64, sequence_length=4096)
+            >>> fit.batch.accumulation, fit.wanted
+            (32, 2048)
         """
-        size = check_int(size, Where("Batch.from_global", "size", size))
+        where = Where("Batch.from_global", "size", size)
+        wanted = check_size(size, where)
         check_rounding = one_of(*get_args(BatchRounding))
         check_rounding(rounding, Where("Batch.from_global", "rounding", rounding))
 
         unaccumulated = Batch(micro, replicas=replicas, sequence_length=sequence_length)
         samples_per_batch = unaccumulated.global_size
-        accumulation, remainder = divmod(size, samples_per_batch)
+        samples = in_samples(wanted, unaccumulated.sequence_length, where)
+        accumulation, remainder = divmod(samples, samples_per_batch)
         if rounding == "nearest":
             rounds_up = 2 * remainder >= samples_per_batch
         else:
@@ -118,7 +121,8 @@ class Batch:
         if rounds_up:
             accumulation += 1
         batch = attrs.evolve(unaccumulated, accumulation=max(1, accumulation))
-        return BatchFit(batch, wanted=size)
+        wanted_tokens = None if isinstance(wanted, int) else int(wanted.value)
+        return BatchFit(batch, wanted=int(samples), wanted_tokens=wanted_tokens)
 
     def __str__(self) -> str:
         replicas = pluralize(self.replicas, "replica")
@@ -132,7 +136,8 @@ class BatchFit:
 
     Attributes:
         batch: The chosen batch.
-        wanted: The global batch size that was asked for.
+        wanted: The global batch size that was asked for, in whole samples.
+        wanted_tokens: The same in tokens, if it was given in tokens.
 
     Examples:
         >>> import stepcalc as sc
@@ -143,6 +148,7 @@ class BatchFit:
 
     batch: Batch
     wanted: int
+    wanted_tokens: int | None = attrs.field(default=None, kw_only=True)
 
     @property
     def difference(self) -> int:
@@ -150,11 +156,18 @@ class BatchFit:
         return self.batch.global_size - self.wanted
 
     def __str__(self) -> str:
-        if self.difference > 0:
-            return f"{self.batch}, rounded up from {self.wanted:,}"
-        if self.difference < 0:
-            return f"{self.batch}, rounded down from {self.wanted:,}"
-        return f"{self.batch}, as wanted"
+        chosen = str(self.batch)
+        size = self.batch.global_size
+        wanted = self.wanted
+        if self.wanted_tokens and self.batch.sequence_length:
+            size *= self.batch.sequence_length
+            wanted = self.wanted_tokens
+            chosen += f", {pluralize(size, 'token')}"
+        if size > wanted:
+            return f"{chosen}, rounded up from {wanted:,}"
+        if size < wanted:
+            return f"{chosen}, rounded down from {wanted:,}"
+        return f"{chosen}, as wanted"
 
 
 def _to_ramp_length(value: AmountLike) -> Amount:
@@ -225,7 +238,7 @@ class Ramp:
         return phases
 
 
-def ramp(final: Batch, *, start: int, step: int, over: AmountLike) -> Ramp:
+def ramp(final: Batch | BatchFit, *, start: SizeLike, step: SizeLike, over: AmountLike) -> Ramp:
     """Grow the global batch size in equal steps, by raising the accumulation.
 
     With K sizes below the final one, the update that begins after c of `over` has
@@ -233,12 +246,14 @@ def ramp(final: Batch, *, start: int, step: int, over: AmountLike) -> Ramp:
 
     Args:
         final: The batch at the end of the ramp.
-        start: The first global batch size, a multiple of micro x replicas.
-        step: The samples that each step adds, also a multiple of micro x replicas.
-        over: How long the ramp takes, such as "2M samples" or "5%".
+        start: The first global batch size, a multiple of micro x replicas. It is in samples, or
+            an amount such as "2Mi tokens".
+        step: What each step adds to it, in the same way.
+        over: How long the ramp takes, such as "30B tokens" or "5%". In one of several phases, it
+            counts from that phase's start, and the next phase cuts it short.
 
     Returns:
-        A value for a Run's `batch`.
+        A value for a Run's `batch`, or for one of its phases.
 
     Examples:
         >>> import stepcalc as sc
@@ -247,65 +262,38 @@ def ramp(final: Batch, *, start: int, step: int, over: AmountLike) -> Ramp:
         >>> plan.events["optimizer/model"].to_numpy("samples").tolist()
         [2, 4, 8, 14, 20]
     """
-    return Ramp(final, start=start, step=step, over=over)
+    if isinstance(final, BatchFit):
+        final = final.batch
+    final = instance(Batch)(final, Where("ramp", "final", final))
+    first_size = _ramp_size(start, final, "start")
+    increase = _ramp_size(step, final, "step")
+    return Ramp(final, start=first_size, step=increase, over=over)
 
 
-class Phases(Protocol):
-    """A mapping from where each phase starts to its batch.
-
-    `Mapping[AmountLike, Batch]` would not do: a type checker refuses a `dict[str, Batch]` for it.
-    """
-
-    def items(self) -> Iterable[tuple[AmountLike, Batch | BatchFit]]: ...
-
-
-BatchingLike = Union[Batch, BatchFit, Ramp, Phases]  # what a Run accepts
-Batching = Union[Batch, Ramp, Mapping[Amount, Batch]]  # what it stores
-
-
-def _check_batch(value: object, where: object) -> Batch:
-    if isinstance(value, BatchFit):
-        value = value.batch
-    return instance(Batch)(value, where)
-
-
-def check_batching(value: object, where: object) -> Batching:
-    """One batch, a ramp, or a mapping from where each phase starts to its batch."""
-    if isinstance(value, Ramp):
-        return value
-    if not isinstance(value, Mapping):
-        return _check_batch(value, where)
-
-    if len(value) > MAX_PHASES:
-        raise ConfigError(f"{where}: that is more than {MAX_PHASES:,} phases; merge some.")
-    phases = mapping_of(amount, _check_batch)(value, where)
-    starts_at_zero = [start for start in phases if start.value == 0]
-    if len(starts_at_zero) != 1:
+def _ramp_size(value: SizeLike, final: Batch, field: str) -> int:
+    """A ramp's `start` or `step`, in samples."""
+    where = Where("ramp", field, value)
+    size = check_size(value, where)
+    if isinstance(size, int):
+        return size
+    samples = in_samples(size, final.sequence_length, where)
+    samples_per_batch = final.micro * final.replicas
+    if samples % samples_per_batch:
+        assert final.sequence_length
+        tokens_per_batch = samples_per_batch * final.sequence_length
+        nearest = tokens(max(1, round(samples / samples_per_batch)) * tokens_per_batch)
         raise ConfigError(
-            f"{where}: exactly one phase must start at 0; give it a key such as '0 updates'."
+            f"{where}: a ramp changes the accumulation; use a multiple of "
+            f"micro x replicas x sequence_length = {tokens_per_batch:,}, such as '{nearest}'."
         )
-    counts_tokens = [batch.sequence_length is not None for batch in phases.values()]
-    if any(counts_tokens) and not all(counts_tokens):
-        raise ConfigError(
-            f"{where}: only some phases have a sequence_length; give it to all or to none."
-        )
-    return phases
+    return int(samples)
 
 
-def batch_phases(batching: Batching) -> list[tuple[Amount, Batch]]:
-    """Pairs of where a phase starts and its batch. A single batch is one phase."""
-    if isinstance(batching, Batch):
-        return [(Amount(0, "batches"), batching)]
-    if isinstance(batching, Ramp):
-        return batching.phases()
-    return list(batching.items())
-
-
-def _to_dataset_size(value: float | None) -> int | None:
+def _to_dataset_size(value: float | AmountLike | None) -> int | Amount | None:
     if value is None:
         return None
     where = Where("Data", "samples", value)
-    return check_int(value, where, fix="leave it out for an endless stream")
+    return check_size(value, where, fix="leave it out for an endless stream")
 
 
 def _to_epoch_length(value: AmountLike | None) -> Amount | None:
@@ -319,7 +307,8 @@ class Data:
     """The size of the dataset, and what happens at the end of an epoch.
 
     Attributes:
-        samples: The samples in the dataset, or None for an endless stream.
+        samples: The samples in the dataset, or None for an endless stream. An amount such as
+            "1.2T tokens" holds the whole sequences that fit, at each batch's `sequence_length`.
         shards: What happens to samples that do not divide among the replicas: "pad" repeats
             some, as `DistributedSampler` does, and "drop" leaves the extra ones out.
         last_batch: What happens to an epoch's short last batch: "keep" it, "drop" it, or "fill"
@@ -342,7 +331,7 @@ class Data:
         drop 4
     """
 
-    samples: int | None = attrs.field(default=None, converter=_to_dataset_size)
+    samples: int | Amount | None = attrs.field(default=None, converter=_to_dataset_size)
     shards: Shards = attrs.field(
         default="pad",
         kw_only=True,
@@ -368,7 +357,7 @@ class Data:
         where = f"Data(epoch='{epoch}')"
         if self.samples is not None:
             raise ConfigError(
-                f"{where}: the {self.samples:,} samples already make an epoch; "
+                f"{where}: the {describe_size(self.samples)} already make an epoch; "
                 "give samples or epoch."
             )
         if epoch.share or epoch.unit not in _EPOCH_UNITS or epoch.value == 0:

@@ -10,8 +10,9 @@ import attrs
 from stepcalc.amounts import Amount, AmountLike, amount
 from stepcalc.errors import ConfigError, choices
 from stepcalc.model import fields
+from stepcalc.model.batching import Batching, BatchingLike, check_batching
 from stepcalc.model.cadences import Cadence, CadenceLike, cadence
-from stepcalc.model.data import Batching, BatchingLike, Data, check_batching
+from stepcalc.model.data import Data
 from stepcalc.model.event_names import is_reserved
 from stepcalc.model.fields import (
     FrozenMap,
@@ -91,6 +92,7 @@ class Change:
         keep: What a new batch size leaves as it was: the run's samples or its updates.
         done: How many events of each name had happened by then. It is empty unless the change
             reorders them, by making more fall due at `at` or by going back to a window's start.
+        replicas: The new number of replicas for every phase, or None if it stays.
 
     Examples:
         >>> import stepcalc as sc
@@ -110,9 +112,27 @@ class Change:
         default=FrozenMap(),
         metadata=checked_by(mapping_of(fields.name, at_least(0))),
     )
+    replicas: int | None = attrs.field(default=None, metadata=checked_by(at_least(1)))
 
     def __attrs_post_init__(self) -> None:
         run_checks(self)
+        if self.batch and self.replicas:
+            raise ConfigError(
+                f"resume(replicas={self.replicas}): a new batch has replicas of its own; "
+                "give batch or replicas."
+            )
+
+    def __getstate__(self) -> dict[str, object]:
+        return attrs.asdict(self, recurse=False)
+
+    def __setstate__(self, state: Mapping[str, object]) -> None:
+        # The first release's pickles have no `replicas`.
+        for name, value in {"replicas": None, **state}.items():
+            object.__setattr__(self, name, value)
+
+
+def changes_batch(change: Change) -> bool:
+    return bool(change.batch or change.replicas)
 
 
 def _to_batching(value: BatchingLike) -> Batching:

@@ -2,9 +2,33 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.origin import Origin
+
+
+class BatchSpan(NamedTuple):
+    """A batch, and the ticks between which it is in force."""
+
+    batch: Batch
+    start: int
+    stop: int
+
+
+def batch_spans(origin: Origin, clock: Clock, start: int) -> list[BatchSpan]:
+    """Each batch in turn, from a tick to the end. Neighbours differ, and none is empty."""
+    changes = {tick for tick in origin.batch_change_ticks() if start < tick < clock.end}
+    edges = sorted({start, *changes, clock.end})
+    spans: list[BatchSpan] = []
+    for left, right in zip(edges, edges[1:]):
+        batch = batch_after(origin, clock, left)
+        if spans and spans[-1].batch == batch:
+            spans[-1] = spans[-1]._replace(stop=right)
+        else:
+            spans.append(BatchSpan(batch, left, right))
+    return spans
 
 
 def batch_after(origin: Origin, clock: Clock, tick: int) -> Batch:

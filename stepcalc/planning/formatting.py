@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.points import Number
 from stepcalc.tables import pluralize
@@ -20,6 +21,17 @@ def format_totals(position: Position) -> str:
     if position.tokens > 0:
         totals.append(pluralize(position.tokens, "token"))
     return ", ".join(totals)
+
+
+def format_batch(batch: Batch) -> str:
+    """A batch, with the tokens in an update if they are counted.
+
+    >>> format_batch(Batch(2, replicas=4, sequence_length=512))
+    '2 x 4 replicas x 1 accumulated = 8 samples, 4,096 tokens'
+    """
+    if not batch.sequence_length:
+        return str(batch)
+    return f"{batch}, {pluralize(batch.global_size * batch.sequence_length, 'token')}"
 
 
 def format_number(number: Number) -> str:

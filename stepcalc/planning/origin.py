@@ -84,7 +84,7 @@ class Origin:
         return None
 
     def batch_change_ticks(self) -> Sequence[int]:
-        """Return the ticks at which `global_size` may change, apart from epoch ends."""
+        """Return the ticks at which the batch may change. The plan's table lists those phases."""
         return ()
 
     def assumptions(self) -> Iterable[str]:

@@ -17,20 +17,10 @@ from stepcalc.planning.arrays import validate_array_size
 from stepcalc.planning.batch_size import batch_after
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.due import DueEvents
-from stepcalc.planning.events import (
-    Event,
-    Events,
-    Rule,
-    When,
-    in_order,
-    locate,
-    resolve_tick,
-    validate_on_plan,
-)
+from stepcalc.planning.events import Event, Events, Rule, When, in_order, resolve_tick
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.formatting import format_epochs, format_totals
-from stepcalc.planning.lr_summary import summarize_lrs
 from stepcalc.planning.origin import Origin, Row
+from stepcalc.planning.progress import mark_done
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.points import Points, total
 from stepcalc.tables import Table, Tabular
@@ -272,12 +262,11 @@ class Plan(Tabular):
         return _unpickle_plan, (parts.recipe, parts.added_assumptions, parts.added_findings)
 
     def _table(self) -> Table:
-        origin = self._internals.origin
-        rows = [*_total_rows(self), *origin.facts(self), *_lr_rows(self)]
-        rows.append(("", "at steps (how many)"))
-        rows += [(name, str(events)) for name, events in self.events.items()]
-        rows += assumption_rows(self)
-        return Table(origin.title, rows, warning_lines(plan_findings(self)))
+        from stepcalc.planning.plan_table import summary_rows  # not needed for a first plan
+
+        parts = self._internals
+        rows = [*summary_rows(self, parts), *assumption_rows(self)]
+        return Table(parts.origin.title, rows, warning_lines(plan_findings(self)))
 
 
 def _unpickle_plan(
@@ -285,26 +274,6 @@ def _unpickle_plan(
 ) -> Plan:
     """Pickles name this function, so it must keep its name and its module."""
     return with_findings(with_assumptions(recipe(), assumptions), findings)
-
-
-def _total_rows(plan: Plan) -> Iterator[Row]:
-    clock = internals(plan).clock
-    totals = format_totals(plan.end)
-    if clock.epochs:
-        totals += f", {format_epochs(clock)}"
-    yield "total", totals
-    if plan.start.batches:
-        yield "starts after", format_totals(plan.start)
-    if plan.end.global_step != plan.end.updates:
-        yield "global_step", f"{plan.end.global_step:,}"
-
-
-def _lr_rows(plan: Plan) -> Iterator[Row]:
-    parts = internals(plan)
-    summaries = summarize_lrs(parts.lr_schedules, plan.start.batches, plan.end.batches)
-    for optimizer, summary in summaries.items():
-        label = f"lr of {optimizer}" if len(parts.clock.optimizers) > 1 else "learning rate"
-        yield label, str(summary)
 
 
 def assumption_rows(plan: Plan) -> list[Row]:
@@ -477,33 +446,4 @@ def all_events(plan: Plan, name: str) -> Events:
 
 def rules_after(plan: Plan, when: When) -> list[Rule]:
     """The plan's rules, with everything up to an Event, or through a whole tick, marked as done."""
-    rules = internals(plan).rules
-    tick = resolve_tick(when, internals(plan).clock)
-    if not isinstance(when, Event):
-        return [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in rules]
-
-    source, rank = _find_rule(plan, when)
-    order = rules.index(source)
-    earlier = [attrs.evolve(rule, done=rule.ticks.count(tick)) for rule in rules[:order]]
-    later = [attrs.evolve(rule, done=rule.ticks.count(tick - 1)) for rule in rules[order + 1 :]]
-    return [*earlier, attrs.evolve(source, done=rank), *later]
-
-
-def _find_rule(plan: Plan, event: Event) -> tuple[Rule, int]:
-    """The rule that makes an event, and the event's rank in it. The event must be on the plan."""
-    rules = rules_named(plan, event.name)
-    if not rules:
-        raise ConfigError(
-            f"{event}: the plan has no event of that name; {choices(event.name, plan.events)}"
-        )
-    ticks = event_ticks(plan, event.name)
-    indexes_here = range(ticks.count(event.at - 1), ticks.count(event.at))
-    if event.index not in indexes_here:
-        found = f"its index is {indexes_here[0]}" if indexes_here else "none happens"
-        raise ConfigError(
-            f"{event} is not on the plan: at batch {event.at} {found}; "
-            "use the plan of the run that saved it."
-        )
-    rule, rank = locate(rules, event.at, event.index)
-    validate_on_plan(event, attrs.evolve(event, step=rule.step(event.at, rank)))
-    return rule, rank
+    return mark_done(internals(plan).rules, internals(plan).clock, when)

@@ -12,6 +12,7 @@ from stepcalc.planning.events import Event
 from stepcalc.planning.findings import Finding, for_first_run
 from stepcalc.planning.formatting import format_lr
 from stepcalc.planning.origin import Row
+from stepcalc.planning.phase_table import phase_rows
 from stepcalc.planning.plan import (
     Plan,
     assumption_rows,
@@ -122,8 +123,10 @@ class Resume(Tabular):
         rows.append(("data position", self._data_position()))
         samples = f"{self.repeated_samples:,} repeated, {self.unseen_samples:,} unseen"
         rows.append(("samples", samples))
-        rows += assumption_rows(self.plan)
         start = self.plan.start
+        parts = internals(self.plan)
+        rows += phase_rows(parts.origin, parts.clock, start.batches)
+        rows += assumption_rows(self.plan)
         heading = f"Resume after update {start.updates:,} (global_step {start.global_step:,})"
         return Table(heading, rows, warning_lines(all_findings(self)))
 

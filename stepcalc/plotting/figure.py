@@ -55,6 +55,7 @@ def plot(
         subject: A Plan, or a Resume, which is drawn over the run that it interrupts. Or plans by
             name, as `sc.side_by_side` takes them, each of which gets a colour.
         x: The unit of the x axis: any that the plan counts, such as "samples" or "epochs".
+            With "tokens", the batch size is drawn in tokens too.
         start: Zoom in, from this amount, Event or Position.
         until: Zoom in, up to this amount, Event or Position. With several plans, both are read
             on the first plan that gets so far.

@@ -73,7 +73,7 @@ def draw_global_batch(axes: Axes, views: Sequence[View]) -> Legend:
             key = line_key(view.color if view.name is None else axes.title.get_color())
             key.set(**_DOTS)
             legend["short update"] = key
-    axes.set_ylabel("global batch")
+    axes.set_ylabel("tokens/update" if views[0].batch_unit == "tokens" else "global batch")
     use_round_ticks(axes.yaxis, max_intervals=4)
     _start_y_at_zero(axes)
     return legend

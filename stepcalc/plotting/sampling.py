@@ -12,6 +12,7 @@ import numpy as np
 
 from stepcalc._math.periodic import Uncounted, between
 from stepcalc.errors import ConfigError, error_context, short_repr
+from stepcalc.planning.batch_size import batch_after
 from stepcalc.planning.clock import Clock
 from stepcalc.planning.events import Rule, When, resolve_tick
 from stepcalc.planning.plan import Plan, internals, rules_named
@@ -100,6 +101,18 @@ class View:
         ticks = self.sample_ticks([*breakpoints, *updates])
         return Series(self.x(ticks), schedule.at(ticks))
 
+    @property
+    def batch_unit(self) -> str:
+        """The unit in which the size of an update is drawn."""
+        return "tokens" if self.unit == "tokens" else "samples"
+
+    def _full_update(self, tick: int) -> int:
+        origin = internals(self.plan).origin
+        if self.batch_unit == "samples":
+            return origin.global_size(tick)
+        batch = batch_after(origin, self.clock, tick)
+        return batch.global_size * (batch.sequence_length or 0)
+
     def global_batch(self) -> Series:
         """The size of a full update: at both ends of the view, and wherever it changes."""
         origin = internals(self.plan).origin
@@ -109,7 +122,7 @@ class View:
         # A size that begins at the right edge belongs to no batch in view.
         last_batch_start = max(self.start, self.stop - 1)
         batch_starts = np.minimum(ticks, last_batch_start).tolist()
-        sizes = np.array([origin.global_size(tick) for tick in batch_starts], dtype=float)
+        sizes = np.array([self._full_update(tick) for tick in batch_starts], dtype=float)
 
         is_change = np.concatenate([[True], sizes[1:] != sizes[:-1]])
         is_drawn = is_change | (ticks == self.stop)
@@ -118,7 +131,7 @@ class View:
     def short_updates(self) -> Series:
         """The updates with less than a full batch, at the marked epoch ends and the run's end."""
         clock = self.clock
-        origin = internals(self.plan).origin
+        counter = clock.counter(self.batch_unit)
         ticks = []
         sizes = []
         for tick in sorted({*self._marked_epoch_ends(), clock.end}):
@@ -126,8 +139,8 @@ class View:
             if not is_in_view or not clock.updates.has(tick):
                 continue
             window_start = max(clock.first, clock.updates.latest(tick - 1))
-            size = clock.value_at("samples", tick) - clock.value_at("samples", window_start)
-            if size < origin.global_size(window_start):
+            size = counter.count(tick) - counter.count(window_start)
+            if size < self._full_update(window_start):
                 ticks.append(tick)
                 sizes.append(size)
         return Series(self.x(ticks), np.array(sizes, dtype=float))

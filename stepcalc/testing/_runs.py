@@ -8,9 +8,10 @@ from typing import Literal
 import attrs
 from hypothesis import strategies as st
 
-from stepcalc.amounts import Amount
+from stepcalc.amounts import Amount, tokens
+from stepcalc.model.batching import Batching, all_batches
 from stepcalc.model.curves import Curve
-from stepcalc.model.data import Batch, Batching, Data, Ramp, batch_phases, ramp
+from stepcalc.model.data import Batch, Data, Ramp, ramp
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.model.run import Run
 from stepcalc.points import Number
@@ -31,6 +32,8 @@ from stepcalc.testing._values import (
 
 _OPTIMIZER_NAMES = ("model", "head", "critic")
 _MAIN_STEPS = "model steps"
+_SEQUENCE_LENGTH = 3
+_LONG_SEQUENCE = 5
 _GLOBAL_STEP_RULES: Sequence[Literal["updates", "all", "last"] | tuple[str, ...]] = (
     "updates",
     "all",
@@ -45,7 +48,9 @@ _SOMETIMES = st.sampled_from([False, False, False, True])
 _ONE_TO_THREE = st.sampled_from([1, 1, 2, 3])
 
 
-def runs(scale: int = 1, *, simple: bool = False) -> st.SearchStrategy[Run]:
+def runs(
+    scale: int = 1, *, simple: bool = False, pretraining: bool = False
+) -> st.SearchStrategy[Run]:
     """Draw valid runs that use every feature: phases, several optimizers, curves, SWA and events.
 
     Args:
@@ -54,6 +59,8 @@ def runs(scale: int = 1, *, simple: bool = False) -> st.SearchStrategy[Run]:
         simple: Draw only what a plain loop has. That is a dataset whose last batch is kept or
             dropped, one batch size, an update at each epoch's end, and one optimizer. The length
             and each event's interval are whole updates or whole epochs.
+        pretraining: Also draw datasets in tokens, ramps as phases, and phases that differ in
+            their sequence length. It has no effect on simple runs.
 
     Returns:
         A strategy for `Run`.
@@ -68,17 +75,27 @@ def runs(scale: int = 1, *, simple: bool = False) -> st.SearchStrategy[Run]:
     """
     if simple:
         return simple_runs(scale)
-    return _runs(scale)
+    return _runs(scale, pretraining)
 
 
 @st.composite
-def _runs(draw: st.DrawFn, scale: int) -> Run:
+def _runs(draw: st.DrawFn, scale: int, pretraining: bool) -> Run:
     data_scale = draw(st.sampled_from([1, scale]))
     data = draw(datasets(data_scale))
-    sequence_length = draw(st.sampled_from([None, 3]))
+    sequence_length: int | None = _SEQUENCE_LENGTH
+    if not pretraining:
+        sequence_length = draw(st.sampled_from([None, _SEQUENCE_LENGTH]))
     data_units = _data_units(data, sequence_length)
-    batch = draw(_batch_schedules(data_units, sequence_length))
+    if pretraining:
+        batch = draw(_pretraining_phases(data_units))
+    else:
+        batch = draw(_batch_schedules(data_units, sequence_length))
     data = _with_a_batch_in_every_epoch(data, batch)
+    epoch_size = _epoch_size(data)
+    if pretraining and data.samples and draw(st.booleans()):
+        # At either sequence length, it has at least the samples that it was drawn with.
+        spare_tokens = draw(st.integers(0, _LONG_SEQUENCE - 1))
+        data = attrs.evolve(data, samples=tokens(epoch_size * _LONG_SEQUENCE + spare_tokens))
 
     optimizers = _draw_optimizers(draw, data_units)
     global_step = draw(st.sampled_from(_GLOBAL_STEP_RULES))
@@ -89,7 +106,7 @@ def _runs(draw: st.DrawFn, scale: int) -> Run:
         length_units.append("steps")
     length_units.append(_MAIN_STEPS)
     length = _draw_length(draw, length_units)
-    already_scaled = length.unit == "epochs" and _epoch_size(data) >= scale
+    already_scaled = length.unit == "epochs" and epoch_size >= scale
     if not already_scaled:
         length = Amount(length.value * scale, length.unit)
 
@@ -111,6 +128,7 @@ def _epoch_size(data: Data) -> Number:
     if data.epoch is not None:
         size: Number = data.epoch.value
         return size
+    assert not isinstance(data.samples, Amount)
     return data.samples or 0
 
 
@@ -140,7 +158,15 @@ def _batch_schedules(
     return st.one_of(batch, batches(sequence_length), phases, ramps)
 
 
-def _build_phases(first: Batch, later: Mapping[Amount, Batch]) -> Mapping[Amount, Batch]:
+@cached
+def _pretraining_phases(units: tuple[str, ...]) -> st.SearchStrategy[Batching]:
+    batch = batches(_SEQUENCE_LENGTH) | batches(_LONG_SEQUENCE)
+    phase = batch | st.builds(_build_ramp, batch, amounts(units, part=2))
+    later_phases = st.dictionaries(amounts(units, zero=False), phase, max_size=3)
+    return st.builds(_build_phases, phase, later_phases)
+
+
+def _build_phases(first: Batch | Ramp, later: Mapping[Amount, Batch | Ramp]) -> Batching:
     return {Amount(0, "updates"): first, **later}
 
 
@@ -151,7 +177,7 @@ def _build_ramp(final: Batch, over: Amount) -> Ramp:
 
 def _with_a_batch_in_every_epoch(data: Data, batch: Batching) -> Data:
     """Turn off the rules that drop samples, if they could drop a whole epoch."""
-    largest_update = max(phase.global_size for _, phase in batch_phases(batch))
+    largest_update = max(phase.global_size for phase in all_batches(batch))
     if not 0 < _epoch_size(data) < largest_update:
         return data
     if data.shards == "drop":

@@ -12,13 +12,13 @@ import stepcalc as sc
 from stepcalc import testing
 from tests.helpers.refusals import may_be_refused
 from tests.helpers.resume_model import RunModel
-from tests.helpers.simulator.loader import has_epochs, rest_of_epoch
+from tests.helpers.simulator.loader import dataset_size, has_epochs, rest_of_epoch
 from tests.helpers.simulator.rows import FIRST_ROW, TooFar
 
 SEQUENCE_LENGTH = 3
 COUNTER_UNITS = ("batches", "updates", "samples", "tokens")
 _MIN_LENGTHS = {"batches": 20, "updates": 10, "samples": 75, "tokens": 225, "epochs": 1}
-_MODELLED_ARGUMENTS = ("batch", "length", "keep")
+_MODELLED_ARGUMENTS = ("batch", "length", "keep", "replicas")
 
 # Each example is up to four simulations, so these properties draw fewer than the others.
 fewer_examples = settings(max_examples=2 * settings().max_examples // 5)
@@ -88,7 +88,7 @@ def batchings(draw, data):
 
 def _leaves_no_batch(data, batch):
     if data.samples:
-        is_small = data.samples < batch.global_size
+        is_small = dataset_size(data, batch) < batch.global_size
     else:
         is_small = data.epoch is not None and data.epoch.value < batch.accumulation
     # Only a small epoch can be empty, and a large one is too long to list.
@@ -150,6 +150,8 @@ def _draw_changes(draw, data, checkpoint_row, extra_strategies):
     }
     names = draw(st.lists(st.sampled_from(list(strategies)), min_size=1, unique=True))
     changes = {name: draw(strategies[name]) for name in names}
+    if "replicas" in changes:
+        changes.pop("batch", None)
     if "length" in changes:
         # It is drawn as what is left, so that it seldom lies before the checkpoint.
         left = changes["length"]

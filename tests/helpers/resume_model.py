@@ -10,7 +10,7 @@ from fractions import Fraction
 import attrs
 
 from tests.helpers.simulator.counters import Counters
-from tests.helpers.simulator.phases import written_phases
+from tests.helpers.simulator.phases import batches_in, on_replicas, written_phases
 from tests.helpers.simulator.reading import read_rows
 from tests.helpers.simulator.rows import FIRST_ROW, ROWS, TooFar, position_fields
 
@@ -31,6 +31,7 @@ class RunModel:
 
     Attributes:
         run: The Run, with the last batch and the last length that were given.
+        replicas: The replicas that its batch was moved to, or None.
         now: The tick of the resume, or 0.
         end: The run's last tick.
         goal: What ends the run. After a new batch, that is no longer its `length`.
@@ -41,11 +42,12 @@ class RunModel:
         ends_epoch_now: Whether the change left no batch in the epoch that it interrupted.
     """
 
-    def __init__(self, run, past=(FIRST_ROW,), goal=None, phases=None):
+    def __init__(self, run, past=(FIRST_ROW,), goal=None, phases=None, replicas=None):
         self.run = run
+        self.replicas = replicas
         self.now = len(past) - 1
         self.goal = goal or Goal(run.length.unit, run.length.value)
-        rows = read_rows(run, past, phases=phases)
+        rows = read_rows(run, past, phases=phases, replicas=replicas)
         self.extended = Counters(run, rows, ROWS, flush=False)
 
         goal_tick = self._goal_tick()
@@ -65,7 +67,7 @@ class RunModel:
                 return tick  # it ends with that epoch, as a length in whole epochs does
         return self.extended.tick_that_ends(self.goal.unit, self.goal.value)
 
-    def resume(self, now, *, batch=None, length=None, keep="samples"):
+    def resume(self, now, *, batch=None, length=None, keep="samples", replicas=None):
         """The model after a resume at tick `now` with these arguments of `sc.resume`."""
         checkpoint = self.rows[now]
         past = self.rows[: now + 1]
@@ -74,25 +76,35 @@ class RunModel:
         if length is not None:
             run = attrs.evolve(run, length=length)
             goal = Goal(length.unit, length.value)
-        phases = [(None, checkpoint["batch"])]
-        phases += [(phase.amount, phase.batch) for phase in checkpoint["phases_to_come"]]
-        if batch is None or _is_in_force(run, batch, past, phases):
-            return RunModel(run, past, goal, phases)
+        phases = checkpoint["phases"]
+        if batch is not None and not self._is_in_force(run, batch, past):
+            run = attrs.evolve(run, batch=batch)
+            phases = written_phases(batch)
+        elif replicas is None or _moved(phases, replicas) == _moved(phases, self.replicas):
+            return RunModel(run, past, goal, phases, self.replicas)
 
-        run = attrs.evolve(run, batch=batch)
         if length is None:
-            goal = self._goal_under_new_batch(now, batch, keep)
+            goal = self._goal_under_new_batch(now, phases, keep)
             if goal.unit == "tokens":
                 run = attrs.evolve(run, length=attrs.evolve(run.length, value=goal.value))
-        return RunModel(run, past, goal)
+        return RunModel(run, past, goal, phases, replicas)
 
-    def _goal_under_new_batch(self, now, batch, keep):
+    def _is_in_force(self, run, batch, past):
+        """Whether a batch repeats the last one given, or would read the very same batches."""
+        written = written_phases(batch)
+        if past[-1]["batch"] not in batches_in(written):
+            return False
+        if dict(written) == dict(_moved(written_phases(run.batch), self.replicas)):
+            return True
+        as_it_is = _batches_read(run, past, past[-1]["phases"], self.replicas)
+        return _batches_read(run, past, written, None) == as_it_is
+
+    def _goal_under_new_batch(self, now, phases, keep):
         if keep == "updates":
             return Goal("updates", self.rows[-1]["updates"], replaces_length=True)
 
         batches = [row["batch"] for row in self.extended.rows]
-        batches += [phase.batch for phase in self.rows[now]["phases_to_come"]]
-        batches += [new_batch for _, new_batch in written_phases(batch)]
+        batches += [*batches_in(self.rows[now]["phases"]), *batches_in(phases)]
         sequence_lengths = {used.sequence_length for used in batches}
         if self.run.length.unit == "tokens" and len(sequence_lengths) > 1:
             if self.goal.replaces_length:
@@ -135,15 +147,10 @@ class RunModel:
         return min(self.updates(after=self.now), default=self.end)
 
 
-def _is_in_force(run, batch, past, phases):
-    """Whether a batch repeats the last one given, or would read the very same batches."""
-    written = written_phases(batch)
-    if dict(written) == dict(written_phases(run.batch)):
-        return True
-    if past[-1]["batch"] not in dict(written).values():
-        return False
-    return _batches_read(run, past, written) == _batches_read(run, past, phases)
+def _moved(phases, replicas):
+    return [(start, on_replicas(batch, replicas)) for start, batch in phases]
 
 
-def _batches_read(run, past, phases):
-    return [(row["batch"], row["epochs"]) for row in read_rows(run, past, phases=phases)]
+def _batches_read(run, past, phases, replicas):
+    rows = read_rows(run, past, phases=phases, replicas=replicas)
+    return [(row["batch"], row["epochs"]) for row in rows]

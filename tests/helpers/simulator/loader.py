@@ -1,6 +1,6 @@
 """The batches of one epoch. A batch is a list of sample numbers, over all replicas."""
 
-from tests.helpers.simulator.rows import ROWS
+from tests.helpers.simulator.rows import ROWS, kind
 
 PADDING = None
 STREAM_SAMPLE = -1  # a stream's samples have no numbers
@@ -10,11 +10,31 @@ def has_epochs(data):
     return data.samples is not None or data.epoch is not None
 
 
+def size_in_data_unit(data):
+    return data.samples.value if kind(data.samples) == "Amount" else data.samples
+
+
+def dataset_size(data, batch):
+    if kind(data.samples) == "Amount":
+        return data.samples.value // batch.sequence_length
+    return data.samples
+
+
+def first_unread_sample(data, batch, rows):
+    """A dataset in tokens ends with as many of this batch's sequences as its unread tokens fill."""
+    row = rows[-1]
+    if kind(data.samples) != "Amount":
+        return row["next_sample"]
+    tokens_read = row["tokens"] - rows[row["batches"] - row["batch_in_epoch"]]["tokens"]
+    unread_sequences = (data.samples.value - tokens_read) // batch.sequence_length
+    return dataset_size(data, batch) - max(0, unread_sequences)
+
+
 def rest_of_epoch(data, batch, rows, last_tick=ROWS):
     """The batches from the last of `rows` to the epoch's end, or past `last_tick` if none comes."""
     row = rows[-1]
     if data.samples:
-        return dataset_batches(data, batch, first_sample=row["next_sample"])
+        return dataset_batches(data, batch, first_sample=first_unread_sample(data, batch, rows))
     if data.epoch:
         epoch_start = rows[row["batches"] - row["batch_in_epoch"]]
         done = row[data.epoch.unit] - epoch_start[data.epoch.unit]
@@ -27,7 +47,7 @@ def rest_of_epoch(data, batch, rows, last_tick=ROWS):
 
 def dataset_batches(data, batch, first_sample):
     """The batches that a dataset's samples make, from `first_sample` on."""
-    order = list(range(first_sample, data.samples))
+    order = list(range(first_sample, dataset_size(data, batch)))
     while len(order) % batch.replicas:
         if data.shards == "pad":
             order.append(PADDING)

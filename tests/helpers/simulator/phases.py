@@ -18,16 +18,77 @@ class Phase:
     amount: object
 
 
+@attrs.frozen
+class Climb:
+    """A ramp, or what is left of one.
+
+    Attributes:
+        levels: Pairs of how long after the ramp's start a batch applies, and that batch.
+        began: The unit, the value and the tick of that start, once it has begun.
+    """
+
+    levels: tuple
+    began: tuple = None
+
+
 def written_phases(batching):
-    """The (start, batch) pairs of one Batch, a ramp or a mapping. A start of 0 is None."""
-    if kind(batching) == "Batch":
-        return [(None, batching)]
-    pairs = _ramp_levels(batching) if kind(batching) == "Ramp" else batching.items()
-    return [(start if start.value else None, batch) for start, batch in pairs]
+    """The (start, Batch or Climb) pairs of one Batch, a ramp or a mapping. A start of 0 is None."""
+    pairs = [(None, batching)] if kind(batching) in ("Batch", "Ramp") else batching.items()
+    phases = []
+    for start, batch in pairs:
+        if kind(batch) == "Ramp" and batch.start == batch.final.global_size:
+            batch = batch.final
+        elif kind(batch) == "Ramp":
+            batch = Climb(tuple(_ramp_levels(batch)))
+        phases.append((start if start and start.value else None, batch))
+    return phases
+
+
+def batches_in(phases):
+    """Every Batch of some (start, Batch or Climb) pairs."""
+    for _, batch in phases:
+        if isinstance(batch, Climb):
+            yield from batches_in(batch.levels)
+        else:
+            yield batch
+
+
+def on_replicas(batch, replicas):
+    """The batch on other replicas, with the accumulation that is nearest. A tie goes up."""
+    if replicas is None:
+        return batch
+    if isinstance(batch, Climb):
+        levels = [(after, on_replicas(level, replicas)) for after, level in batch.levels]
+        return attrs.evolve(batch, levels=tuple(levels))
+    candidates = [
+        attrs.evolve(batch, replicas=replicas, accumulation=accumulation)
+        for accumulation in range(batch.replicas * batch.accumulation, 0, -1)
+    ]
+    return min(candidates, key=lambda moved: abs(moved.global_size - batch.global_size))
 
 
 def list_phases(run, written):
     return [_build_phase(run, start, batch) for start, batch in written]
+
+
+def begin_climb(run, phase, rows):
+    """Where the ramp of a phase that has been reached begins, and a Phase for each level."""
+    climb = phase.batch
+    levels = list_phases(run, climb.levels)
+    unit = levels[-1].unit
+    began = climb.began
+    if began is None:
+        reached = tick_reached(phase, rows)
+        tick = next(row["batches"] for row in rows[reached:] if row["is_update"])
+        began = (phase.unit, phase.start, tick)
+    began_unit, value, tick = began
+    if began_unit != unit:
+        value = rows[tick][unit]
+
+    # The first level applies at once, even if it is what is left of a ramp.
+    placed = [attrs.evolve(level, unit=unit, start=value + level.start) for level in levels]
+    placed[0] = attrs.evolve(placed[0], start=0)
+    return (unit, value, tick), placed
 
 
 def _ramp_levels(ramp):

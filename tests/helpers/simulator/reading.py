@@ -2,18 +2,32 @@
 
 from fractions import Fraction
 
-from tests.helpers.simulator.loader import PADDING, has_epochs, rest_of_epoch
-from tests.helpers.simulator.phases import list_phases, tick_reached, written_phases
-from tests.helpers.simulator.rows import FIRST_ROW, ROWS
+from tests.helpers.simulator.loader import (
+    PADDING,
+    first_unread_sample,
+    has_epochs,
+    rest_of_epoch,
+    size_in_data_unit,
+)
+from tests.helpers.simulator.phases import (
+    Climb,
+    begin_climb,
+    list_phases,
+    on_replicas,
+    tick_reached,
+    written_phases,
+)
+from tests.helpers.simulator.rows import FIRST_ROW, ROWS, kind
 
 
-def read_rows(run, past=(FIRST_ROW,), last_tick=ROWS, phases=None):
+def read_rows(run, past=(FIRST_ROW,), last_tick=ROWS, phases=None, replicas=None):
     """The rows of `past`, then one for each tick up to `last_tick`, as if the run never ended.
 
     `past` ends at an update. For a resume, it is what happened before the checkpoint, and
-    `phases` are the (start, batch) pairs that apply from there in place of the run's.
+    `phases` are the (start, batch) pairs that apply from there in place of the run's, moved to
+    `replicas` if those are given.
     """
-    reader = _Reader(run, past, last_tick, phases or written_phases(run.batch))
+    reader = _Reader(run, past, last_tick, phases or written_phases(run.batch), replicas)
     while len(reader.rows) <= last_tick:
         phase = reader.take_due_phase()
         if phase:
@@ -24,11 +38,15 @@ def read_rows(run, past=(FIRST_ROW,), last_tick=ROWS, phases=None):
 
 
 class _Reader:
-    def __init__(self, run, past, last_tick, phases):
+    def __init__(self, run, past, last_tick, phases, replicas):
+        self.run = run
+        self.replicas = replicas
         self.data = run.data
         self.last_tick = last_tick
         self.rows = [dict(row) for row in past]
         self.waiting_phases = list_phases(run, phases)
+        self.waiting_levels = []  # of the ramp under way
+        self.ramp_began = None
         self.batch = None
         self.unread_batches = []  # of the current epoch
         self.batches_in_window = 0
@@ -47,14 +65,32 @@ class _Reader:
                 due.append((tick, phase.start, len(due), phase))
         self.waiting_phases = still_waiting
         if not due:
-            return None
+            return self._take_due_level()
         *_, latest = max(due)
-        return latest
+        self.waiting_levels = []
+        if not isinstance(latest.batch, Climb):
+            return latest
+        self.ramp_began, self.waiting_levels = begin_climb(self.run, latest, self.rows)
+        return self._take_due_level()
+
+    def _take_due_level(self):
+        level = None
+        while self.waiting_levels and tick_reached(self.waiting_levels[0], self.rows) is not None:
+            level, *self.waiting_levels = self.waiting_levels
+        return level
 
     def start_phase(self, phase):
-        self.batch = phase.batch
-        self.rows[-1]["batch"] = phase.batch
-        self.rows[-1]["phases_to_come"] = self.waiting_phases
+        self.batch = on_replicas(phase.batch, self.replicas)
+        in_force = phase.batch
+        if self.waiting_levels:
+            levels = [(level.amount, level.batch) for level in [phase, *self.waiting_levels]]
+            in_force = Climb(tuple(levels), self.ramp_began)
+        to_come = [(waiting.amount, waiting.batch) for waiting in self.waiting_phases]
+
+        row = self.rows[-1]
+        row["batch"] = self.batch
+        row["phases"] = [(None, in_force), *to_come]
+        row["next_sample"] = first_unread_sample(self.data, self.batch, self.rows)
         self._load_rest_of_epoch()
         if not self.unread_batches:  # the new batch is too large for what is left
             self._end_epoch()
@@ -81,7 +117,10 @@ class _Reader:
 
         real_samples = len(samples) - samples.count(PADDING)
         row["next_sample"] += real_samples
-        row["data_position"] += real_samples
+        if kind(self.data.samples) == "Amount":
+            row["data_position"] += real_samples * self.batch.sequence_length
+        else:
+            row["data_position"] += real_samples
         row["data_reached"] = row["data_position"]
         self.rows.append(row)
         if ends_epoch:
@@ -95,7 +134,7 @@ class _Reader:
         row["batch_in_epoch"] = 0
         row["next_sample"] = 0
         if self.data.samples:
-            row["data_position"] = row["epoch"] * self.data.samples
+            row["data_position"] = row["epoch"] * size_in_data_unit(self.data)
         self._load_rest_of_epoch()
 
     def _load_rest_of_epoch(self):

@@ -13,10 +13,10 @@ FIRST_ROW = {
     "batch_in_epoch": 0,
     "is_update": True,  # no window is open
     "next_sample": 0,  # the samples read in this epoch, without padding
-    "data_position": 0,  # next_sample, plus the whole dataset for each earlier epoch
+    "data_position": 0,  # what all epochs so far have covered, in the unit of the dataset's size
     "data_reached": 0,  # data_position, before an epoch's end skips the samples that it drops
     "batch": None,  # the Batch of the next update
-    "phases_to_come": (),
+    "phases": (),  # the (start, batch) pairs as written: the one in force, and those to come
 }
 
 _POSITION_KEYS = ("batches", "updates", "steps", "samples", "tokens", "epoch", "batch_in_epoch")
