@@ -249,7 +249,7 @@ def _unit_checker(run: Run, batch: Batch) -> Clock:
 def _share_of_length(start: Amount, length: Amount) -> Amount:
     if start.unit not in (RUN, length.unit):
         raise ConfigError(
-            f"'{start}' depends on the batch phases themselves; "
+            "a share in that unit depends on the phases themselves; "
             f"use a bare share, which counts the length's {length.unit}."
         )
     return Amount(start.value * length.value, length.unit)

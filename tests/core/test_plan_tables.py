@@ -47,13 +47,13 @@ def test_the_table_says_if_the_warm_up_outlasts_the_run(warmup, is_too_long):
 def test_a_phase_is_shown_only_if_it_runs_a_batch(length, is_shown):
     phases = {"0 updates": sc.Batch(1), "4 updates": sc.Batch(2)}
     plan = simple_plan(None, phases, sc.updates(length))
-    assert ("phases" in str(plan)) == is_shown
+    assert ("samples/update" in str(plan)) == is_shown
 
 
 def test_the_many_phases_of_a_ramp_are_summarised():
     ramp = sc.ramp(sc.Batch(1, accumulation=50), start=1, step=1, over="5000 samples")
     plan = simple_plan(None, ramp, "9999 samples")
-    assert "1 to 50 samples in 50 phases" in str(plan)
+    assert str(plan).count("1 x 1 x 1 to 50") == 1
     assert "46 more phases" in plan.explain()
 
 
