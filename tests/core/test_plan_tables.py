@@ -54,7 +54,7 @@ def test_the_many_phases_of_a_ramp_are_summarised():
     ramp = sc.ramp(sc.Batch(1, accumulation=50), start=1, step=1, over="5000 samples")
     plan = simple_plan(None, ramp, "9999 samples")
     assert str(plan).count("1 x 1 x 1 to 50") == 1
-    assert "46 more phases" in plan.explain()
+    assert plan.explain().count("from update") == 4
 
 
 def test_names_are_escaped_in_html():
