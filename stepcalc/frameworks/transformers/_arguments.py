@@ -36,17 +36,19 @@ STREAMING_SWITCHES = ("streaming", "dataset_streaming")  # LLaMA-Factory's, and 
 WARMUP_ARGUMENTS = ("warmup_steps", "warmup_ratio")
 
 
-def _option(default: object, check: Callable[[object, object], object]) -> Option:
+def plain_option(default: object, check: Callable[[object, object], object]) -> Option:
     """An option that may also be given as an enum or as text."""
     return Option(default, lambda value, where: check(to_plain(value), where))
 
 
-def _number(default: object, check: Callable[[object, object], object]) -> Option:
+def number_option(default: object, check: Callable[[object, object], object]) -> Option:
+    """The same, with advice for text such as "1,000" or "10k"."""
+
     def check_number(value: object, where: object) -> object:
         validate_not_formatted(value, where)
         return check(value, where)
 
-    return _option(default, check_number)
+    return plain_option(default, check_number)
 
 
 def _check_sampling(value: object, where: object) -> str:
@@ -56,47 +58,47 @@ def _check_sampling(value: object, where: object) -> str:
 
 
 SCHEDULE_OPTIONS = {
-    BATCH: _number(8, at_least(1)),
-    ACCUMULATION: _number(1, at_least(1, "use 1 for no accumulation")),
-    "num_train_epochs": _number(3, check_non_negative),
-    "max_steps": _number(-1, check_limit),
-    "dataloader_drop_last": _option(False, check_bool),
-    "dataloader_num_workers": _number(0, at_least(0)),
-    "learning_rate": _number(5e-5, check_float),
-    "lr_scheduler_type": _option("linear", check_scheduler_type),
-    "lr_scheduler_kwargs": _option(FrozenMap(), check_kwargs),
-    "warmup_steps": _number(0, check_non_negative),
-    "warmup_ratio": _number(None, check_float),
-    "logging_strategy": _option("steps", strategy()),
-    "logging_steps": _number(500, check_count_or_ratio),
-    "logging_first_step": _option(False, check_bool),
-    "eval_strategy": _option("no", strategy()),
-    "eval_steps": _number(None, check_count_or_ratio),
-    "eval_delay": _number(0, check_count_or_ratio),
-    "eval_on_start": _option(False, check_bool),
-    "save_strategy": _option("steps", strategy("best")),
-    "save_steps": _number(500, check_count_or_ratio),
-    "save_total_limit": _number(None, check_limit),
-    "save_only_model": _option(False, check_bool),
-    "load_best_model_at_end": _option(False, check_bool),
+    BATCH: number_option(8, at_least(1)),
+    ACCUMULATION: number_option(1, at_least(1, "use 1 for no accumulation")),
+    "num_train_epochs": number_option(3, check_non_negative),
+    "max_steps": number_option(-1, check_limit),
+    "dataloader_drop_last": plain_option(False, check_bool),
+    "dataloader_num_workers": number_option(0, at_least(0)),
+    "learning_rate": number_option(5e-5, check_float),
+    "lr_scheduler_type": plain_option("linear", check_scheduler_type),
+    "lr_scheduler_kwargs": plain_option(FrozenMap(), check_kwargs),
+    "warmup_steps": number_option(0, check_non_negative),
+    "warmup_ratio": number_option(None, check_float),
+    "logging_strategy": plain_option("steps", strategy()),
+    "logging_steps": number_option(500, check_count_or_ratio),
+    "logging_first_step": plain_option(False, check_bool),
+    "eval_strategy": plain_option("no", strategy()),
+    "eval_steps": number_option(None, check_count_or_ratio),
+    "eval_delay": number_option(0, check_count_or_ratio),
+    "eval_on_start": plain_option(False, check_bool),
+    "save_strategy": plain_option("steps", strategy("best")),
+    "save_steps": number_option(500, check_count_or_ratio),
+    "save_total_limit": number_option(None, check_limit),
+    "save_only_model": plain_option(False, check_bool),
+    "load_best_model_at_end": plain_option(False, check_bool),
     "metric_for_best_model": Option(None, name),
-    "ignore_data_skip": _option(False, check_bool),
-    "fp16": _option(False, check_bool),
+    "ignore_data_skip": plain_option(False, check_bool),
+    "fp16": plain_option(False, check_bool),
     "deepspeed": SECTION_OPTIONS["deepspeed"],
-    **dict.fromkeys(STREAMING_SWITCHES, _option(False, check_bool)),
+    **dict.fromkeys(STREAMING_SWITCHES, plain_option(False, check_bool)),
 }
 
 # These choose which samples a batch has. They matter only to a resume.
 ORDER_OPTIONS = {
-    "seed": _option(42, check_label),
-    "data_seed": _option(None, check_label),
-    SAMPLING: _option("random", _check_sampling),
-    "group_by_length": _option(False, check_truthy),  # 4.x's way to choose that strategy
-    "disable_shuffling": _option(False, check_truthy),  # LLaMA-Factory's "sequential"
+    "seed": plain_option(42, check_label),
+    "data_seed": plain_option(None, check_label),
+    SAMPLING: plain_option("random", _check_sampling),
+    "group_by_length": plain_option(False, check_truthy),  # 4.x's way to choose that strategy
+    "disable_shuffling": plain_option(False, check_truthy),  # LLaMA-Factory's "sequential"
     "accelerator_config": SECTION_OPTIONS["accelerator_config"],
-    "dataloader_in_order": _option(True, check_truthy),
+    "dataloader_in_order": plain_option(True, check_truthy),
 }
-_MINOR_OPTIONS = {**ORDER_OPTIONS, "optim": _option(None, check_label)}
+_MINOR_OPTIONS = {**ORDER_OPTIONS, "optim": plain_option(None, check_label)}
 
 OPTIONS = {**SCHEDULE_OPTIONS, **_MINOR_OPTIONS}
 RENAMED = {"evaluation_strategy": "eval_strategy", "per_gpu_train_batch_size": BATCH}
@@ -132,16 +134,18 @@ SPEC = ArgumentSpec(
 )
 
 
-def build_spec(mapping: Mapping[str, object], assumed_world_size: int | None) -> ArgumentSpec:
-    """The table for this mapping.
+def build_spec(
+    mapping: Mapping[str, object], assumed_world_size: int | None, spec: ArgumentSpec = SPEC
+) -> ArgumentSpec:
+    """The table, which may be that of a subclass of TrainingArguments, fitted to this mapping.
 
     `assumed_world_size` is the one in force if the caller passed none, which it may not deny.
     """
     # A key such as dataset_seed is a script's own more often than it is a typo.
     lookalikes = [key for key in mapping if likely_typo(str(key), list(_MINOR_OPTIONS))]
     return attrs.evolve(
-        SPEC,
-        ignored=IGNORED.union(lookalikes),
+        spec,
+        ignored=frozenset([*spec.ignored, *lookalikes]),
         elsewhere=world_size_keyword(mapping, assumed_world_size),
     )
 

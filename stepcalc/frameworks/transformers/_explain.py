@@ -119,12 +119,17 @@ def input_rows(config: TrainerConfig) -> Iterator[Row]:
     else:
         kind = "dataset" if config.sized else "stream"
         yield "data", f"a {kind} of {pluralize(config.dataset_size, 'sample')}"
+    yield from argument_rows(config)
+
+
+def argument_rows(config: TrainerConfig, *also_shown: str) -> Iterator[Row]:
+    """The processes and the arguments. `also_shown` are listed even if they were not given."""
     source = "default" if config.given_world_size is None else "given"
     yield "processes", f"{config.world_size:,} ({source})"
     intervals = [
         trigger.interval_argument for trigger in config.triggers if trigger.strategy == "steps"
     ]
-    yield from config.args.rows(*_ALWAYS_SHOWN, *intervals)
+    yield from config.args.rows(*_ALWAYS_SHOWN, *intervals, *also_shown)
 
 
 def _epoch_rows(call: TrainCall) -> Iterator[Row]:

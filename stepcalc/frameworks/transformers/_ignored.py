@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # A live test holds these two to the fields of the installed classes.
-TRAINING_ARGUMENTS = _names("""
+TRAINING_ARGUMENTS = names("""
     output_dir optim_args optim_target_modules weight_decay adam_beta1 adam_beta2 adam_epsilon
     average_tokens_across_devices max_grad_norm label_smoothing_factor bf16 bf16_full_eval
     fp16_full_eval tf32 activation_checkpointing activation_checkpointing_kwargs
@@ -28,12 +28,12 @@ TRAINING_ARGUMENTS = _names("""
     local_rank sortish_sampler predict_with_generate generation_max_length generation_num_beams
     generation_config
 """)
-SECTION_FIELDS = _names("""
+SECTION_FIELDS = names("""
     non_blocking use_configured_state adjust_scheduler sync_with_dataloader sync_each_batch
     cp_backend sp_backend tp_handler cp_handler sp_handler
 """)
 
-_REMOVED_ARGUMENTS = _names("""
+_REMOVED_ARGUMENTS = names("""
     overwrite_output_dir per_gpu_eval_batch_size logging_dir no_cuda use_mps_device jit_mode_eval
     use_ipex fp16_opt_level half_precision_backend xpu_backend tpu_num_cores tpu_metrics_debug
     past_index sharded_ddp fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap adafactor
@@ -43,17 +43,17 @@ _REMOVED_ARGUMENTS = _names("""
 """)
 
 # Of the tools around the Trainer, only the keys that sound as if they counted need listing.
-_TRL_KEYS = _names("""
+_TRL_KEYS = names("""
     dataset_batch_size dataset_num_proc precompute_ref_batch_size ref_model_sync_steps
     prompt_sample_size num_of_sequences step_separator
 """)
-_LLAMA_FACTORY_KEYS = _names("""
+_LLAMA_FACTORY_KEYS = names("""
     preprocessing_batch_size galore_update_interval apollo_update_interval badam_switch_interval
     badam_update_ratio pissa_iter ppo_epochs ppo_buffer_size export_quantization_nsamples
     profiler_wait_steps profiler_warmup_steps profiler_active_steps loraplus_lr_ratio
     loraplus_lr_embedding
 """)
-_PEFT_KEYS = _names("peft_config lora_config loftq_config loftq_iter eva_config corda_config")
+_PEFT_KEYS = names("peft_config lora_config loftq_config loftq_iter eva_config corda_config")
 
 # These change the number of samples on their way to the Trainer, and a plan takes that number.
 DATASET_KEYS = (

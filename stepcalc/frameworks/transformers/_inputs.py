@@ -11,7 +11,15 @@ import attrs
 from stepcalc._config.unread import find_unread
 from stepcalc.errors import ConfigError, short_repr
 from stepcalc.frameworks._hf.recipes import is_world_size_name
-from stepcalc.frameworks.kit import Arguments, Fix, Where, build_finding, checks, with_assumptions
+from stepcalc.frameworks.kit import (
+    Arguments,
+    ArgumentSpec,
+    Fix,
+    Where,
+    build_finding,
+    checks,
+    with_assumptions,
+)
 from stepcalc.frameworks.transformers._arguments import (
     RENAMED,
     SAMPLING,
@@ -20,7 +28,6 @@ from stepcalc.frameworks.transformers._arguments import (
     WARMUP_ARGUMENTS,
     build_spec,
 )
-from stepcalc.frameworks.transformers._ignored import IGNORED
 from stepcalc.frameworks.transformers._live import is_live, read_live
 from stepcalc.frameworks.transformers._online import (
     ONLINE_KEYS,
@@ -62,6 +69,7 @@ class Inputs:
         data_parallel_size: The processes that parallelism_config lays out.
         unread: The keys that are not read and may change the run.
         findings: The attributes of a live object that were set in vain.
+        assumptions: What was taken on trust about the kind of trainer.
     """
 
     arguments: Mapping[str, object]
@@ -71,20 +79,28 @@ class Inputs:
     data_parallel_size: int | None = None
     unread: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    assumptions: tuple[str, ...] = ()
 
 
 def read_inputs(args: object) -> Inputs:
     """Take in a mapping or a live TrainingArguments, and refuse an online trainer's."""
+    validate_class(args)
+    inputs = read_inputs_for(SPEC, args)
+    validate_offline(inputs.all_settings)
+    return attrs.evolve(inputs, assumptions=tuple(offline_assumptions(inputs.all_settings)))
+
+
+def read_inputs_for(spec: ArgumentSpec, args: object) -> Inputs:
+    """The same for a subclass of TrainingArguments with this table, which may be an online one."""
     if args is None or isinstance(args, Mapping):
-        return _read_mapping(args or {}, other_attributes={})
+        return _read_mapping(args or {}, spec, other_attributes={})
     if not is_live(args):
         raise ConfigError(
             f"args={short_repr(args)}: give a TrainingArguments, "
             "or its arguments as {'name': value}."
         )
-    validate_class(args)
-    live = read_live(args)
-    inputs = _read_mapping(live.arguments, live.other_attributes)
+    live = read_live(args, spec)
+    inputs = _read_mapping(live.arguments, spec, live.other_attributes)
     return attrs.evolve(
         inputs,
         replaces_all=True,
@@ -94,12 +110,13 @@ def read_inputs(args: object) -> Inputs:
     )
 
 
-def _read_mapping(mapping: Mapping[str, object], other_attributes: Mapping[str, object]) -> Inputs:
+def _read_mapping(
+    mapping: Mapping[str, object], spec: ArgumentSpec, other_attributes: Mapping[str, object]
+) -> Inputs:
     all_settings = {**other_attributes, **mapping}
-    validate_offline(all_settings)
     arguments = {}
     for key, value in mapping.items():
-        if key in SPEC.unsupported:
+        if key in spec.unsupported:
             arguments[key] = to_plain(value)
         elif key == "accelerator_config":
             section = read_section(value, Where("args", key, value))
@@ -110,11 +127,11 @@ def _read_mapping(mapping: Mapping[str, object], other_attributes: Mapping[str, 
         arguments=arguments,
         all_settings=all_settings,
         data_parallel_size=data_parallel_size(mapping),
-        unread=_find_unread_keys(all_settings),
+        unread=_find_unread_keys(all_settings, spec),
     )
 
 
-def _find_unread_keys(settings: Mapping[str, object]) -> tuple[str, ...]:
+def _find_unread_keys(settings: Mapping[str, object], spec: ArgumentSpec) -> tuple[str, ...]:
     unknown: dict[str, object] = {}
     for key, value in settings.items():
         if key in SECTIONS:
@@ -122,13 +139,13 @@ def _find_unread_keys(settings: Mapping[str, object]) -> tuple[str, ...]:
             unknown[key] = {
                 name: section[name] for name in section if name not in KNOWN_SECTION_KEYS
             }
-        elif not _is_known(key):
+        elif not _is_known(key, spec):
             unknown[str(key)] = value
     return tuple(dict.fromkeys([*find_unread(unknown), *_misplaced_arguments(unknown)]))
 
 
-def _is_known(key: str) -> bool:
-    tables = (SPEC.options, RENAMED, SPEC.unsupported, IGNORED, ONLINE_KEYS)
+def _is_known(key: str, spec: ArgumentSpec) -> bool:
+    tables = (spec.options, spec.renamed, spec.unsupported, spec.ignored, ONLINE_KEYS)
     # The number of processes is given apart, and the arguments cannot contradict it unnoticed.
     return any(key in table for table in tables) or is_world_size_name(key)
 
@@ -161,23 +178,41 @@ def resolve_world_size(inputs: Inputs, world_size: object, caller: str) -> int |
     return processes
 
 
-def read_arguments(inputs: Inputs, assumed_world_size: int | None) -> Arguments:
+def read_arguments(
+    inputs: Inputs, assumed_world_size: int | None, spec: ArgumentSpec = SPEC
+) -> Arguments:
     """`assumed_world_size` is the one in force if none was given, which `args` may not deny."""
-    arguments = build_spec(inputs.arguments, assumed_world_size).read(inputs.arguments)
+    arguments = build_spec(inputs.arguments, assumed_world_size, spec).read(inputs.arguments)
     return attrs.evolve(arguments, unread=())  # `with_report` has them
 
 
-def override_arguments(old: Arguments, inputs: Inputs, assumed_world_size: int | None) -> Arguments:
+def override_arguments(
+    old: Arguments, inputs: Inputs, assumed_world_size: int | None, spec: ArgumentSpec = SPEC
+) -> Arguments:
     """The arguments of a resume. None brings back a default. A live object replaces them all."""
     if inputs.replaces_all:
-        return read_arguments(inputs, assumed_world_size)
+        return read_arguments(inputs, assumed_world_size, spec)
     changes = dict(inputs.arguments)
     for group in _ALTERNATIVES:
         if any(key in changes for key in group):
             for key in group:
                 changes.setdefault(key, None)
-    arguments = build_spec(changes, assumed_world_size).override(old, changes)
+    arguments = build_spec(changes, assumed_world_size, spec).override(old, changes)
     return attrs.evolve(arguments, unread=())
+
+
+def resume_inputs(
+    old: Arguments,
+    old_world_size: int | None,
+    inputs: Inputs,
+    world_size: int | None,
+    spec: ArgumentSpec = SPEC,
+) -> tuple[Arguments, int | None]:
+    """The arguments and the processes of a resume, which keeps whatever it does not change."""
+    world_size = resolve_world_size(inputs, world_size, "resume")
+    if world_size is not None:
+        return override_arguments(old, inputs, None, spec), world_size
+    return override_arguments(old, inputs, old_world_size or 1, spec), old_world_size
 
 
 def with_report(plan: Plan, inputs: Inputs, dataset_size: int | None) -> Plan:
@@ -187,7 +222,7 @@ def with_report(plan: Plan, inputs: Inputs, dataset_size: int | None) -> Plan:
         *inputs.findings,
         *_check_sample_cap(inputs.all_settings, dataset_size),
     ]
-    plan = with_assumptions(plan, offline_assumptions(inputs.all_settings))
+    plan = with_assumptions(plan, inputs.assumptions)
     return with_findings(plan, findings)
 
 

@@ -12,18 +12,20 @@ from stepcalc.frameworks.transformers._plan import plan_wrapped
 from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.plan import Plan
+from stepcalc.points import lcm
 
 
 def job_settings(call: TrainCall, plan: Plan) -> JobSettings:
+    multiple = lcm(tied_eval_interval(call) or 1, call.config.wrapper.checkpoint_multiple(call))
     return JobSettings(
         resume=functools.partial(resume, plan),
-        checkpoint_fix=functools.partial(_fix_checkpoints, call),
-        checkpoint_multiple=_tied_eval_interval(call) or 1,
+        checkpoint_fix=functools.partial(fix_checkpoints, call),
+        checkpoint_multiple=multiple,
         replan=None if call.is_resumed else functools.partial(_replan, call),
     )
 
 
-def _tied_eval_interval(call: TrainCall) -> int | None:
+def tied_eval_interval(call: TrainCall) -> int | None:
     """The evaluations' interval, if load_best_model_at_end makes each save fall on one of them."""
     config = call.config
     if config.load_best_model_at_end and config.evaluation.strategy == "steps":
@@ -31,10 +33,11 @@ def _tied_eval_interval(call: TrainCall) -> int | None:
     return None
 
 
-def _fix_checkpoints(call: TrainCall, updates: int) -> Fix:
+def fix_checkpoints(call: TrainCall, updates: int) -> Fix:
+    """The arguments that save every so many updates, and at no other interval."""
     config = call.config
     changes: dict[str, object] = {"save_strategy": "steps", "save_steps": updates}
-    eval_interval = _tied_eval_interval(call)
+    eval_interval = tied_eval_interval(call)
     if eval_interval and config.evaluation.interval < 1:
         changes["eval_steps"] = eval_interval  # the Trainer refuses a count beside a ratio
     if config.load_best_model_at_end and not eval_interval:

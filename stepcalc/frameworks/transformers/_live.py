@@ -12,13 +12,12 @@ import attrs
 
 from stepcalc.errors import ConfigError
 from stepcalc.frameworks._hf.batches import ACCUMULATION
-from stepcalc.frameworks.kit import Fix, Where, build_finding
+from stepcalc.frameworks.kit import ArgumentSpec, Fix, Where, build_finding
 from stepcalc.frameworks.transformers._arguments import (
     BATCH,
     OPTIONS,
     RENAMED,
     SAMPLING,
-    SPEC,
     STREAMING_SWITCHES,
 )
 from stepcalc.frameworks.transformers._sections import SECTIONS
@@ -27,7 +26,6 @@ from stepcalc.frameworks.transformers._values import to_plain
 from stepcalc.frameworks.transformers._versions import VersionBehavior, parse_release
 from stepcalc.planning.findings import Finding
 
-_KNOWN_KEYS = (*OPTIONS, *RENAMED, *SPEC.unsupported, *SECTIONS)
 _WRAPPER_OPTIONS = (*STREAMING_SWITCHES, "disable_shuffling")  # no release has them as fields
 _DERIVING_METHODS = ("train_batch_size", "get_warmup_steps")  # the Trainer counts through these
 
@@ -71,10 +69,11 @@ def live_version(args: object) -> str | None:
     return str(sys.modules["transformers"].__version__)
 
 
-def read_live(args: object) -> LiveArguments:
-    arguments = _changed_arguments(args)
+def read_live(args: object, spec: ArgumentSpec) -> LiveArguments:
+    known_keys = _known_keys(spec)
+    arguments = _changed_arguments(args, spec)
     attributes = getattr(args, "__dict__", {})
-    others = {key: value for key, value in attributes.items() if key not in _KNOWN_KEYS}
+    others = {key: value for key, value in attributes.items() if key not in known_keys}
     upstream = _upstream_class(args)
     if upstream is None:  # a stand-in, such as a Namespace, from which the real one is built
         return LiveArguments(arguments=arguments, other_attributes=others, unread=[], findings=[])
@@ -110,12 +109,16 @@ def _fields(dataclass: type) -> Mapping[str, object]:
     return getattr(dataclass, "__dataclass_fields__", {})
 
 
-def _changed_arguments(args: object) -> dict[str, object]:
+def _known_keys(spec: ArgumentSpec) -> tuple[str, ...]:
+    return (*spec.options, *spec.renamed, *spec.unsupported, *SECTIONS)
+
+
+def _changed_arguments(args: object, spec: ArgumentSpec) -> dict[str, object]:
     """What differs from the defaults, since the object does not remember what was given."""
     found = {}
-    for key in _KNOWN_KEYS:
+    for key in _known_keys(spec):
         value = getattr(args, key, None)
-        is_default = key in OPTIONS and to_plain(value) == OPTIONS[key].default
+        is_default = key in spec.options and to_plain(value) == spec.options[key].default
         if value is not None and not is_default:
             found[key] = value
     return found

@@ -10,6 +10,9 @@ from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._settings import TrainerConfig
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 
+# A tool's own way of sampling: a launch seeds one generator, and draws each epoch's order from it.
+SEEDED_ONCE = "seeded once"
+
 _MAX_MEGABATCH = 50  # in batches: how many the length-grouped sampler sorts together
 _MIN_MEGABATCHES = 4
 
@@ -28,6 +31,8 @@ def is_reshuffled(old: TrainCall, new: TrainCall) -> bool:
         return False
     if is_order_lost(old, new):
         return True
+    if old.config.wrapper.row_order != new.config.wrapper.row_order:
+        return True
     return _order_inputs(old) != _order_inputs(new)
 
 
@@ -37,11 +42,13 @@ def is_order_lost(old: TrainCall, new: TrainCall) -> bool:
     An unseeded sampler draws from torch's generator, which a resume restores only after the
     draw. So a resumed epoch gets the first order of a launch, whichever epoch it is.
     """
+    layout = old.layout
+    is_first_epoch = old.data_position(new.start).epoch == layout.first_epoch
+    if old.config.sampling == SEEDED_ONCE:
+        return not is_first_epoch
     if not is_unseeded(old.config):
         return False
-    layout = old.layout
     had_first_order = not old.is_resumed or layout.skipped_batches > 0
-    is_first_epoch = old.data_position(new.start).epoch == layout.first_epoch
     return not (had_first_order and is_first_epoch)
 
 
@@ -68,7 +75,7 @@ def keeps_order(old: TrainCall, new: TrainCall) -> bool:
 
 def is_unseeded(config: TrainerConfig) -> bool:
     """Whether the sampler draws from torch's generator, and not from a seed and the epoch."""
-    if not config.sized or config.sampling == "sequential":
+    if not config.sized or config.sampling in ("sequential", SEEDED_ONCE):
         return False
     return config.sampling == "group_by_length" or not config.seedable_sampler
 
@@ -78,6 +85,8 @@ def _order_inputs(call: TrainCall) -> dict[str, object]:
     config = call.config
     if not config.sized or config.sampling == "sequential":
         return {}
+    if config.sampling == SEEDED_ONCE:
+        return {"launch seed": config.seed}
     if not is_unseeded(config):
         has_data_seed = config.data_seed is not None and VersionBehavior.DATA_SEED in config.release
         return {"shuffle seed": config.data_seed if has_data_seed else config.seed}

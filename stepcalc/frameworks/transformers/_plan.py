@@ -13,10 +13,10 @@ from stepcalc.frameworks.kit import Arguments, Origin, Row, Rule, Where
 from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
 from stepcalc.frameworks.transformers._inputs import (
     Inputs,
-    override_arguments,
     read_arguments,
     read_inputs,
     resolve_world_size,
+    resume_inputs,
     with_report,
 )
 from stepcalc.frameworks.transformers._live import live_version
@@ -107,12 +107,7 @@ class PlainTrainer(Wrapper):
 
     def resumed(self, args: object, world_size: int | None) -> PlainTrainer:
         inputs = read_inputs(args)
-        world_size = resolve_world_size(inputs, world_size, "resume")
-        assumed_world_size = None
-        if world_size is None:
-            world_size = self.world_size
-            assumed_world_size = self.world_size or 1
-        arguments = override_arguments(self.arguments, inputs, assumed_world_size)
+        arguments, world_size = resume_inputs(self.arguments, self.world_size, inputs, world_size)
         if self.sized:
             validate_still_sized(arguments)
         return attrs.evolve(self, arguments=arguments, world_size=world_size, inputs=inputs)

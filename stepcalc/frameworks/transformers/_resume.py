@@ -126,6 +126,7 @@ def _only_done_events(rule: Rule, tick: int) -> Rule:
 def _samples_jumped(old: TrainCall, new: TrainCall) -> int:
     """How many samples the resume moves the loader ahead. It is negative for a move back."""
     stopped = old.data_position(new.start)
+    stopped = stopped._replace(sample=_as_new_samples(stopped.sample, old, new))
     restart = new.data_position(new.start)
     if not old.config.sized:  # a stream's passes are alike, and no limit counts them
         return restart.sample - stopped.sample
@@ -136,11 +137,17 @@ def _samples_jumped(old: TrainCall, new: TrainCall) -> int:
     # Skipped samples belong to the old call's epochs, and repeated ones to the new call's.
     reader = old if restart > stopped else new
     epoch_size = reader.loader.samples_read(reader.layout.batches_per_epoch)
+    epoch_size = _as_new_samples(epoch_size, reader, new)
 
     def samples_before(position: DataPosition) -> int:
         return position.epoch * epoch_size + min(position.sample, epoch_size)
 
     return samples_before(restart) - samples_before(stopped)
+
+
+def _as_new_samples(samples: int, reader: TrainCall, new: TrainCall) -> int:
+    """The samples that `new` makes of the same rows. It may repeat each row more or less often."""
+    return samples * new.config.wrapper.samples_per_row // reader.config.wrapper.samples_per_row
 
 
 def _plain_changes(old: Wrapper, new: Wrapper) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from stepcalc.frameworks.transformers._arguments import BATCH, ORDER_OPTIONS, SA
 from stepcalc.frameworks.transformers._checks import build_fix, fix_last_window_defect
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._order import (
+    SEEDED_ONCE,
     is_order_lost,
     is_racing,
     is_reshuffled,
@@ -121,7 +122,7 @@ def _restore(old: TrainCall, new: TrainCall, names: tuple[str, ...]) -> dict[str
 
 
 def _restore_order(old: TrainCall, new: TrainCall) -> dict[str, object]:
-    changes = _restore(old, new, tuple(ORDER_OPTIONS))
+    changes = _restore(old, new, (*ORDER_OPTIONS, *new.config.wrapper.data_arguments))
     if any(name in changes for name in _SAMPLING_ARGUMENTS):  # setting one resets the other
         given = old.config.args.given
         changes.update(
@@ -134,9 +135,7 @@ def _check_reshuffle(old: TrainCall, new: TrainCall) -> Iterator[Finding]:
     if not is_reshuffled(old, new):
         return
     if is_order_lost(old, new):
-        grouped = old.config.sampling == "group_by_length"
-        setting = "group_by_length" if grouped else f"{SEEDABLE}=False"
-        cause = f"under {setting} the Trainer cannot draw that order again"
+        cause = _why_order_is_lost(old)
         fix = Fix(note="resume from a checkpoint at the end of an epoch")
     else:
         changes = _changes_to_keep_order(old, new)
@@ -153,6 +152,14 @@ def _check_reshuffle(old: TrainCall, new: TrainCall) -> Iterator[Finding]:
         f"How many depends on the seed; expect about {expected:,} of {size:,} to repeat."
     )
     yield build_finding("resume-data", message, fix)
+
+
+def _why_order_is_lost(old: TrainCall) -> str:
+    sampling = old.config.sampling
+    if sampling == SEEDED_ONCE:
+        return "each launch begins with the order of the first epoch"
+    setting = sampling if sampling == "group_by_length" else f"{SEEDABLE}=False"
+    return f"under {setting} the Trainer cannot draw that order again"
 
 
 def _changes_to_keep_order(old: TrainCall, new: TrainCall) -> dict[str, object]:

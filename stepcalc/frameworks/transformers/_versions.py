@@ -105,14 +105,14 @@ class Release:
 
     @property
     def is_untested(self) -> bool:
-        return self.numbers > _parse_numbers(NEWEST)
+        return self.numbers > parse_numbers(NEWEST)
 
 
 def parse_release(version: object) -> Release:
     """The release that a user named. None means the newest that is tested."""
     if version is None:
         return _build_release(NEWEST, is_assumed=True)
-    if not isinstance(version, str) or not _parse_numbers(version):
+    if not isinstance(version, str) or not parse_numbers(version):
         raise ConfigError(
             f"the release {short_repr(version)} is not a version; give text such as {NEWEST!r}."
         )
@@ -124,7 +124,7 @@ def parse_release(version: object) -> Release:
 
 @functools.lru_cache(maxsize=64)
 def _build_release(version: str, *, is_assumed: bool) -> Release:
-    numbers = _parse_numbers(version)
+    numbers = parse_numbers(version)
     behaviors = set()
     for behavior in VersionBehavior:
         is_gone = behavior.until is not None and _is_at_least(numbers, behavior.until)
@@ -135,7 +135,7 @@ def _build_release(version: str, *, is_assumed: bool) -> Release:
     )
 
 
-def _parse_numbers(version: str) -> tuple[int, ...]:
+def parse_numbers(version: str) -> tuple[int, ...]:
     """The numbers of a version, or none if the text is not one."""
     match = _VERSION.fullmatch(version.strip())
     if match is None:
@@ -144,4 +144,4 @@ def _parse_numbers(version: str) -> tuple[int, ...]:
 
 
 def _is_at_least(numbers: tuple[int, ...], version: str) -> bool:
-    return numbers >= _parse_numbers(version)[: len(numbers)]
+    return numbers >= parse_numbers(version)[: len(numbers)]

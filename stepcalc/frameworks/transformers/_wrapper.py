@@ -48,6 +48,8 @@ class Wrapper:
         world_size: The number of processes, or None if the user gave none.
         argument_names: The Trainer's arguments that the tool has under another name, each with
             that name. Errors, findings, fixes, assumptions and `explain()` are reworded with it.
+        data_arguments: The tool's own entries in the config's `args` that decide which samples
+            come in which order. A fix for a resume that moves the data restores them.
         resume_with: The function that resumes the tool's plans, for messages.
     """
 
@@ -55,6 +57,7 @@ class Wrapper:
     world_size: int | None
 
     argument_names: ClassVar[Mapping[str, str]] = FrozenMap()
+    data_arguments: ClassVar[tuple[str, ...]] = ()
     resume_with: ClassVar[str] = "stepcalc.frameworks.transformers.resume"
 
     def trainer_config(self) -> TrainerConfig:
@@ -80,6 +83,20 @@ class Wrapper:
         config = resolve_config(args, wrapper=self, dataset_size=dataset_size, sized=sized)
         validate_config(config)
         return config
+
+    @property
+    def samples_per_row(self) -> int:
+        """How many of an epoch's samples, one after another, come from each row of the data."""
+        return 1
+
+    @property
+    def row_order(self) -> object:
+        """All that decides which row is where before the Trainer's sampler, for comparing."""
+        return None
+
+    def checkpoint_multiple(self, call: TrainCall) -> int:
+        """A resume is sound from every so many updates. `sc.timing` suggests no other interval."""
+        return 1
 
     def scheduler(self, built: HFScheduler, saved: HFScheduler | None) -> HFScheduler:
         """The scheduler, given the one that the Trainer would build and a checkpoint's, if any."""
