@@ -2,53 +2,45 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Generic, TypeVar
 
-from stepcalc.adapters._watcher import Watcher
+from stepcalc.adapters._watcher import Drift, EndOfPlan, Watcher
 from stepcalc.errors import ConfigError, StepcalcError
 from stepcalc.model.fields import Where, check_bool
 from stepcalc.planning.checks import check
-from stepcalc.planning.findings import Finding
+from stepcalc.planning.findings import Findings
 from stepcalc.planning.plan import Plan, warning_lines
-from stepcalc.planning.results import Resume
 from stepcalc.tables import printable
 
-Hook = TypeVar("Hook", bound=Callable[..., None])
+FrameworkWatcher = TypeVar("FrameworkWatcher", bound=Watcher)
 
 
-class PreflightBase:
+class PreflightBase(Generic[FrameworkWatcher]):
     """The framework's own callback class comes second among a Preflight's bases."""
 
     def __init__(self, strict: bool = False) -> None:
         self.strict: bool = check_bool(strict, Where("Preflight", "strict", strict))
         self.plan: Plan | None = None
-        self.findings: tuple[Finding, ...] = ()
+        self.findings: Findings = Findings()
         self.drift: str | None = None
-        self._watcher: Watcher | None = None  # None when there is nothing, or no more, to watch
+        self._watcher: FrameworkWatcher | None = None  # None when there is nothing to watch
         self._prints = True
 
-    def _begin(
-        self,
-        predict: Callable[[], Plan | Resume],
-        watch: Callable[[Plan], Watcher],
-        *,
-        prints: bool,
-    ) -> None:
+    def _begin(self, read_run: Callable[[], FrameworkWatcher], *, prints: bool) -> None:
         """Plan the run and report it. Every rank decides alone, so none waits for another."""
         self.plan = None
-        self.findings = ()
+        self.findings = Findings()
         self.drift = None
         self._watcher = None
         self._prints = prints
         try:
-            subject = predict()
-            self.plan = subject.plan if isinstance(subject, Resume) else subject
-            self.findings = check(subject)
-            self._say(str(subject))
-            self._watcher = watch(self.plan)
+            watcher = read_run()
+            self.findings = check(watcher.plan)
+            self.plan = watcher.plan
+            self._say(str(self.plan))
         except Exception as error:
             if self.strict:
                 raise
@@ -61,37 +53,36 @@ class PreflightBase:
                 "Preflight(strict=True) stops this run before its first batch; "
                 "apply the fixes, or use strict=False.\n" + "\n".join(warnings)
             )
+        self._watcher = watcher
 
-    def _note(self, drift: str | None) -> None:
-        """Take a Watcher's answer. Only the first difference counts: the rest follow from it."""
-        if drift is not None and self._watcher is not None:
-            self._watcher = None
-            self.drift = drift
-            self._say(f"stepcalc: the run has left its plan. {drift}")
+    def _tell(self, method: Callable[..., None], *arguments: object) -> None:
+        """Call a method of the Watcher, if there is one. Nothing in it can stop the training.
 
-    def _say(self, text: str) -> None:
-        if self._prints and sys.stdout is not None:
-            print(printable(text, getattr(sys.stdout, "encoding", None) or "utf-8"), flush=True)
-
-    def __getstate__(self) -> dict[str, object]:
-        """Frameworks pickle and copy their callbacks, and a Watcher holds iterators."""
-        return {**vars(self), "_watcher": None}
-
-
-def while_watching(hook: Hook) -> Hook:
-    """Run a hook only while there is a Watcher, and never let a fault in it stop the training."""
-
-    @functools.wraps(hook)
-    def guarded_hook(self: PreflightBase, *args: Any, **kwargs: Any) -> None:
+        The first difference ends the watching, since later ones follow from it.
+        """
         if self._watcher is None:
             return
         try:
-            hook(self, *args, **kwargs)
+            method(self._watcher, *arguments)
+        except EndOfPlan:
+            self._watcher = None
+        except Drift as drift:
+            self._watcher = None
+            self.drift = str(drift)
+            self._say(f"stepcalc: the run has left its plan. {drift}")
         except Exception as error:
             self._watcher = None
             self._say(f"stepcalc: this run is no longer watched: {_one_line(error)}")
 
-    return cast(Hook, guarded_hook)
+    def _say(self, text: str) -> None:
+        if self._prints:
+            with contextlib.suppress(OSError, ValueError):  # a closed stream must not end the run
+                encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+                print(printable(text, encoding), flush=True)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Frameworks pickle and copy their callbacks, and a Watcher holds iterators."""
+        return {**vars(self), "_watcher": None}
 
 
 def _one_line(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """The framework-free half of the pre-flight callbacks: the report, the watching, and no harm."""
 
+import io
 import pickle
 
 import pytest
@@ -7,36 +8,37 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepcalc as sc
-from stepcalc.adapters._preflight import PreflightBase, while_watching
-from stepcalc.adapters._watcher import Watcher
+from stepcalc.adapters._preflight import PreflightBase
+from stepcalc.adapters._watcher import Drift, EndOfPlan, Watcher
 
-NAMES = ["optimizer/model", "checkpoint"]
+NAMES = ["checkpoint"]
 
 
-def build_plan(updates=12):
+def build_plan(updates=12, save_every=4):
     run = sc.Run(
         data=sc.Data(),
         batch=sc.Batch(1, accumulation=2),
         length=sc.updates(updates),
         optimizers=[sc.Optimizer("model", lr=sc.lr.linear(1.0))],
-        events={"checkpoint": "4 updates"},
+        events={"checkpoint": sc.updates(save_every)},
     )
     return sc.plan(run)
 
 
-def first_drift(watcher, *, batches=24, saves=(8, 16, 24), wrong_lr_at=None):
+def first_drift(watcher, *, batches=24, saves=(8, 16, 24), wrong_lr_at=None, no_update_at=None):
     """Report a naive loop to a watcher."""
-    answers = []
-    for batch in range(1, batches + 1):
-        answers.append(watcher.passed(batch - 1))
-        if batch % 2 == 0:
-            lr = 0.5 if batch == wrong_lr_at else 1 - (batch // 2 - 1) / 12
-            answers.append(watcher.used_lr("model", lr, batch))
-            answers.append(watcher.saw("optimizer/model", batch, batch // 2))
-        if batch in saves:
-            answers.append(watcher.saw("checkpoint", batch))
-    answers.append(watcher.ended(batches))
-    return next(filter(None, answers), None)
+    updates = watcher.plan.end.updates
+    step = 0
+    with pytest.raises((Drift, EndOfPlan)) as raised:
+        for batch in range(1, batches + 1):
+            watcher.passed(batch - 1, step)
+            if batch % 2 == 0 and batch != no_update_at:
+                watcher.used_lr("model", 0.5 if batch == wrong_lr_at else 1 - step / updates, batch)
+                step += 1
+            for _ in range(list(saves).count(batch)):
+                watcher.saw("checkpoint", batch)
+        watcher.ended(batches, step)
+    return str(raised.value) or None
 
 
 @pytest.mark.parametrize(
@@ -47,28 +49,36 @@ def first_drift(watcher, *, batches=24, saves=(8, 16, 24), wrong_lr_at=None):
         ({"saves": (8, 24)}, "did not happen after batch 16"),
         ({"saves": (8, 16)}, "did not happen after batch 24"),
         ({"saves": (8, 10, 16, 24)}, "happened after batch 10"),
-        ({"wrong_lr_at": 4}, "after batch 4 used the learning rate 0.5"),
+        ({"wrong_lr_at": 4}, "in batch 4 used the learning rate 0.5"),
+        ({"no_update_at": 6}, "global_step was 2 after batch 6"),
     ],
 )
 def test_the_first_difference_is_named(loop, words):
     assert words in first_drift(Watcher(build_plan(), NAMES), **loop)
 
 
-@given(st.sets(st.sampled_from([4, 8, 16, 24])))
+@given(st.lists(st.sampled_from([4, 8, 16, 24])))
 def test_only_the_planned_saves_are_no_drift(saves):
     planned = {8, 16, 24}
-    assert (first_drift(Watcher(build_plan(), NAMES), saves=saves) is None) == (saves == planned)
-    lenient = Watcher(build_plan(), NAMES, skippable=["checkpoint"])
-    assert (first_drift(lenient, saves=saves) is None) == (saves <= planned)
+    exact = Watcher(build_plan(), NAMES)
+    assert (first_drift(exact, saves=saves) is None) == (set(saves) == planned)
+    lenient = Watcher(build_plan(), NAMES, skippable=NAMES)
+    assert (first_drift(lenient, saves=saves) is None) == (set(saves) <= planned)
+
+
+@pytest.mark.parametrize("wrong_lr_at", [None, 1024, 1026, 2050, 4000])
+def test_a_long_run_is_watched_to_its_end(wrong_lr_at):
+    watcher = Watcher(build_plan(2000, save_every=2000), NAMES)
+    drift = first_drift(watcher, batches=4000, saves=[4000], wrong_lr_at=wrong_lr_at)
+    assert drift is None if wrong_lr_at is None else f"in batch {wrong_lr_at:,} " in drift
 
 
 class Preflight(PreflightBase):
     def start(self, predict, prints=True):
-        self._begin(predict, lambda plan: Watcher(plan, NAMES), prints=prints)
+        self._begin(lambda: Watcher(predict(), NAMES), prints=prints)
 
-    @while_watching
     def on_event(self, name, batches):
-        self._note(self._watcher.saw(name, batches))
+        self._tell(Watcher.saw, name, batches)
 
 
 def test_the_plan_and_a_drift_are_each_printed_once(capsys):
@@ -118,3 +128,13 @@ def test_a_callback_that_is_watching_can_be_pickled():
     preflight = Preflight()
     preflight.start(build_plan, prints=False)
     assert pickle.loads(pickle.dumps(preflight)).plan == preflight.plan
+
+
+def test_a_closed_output_does_not_stop_the_run(monkeypatch):
+    closed = io.StringIO()
+    closed.close()
+    monkeypatch.setattr("sys.stdout", closed)
+    preflight = Preflight()
+    preflight.start(build_plan)
+    preflight.on_event("checkpoint", 1)
+    assert preflight.drift

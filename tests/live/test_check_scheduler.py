@@ -16,7 +16,6 @@ import stepcalc as sc
 from stepcalc.adapters.torch import check_scheduler, scheduler_trial
 from stepcalc.adapters.torch.scheduler_checks import with_scheduler
 from stepcalc.frameworks import lightning
-from stepcalc.frameworks.kit import Fix
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -125,7 +124,7 @@ def test_the_plan_has_the_learning_rates_of_a_real_loop(name, interval, frequenc
     )
     optimizer = sgd()
     scheduler = SOUND[name](optimizer)
-    plan = with_scheduler(plan, "0", scheduler, Fix())
+    plan = with_scheduler(plan, "0", scheduler)
 
     used = []
     for event in plan.timeline():
@@ -248,7 +247,7 @@ def test_the_work_is_capped_and_the_rest_is_unknown(monkeypatch):
         dataloader={"dataset_size": 100},
         optimizers=[{"scheduler": {"interval": "step"}}],
     )
-    plan = with_scheduler(plan, "0", schedulers.CosineAnnealingLR(sgd(), 10**12), Fix())
+    plan = with_scheduler(plan, "0", schedulers.CosineAnnealingLR(sgd(), 10**12))
     assert any("of 1,000,000,000,000" in sentence for sentence in plan.assumptions)
     assert plan.lr(plan.start) == 0.1
     assert math.isnan(plan.lr(plan.end))

@@ -22,6 +22,7 @@ _MAX_ITEMS = 10_000  # a larger list or tensor is data, which a scheduler only r
 _MAX_DEPTH = 20
 _LISTS = (list, tuple, set)
 _DICTS = (dict, collections.OrderedDict, collections.Counter)
+_TRAINER_COUNTERS = ("global_step", "current_epoch")
 
 
 class StandInOptimizer(torch.optim.Optimizer):
@@ -73,6 +74,7 @@ class _Copier:
         elif isinstance(value, (torch.Tensor, np.ndarray)):
             copied = _copy_array(value)
         elif isinstance(value, types.MethodType):
+            _validate_no_trainer_counter(value.__func__)
             copied = types.MethodType(value.__func__, copy_item(value.__self__))
         elif isinstance(value, functools.partial):
             function = copy_item(value.func)
@@ -97,6 +99,7 @@ class _Copier:
 
     def _copy_function(self, function: types.FunctionType, depth: int) -> types.FunctionType:
         """A closure may count its calls, or hold the scheduler."""
+        _validate_no_trainer_counter(function)
         if not function.__closure__:
             return function
         cells = tuple(types.CellType() for _ in function.__closure__)
@@ -122,6 +125,14 @@ class _Copier:
         for name, attribute in vars(value).items():
             vars(copied)[name] = self.copy(attribute, depth + 1, follow_objects=is_scheduler)
         return copied
+
+
+def _validate_no_trainer_counter(function: object) -> None:
+    """A formula that reads a trainer's progress would stand still in the copy."""
+    attributes_read = function.__code__.co_names if hasattr(function, "__code__") else ()
+    for counter in _TRAINER_COUNTERS:
+        if counter in attributes_read:
+            raise NotModelled(f"it reads {counter}, which only the run itself moves")
 
 
 def _copy_array(array: Any) -> Any:

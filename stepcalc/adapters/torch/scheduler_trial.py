@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import inspect
 import io
+import math
 import random
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,7 @@ from stepcalc.adapters.torch.scheduler_copy import copy_scheduler
 from stepcalc.errors import NotModelled
 
 MAX_SECONDS = 10.0
-_STEPS_BETWEEN_CLOCK_READS = 64
-# What a schedule raises when it is stepped too far. Any other error may be the copy's fault.
+# What a schedule raises when it is stepped too far.
 _SCHEDULE_ERRORS = (ValueError, ArithmeticError, LookupError, AssertionError, StopIteration)
 
 
@@ -33,12 +33,14 @@ class SchedulerTrial:
     """
 
     def __init__(self, scheduler: Any) -> None:
-        _validate_steps_alone(scheduler)
+        validate_steps_alone(scheduler)
         self._scheduler, optimizer = copy_scheduler(scheduler)
         self.group = followed_group(optimizer)
         self._settings = optimizer.param_groups[self.group]
         self._deadline = time.monotonic() + MAX_SECONDS
-        self.lrs = [float(self._settings["lr"])]
+        self.lrs = [group_lr(self._settings)]
+        if math.isnan(self.lrs[0]):
+            raise NotModelled("the optimizer chooses its own")
         self.error: Exception | None = None
 
     @property
@@ -47,31 +49,42 @@ class SchedulerTrial:
 
     def step_until(self, steps: int) -> bool:
         """Step on until this many steps are made, and return whether they were."""
-        with _without_side_effects():
-            while self.steps < steps and self.error is None and time.monotonic() < self._deadline:
-                self._step(min(_STEPS_BETWEEN_CLOCK_READS, steps - self.steps))
+        if self.error is None:
+            with _without_side_effects():
+                self._step(steps - self.steps)
         return self.steps >= steps
 
     def _step(self, count: int) -> None:
         try:
             for _ in range(count):
+                if time.monotonic() > self._deadline:
+                    return
                 self._scheduler.step()
                 self.lrs.append(float(self._settings["lr"]))
-        except _SCHEDULE_ERRORS as error:
-            self.error = error
         except Exception as error:
-            raise NotModelled(f"a copy of it could not be stepped ({error!r})") from error
+            may_be_the_copys_fault = not self.steps and not isinstance(error, _SCHEDULE_ERRORS)
+            if may_be_the_copys_fault:
+                raise NotModelled(f"a copy of it could not be stepped ({error!r})") from error
+            self.error = error
 
 
 def followed_group(optimizer: torch.optim.Optimizer) -> int:
     """The index of the first parameter group that has a learning rate at all."""
     for index, group in enumerate(optimizer.param_groups):
-        if float(group.get("initial_lr", group["lr"])):
+        if group.get("initial_lr", group.get("lr")):
             return index
     return 0
 
 
-def _validate_steps_alone(scheduler: Any) -> None:
+def group_lr(group: Mapping[str, Any]) -> float:
+    """A parameter group's learning rate. NaN if it has none, as Adafactor's need not."""
+    lr = group.get("lr")
+    return math.nan if lr is None else float(lr)
+
+
+def validate_steps_alone(scheduler: Any) -> None:
+    if not hasattr(scheduler, "optimizer"):
+        raise NotModelled("it is not a torch scheduler")
     parameters = inspect.signature(scheduler.step).parameters.values()
     for parameter in parameters:
         is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
