@@ -11,7 +11,7 @@ import attrs
 from torch.utils.data import IterableDataset
 
 from stepcalc.adapters._program import Program
-from stepcalc.adapters._rank_batches import RankBatches
+from stepcalc.adapters._rank_batches import RankBatches, batch_layout
 from stepcalc.adapters.torch.loaders import (
     build_stream,
     validate_in_order,
@@ -110,7 +110,8 @@ def build_call_loader(
 ) -> DataLoader:
     import poptorch
 
-    validate_loader_arguments(program.run.data, dataset, options)
+    phase = batch_layout(program.plan).phase_at(program.plan.start.batches)
+    validate_loader_arguments(phase.data, dataset, options)
     rebuild = functools.partial(
         build_call_loader,
         program=program,

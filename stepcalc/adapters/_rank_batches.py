@@ -126,6 +126,18 @@ def batch_phases(plan: Plan) -> Iterator[tuple[Batch, int, int]]:
             yield phase.batch, start, stop
 
 
+def dataset_size(plan: Plan) -> int | None:
+    """The samples in the dataset that the plan reads, or None for a stream."""
+    layout = batch_layout(plan)
+    sizes = {layout.phase_at(start).dataset_size for _, start, _ in batch_phases(plan)}
+    if len(sizes) > 1:
+        raise NotModelled(
+            "the dataset is in tokens and the sequence length changes, so no one dataset has the "
+            "plan's samples; train each stage from a plan that ends with it, or use a stream."
+        )
+    return layout.phase_at(plan.start.batches).dataset_size or None
+
+
 def replica_counts(plan: Plan) -> list[int]:
     """The different numbers of replicas that the plan's batches run on, smallest first."""
     return sorted({batch.replicas for batch, _, _ in batch_phases(plan)})
@@ -151,7 +163,7 @@ class RankBatches:
         self.plan = plan
         self.rank = rank
         self._layout = batch_layout(plan)
-        self.dataset_size = self._layout.phases[0].data.samples  # None for a stream
+        self.dataset_size = dataset_size(plan)  # None for a stream
 
         min_replicas = min(replica_counts(plan), default=None)
         if min_replicas is not None and rank >= min_replicas:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stepcalc._math.periodic import Uncounted
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.fields import FrozenMap, Where, mapping_of, name
+from stepcalc.planning.batch_size import batch_spans
 from stepcalc.planning.formatting import format_number
 from stepcalc.planning.lr_summary import summarize_lrs
 from stepcalc.planning.origin import Row
@@ -225,12 +226,13 @@ def _total_cells(plan: Plan) -> dict[str, str]:
 
 
 def _global_batch_cell(plan: Plan) -> str:
-    origin = internals(plan).origin
-    first_size = origin.global_size(plan.start.batches)
-    last_size = origin.global_size(max(plan.start.batches, plan.end.batches - 1))
-    if first_size == last_size:
-        return f"{first_size:,}"
-    return f"{first_size:,} to {last_size:,}"
+    parts = internals(plan)
+    starts = [span.start for span in batch_spans(parts.origin, parts.clock, plan.start.batches)]
+    last_batch = max(plan.start.batches, plan.end.batches - 1)
+    sizes = [parts.origin.global_size(tick) for tick in (*starts, last_batch)]
+    if min(sizes) == max(sizes):
+        return f"{sizes[0]:,}"
+    return f"{min(sizes):,} to {max(sizes):,}"
 
 
 def _lr_cells(plan: Plan) -> dict[str, str]:

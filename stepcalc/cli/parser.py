@@ -192,5 +192,5 @@ def _add_resume_flags(command: argparse.ArgumentParser, *, required: bool) -> No
         group,
         "--new",
         "KEY=VALUE",
-        "another change: a key as for --set, or a Run's length, keep or lr",
+        "another change: a key as for --set, or a Run's length, keep, lr or replicas",
     )

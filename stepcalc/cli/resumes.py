@@ -18,7 +18,7 @@ from stepcalc.planning.plan import internals
 
 _CADENCE_FLAGS = ("new_every", "new_times")
 _CHANGE_FLAGS = ("new_devices", "new_batch_size", "new_accumulation", "new", *_CADENCE_FLAGS)
-_RUN_SETTABLE = ("length", "keep", "lr")
+_RUN_SETTABLE = ("length", "keep", "lr", "replicas")
 
 
 def read_resume(source: Source, flags: argparse.Namespace) -> sc.Resume | None:

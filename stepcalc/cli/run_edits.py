@@ -72,13 +72,26 @@ def resume_flags(keywords: Keywords) -> Edit:
     """The flags to change for keywords of `sc.resume`."""
     if "events" in keywords:
         return _cadence_edit(keywords["events"], every_flag="--new-every", times_flag="--new-times")
-    if "batch" in keywords:
-        names = ["--new-devices", "--new-batch-size", "--new-accumulation"]
-        return Edit(f"leave out {', '.join(names)}", dict.fromkeys(names))
+    if "batch" in keywords or "replicas" in keywords:
+        return _batch_edit(keywords)
     if "length" in keywords:
         flags = {"--new": [f"length={keywords['length']}"]}
         return _use(flags)
     return Edit("leave out --new lr", {})  # a number is the only learning rate that a flag gives
+
+
+def _batch_edit(keywords: Keywords) -> Edit:
+    names = ["--new-devices", "--new-batch-size", "--new-accumulation"]
+    without_batch = Edit(f"leave out {', '.join(names)}", dict.fromkeys(names))
+    if "replicas" not in keywords:
+        return without_batch
+    if keywords["replicas"] is None:
+        return Edit("leave out --new replicas", {})
+    moved = _use({"--new": [f"replicas={keywords['replicas']}"]})
+    if "batch" not in keywords:
+        return moved
+    action = f"{without_batch.action} and {moved.action}"
+    return Edit(action, {**without_batch.changes, **moved.changes}, moved.flags)
 
 
 def _cadence_edit(cadences: Mapping[str, sc.Cadence], *, every_flag: str, times_flag: str) -> Edit:

@@ -17,7 +17,7 @@ from torch.optim.swa_utils import AveragedModel
 import stepcalc as sc
 from stepcalc import testing
 from stepcalc.adapters.torch import Loop
-from stepcalc.model.data import batch_phases
+from stepcalc.model.batching import written_phases
 
 DEFAULT_LR = 0.1  # of an optimizer that has none in the plan
 
@@ -35,7 +35,8 @@ def through_a_file(state):
 @st.composite
 def single_replica_runs(draw):
     run = draw(testing.runs())
-    phases = {start: attrs.evolve(batch, replicas=1) for start, batch in batch_phases(run.batch)}
+    written = run.batch.phases() if isinstance(run.batch, sc.Ramp) else written_phases(run.batch)
+    phases = {start: attrs.evolve(batch, replicas=1) for start, batch in written}
     return attrs.evolve(run, batch=phases)
 
 

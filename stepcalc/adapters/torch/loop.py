@@ -115,7 +115,7 @@ class Loop:
         averaged: AveragedModel | None = None,
     ) -> None:
         plan = as_plan(plan, "Loop")
-        self._data = batch_layout(plan).phases[0].data
+        self._data = batch_layout(plan).phase_at(plan.start.batches).data
         self._optimization = Optimization(
             plan, optimizers=optimizers, loss=loss, before_step=before_step, scaler=scaler
         )
