@@ -30,6 +30,7 @@ _TRAINER_KEYS = (
 _BUILT_IN = {
     "keras": _Entry("stepcalc.frameworks.keras", r"^epochs$"),
     "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
+    "megatron": _Entry("stepcalc.frameworks.megatron", r"^micro.batch.size$", r"pretrain_"),
     "transformers": _Entry("stepcalc.frameworks.transformers", _TRAINER_KEYS),
 }
 
