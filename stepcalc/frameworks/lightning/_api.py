@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+
+import attrs
 
 from stepcalc.frameworks.lightning._build import lightning_origin, plan_fit, resume_fit
 from stepcalc.frameworks.lightning._checkpoints import locate_checkpoint
 from stepcalc.frameworks.lightning._inputs import override_args, read_args
+from stepcalc.frameworks.lightning._live import module_callbacks
+from stepcalc.frameworks.lightning._live_loaders import find_loaders
+from stepcalc.frameworks.lightning._objects import live_version
+from stepcalc.frameworks.lightning._unseen import with_unseen
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
@@ -14,18 +20,20 @@ from stepcalc.planning.results import Resume
 
 def plan(
     *,
-    dataloader: object,
+    dataloader: object = None,
     trainer: object = None,
     val_dataloader: object = None,
     checkpoint: object = None,
     module: object = None,
-    optimizers: Sequence[Mapping[str, object]] | None = None,
+    optimizers: object = None,
     accumulation_scheduler: object = None,
     swa: object = None,
+    datamodule: object = None,
+    version: str | None = None,
 ) -> Plan:
     """Predict what `Trainer.fit` will do.
 
-    Each argument but `optimizers` is the live object, or a mapping of its arguments.
+    Each argument is the live object, or a mapping of its arguments.
 
     In the findings of `sc.check`, each key of `changes` starts with one of these keywords, as in
     `"trainer.max_steps"` or `"optimizers.0.scheduler.interval"`. Put its value, even None, into
@@ -34,17 +42,24 @@ def plan(
     Args:
         dataloader: The training DataLoader. A mapping has `dataset_size`, `batch_size` and
             `drop_last`. It may add `"sized": False` for a stream with no length, and
-            `"stateful": True` for torchdata's StatefulDataLoader.
+            `"stateful": True` for torchdata's StatefulDataLoader. By default, that of
+            `datamodule` or of a live `module`.
         trainer: The Trainer. Its callbacks are read too.
         val_dataloader: The validation loader. `{}` says only that there is one.
-        checkpoint: The ModelCheckpoint, in place of the Trainer's.
+        checkpoint: The ModelCheckpoint, in place of the Trainer's. For several, list them in the
+            Trainer's `callbacks`.
         module: The LightningModule. A mapping has `automatic_optimization`, `batch_norm` (it has
             such layers) and `reads_estimate` (it reads `estimated_stepping_batches`).
         optimizers: A mapping for each optimizer. Its `scheduler` has `interval`, `frequency` and
             `reduce_on_plateau`. In manual optimization, it steps `repeats` times on one batch in
-            `every`. By default there is one optimizer, with no scheduler.
+            `every`. What `configure_optimizers` returns will do too. By default there is one
+            optimizer, with no scheduler.
         accumulation_scheduler: The GradientAccumulationScheduler, or its factors by epoch.
         swa: The StochasticWeightAveraging callback.
+        datamodule: A live LightningDataModule, in place of both loaders. Its `setup("fit")` and
+            its loaders' hooks are called on a copy. `prepare_data` is not.
+        version: The release of Lightning. By default that of a live object, or else the newest
+            that is tested.
 
     Returns:
         The plan. It has the scheduler's steps, but no learning rates.
@@ -63,6 +78,16 @@ def plan(
         >>> [event.step for event in plan.events["validation"]]
         [12, 25, 37, 50]
     """
+    dataloader, val_dataloader = find_loaders(
+        dataloader=dataloader,
+        val_dataloader=val_dataloader,
+        datamodule=datamodule,
+        module=module,
+        trainer=trainer,
+    )
+    added_callbacks = module_callbacks(module, trainer)
+    if version is None:
+        version = live_version(trainer, module, datamodule, checkpoint, accumulation_scheduler, swa)
     args = read_args(
         dataloader=dataloader,
         trainer=trainer,
@@ -72,8 +97,17 @@ def plan(
         optimizers=optimizers,
         accumulation_scheduler=accumulation_scheduler,
         swa=swa,
+        version=version,
+        module_callbacks=added_callbacks,
     )
-    return plan_fit(args)
+    return with_unseen(
+        plan_fit(args),
+        args,
+        trainer=trainer,
+        module=module,
+        dataloader=dataloader,
+        callbacks=[*added_callbacks, checkpoint, accumulation_scheduler, swa],
+    )
 
 
 def resume(
@@ -111,6 +145,8 @@ def resume(
         (0, 40, 40)
     """
     origin = lightning_origin(plan)
-    saved = locate_checkpoint(plan, origin, checkpoint)
+    saved = locate_checkpoint(plan, origin.fit, checkpoint)
     args = override_args(origin.fit.settings.args, trainer=trainer, dataloader=dataloader)
-    return resume_fit(plan, saved, args)
+    resumed = resume_fit(plan, saved, args)
+    rest = with_unseen(resumed.plan, args, trainer=trainer, dataloader=dataloader)
+    return attrs.evolve(resumed, plan=rest)

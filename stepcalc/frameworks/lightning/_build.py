@@ -3,25 +3,99 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from stepcalc.errors import ConfigError
-from stepcalc.frameworks.kit import Rule
+from stepcalc.frameworks.kit import Origin, Row
+from stepcalc.frameworks.lightning import _explain, _on_disk
 from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState, checkpoint_state
-from stepcalc.frameworks.lightning._events import build_rules
-from stepcalc.frameworks.lightning._explain import LightningOrigin
-from stepcalc.frameworks.lightning._inputs import LightningArgs, read_args
+from stepcalc.frameworks.lightning._checkpoints import locate_checkpoint
+from stepcalc.frameworks.lightning._checks import check_fit
+from stepcalc.frameworks.lightning._events import HookRule, build_rules, hook_rules
+from stepcalc.frameworks.lightning._fixes import save_every
+from stepcalc.frameworks.lightning._inputs import LightningArgs, read_args, with_changes
 from stepcalc.frameworks.lightning._loop import Fit, build_clock, fresh_fit
 from stepcalc.frameworks.lightning._resume import resumed_fit
 from stepcalc.frameworks.lightning._resume_checks import check_resume
-from stepcalc.frameworks.lightning._settings import Hook, Settings, resolve
-from stepcalc.model.fields import FrozenMap
+from stepcalc.frameworks.lightning._savers import Hook
+from stepcalc.frameworks.lightning._settings import Settings, resolve
+from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Clock
+from stepcalc.planning.events import Event
+from stepcalc.planning.findings import Finding
+from stepcalc.planning.job_settings import JobSettings, TimeLimit
 from stepcalc.planning.plan import Plan, as_plan, assemble, internals, rest_of, with_recipe
 from stepcalc.planning.results import Resume, finish_resume
+from stepcalc.points import Points
+
+
+@attrs.frozen
+class LightningOrigin(Origin):
+    """One call of `Trainer.fit`."""
+
+    fit: Fit
+
+    @property
+    def title(self) -> str:
+        return f"Plan for Lightning {self.fit.settings.release.series}"
+
+    @property
+    def resume_with(self) -> str:
+        return "stepcalc.frameworks.lightning.resume"
+
+    @property
+    def keep_last(self) -> int | None:
+        return _on_disk.keep_last(self.fit.settings.saver)
+
+    def batch_at(self, tick: int) -> Batch:
+        settings = self.fit.settings
+        return Batch(
+            settings.loader.batch_size,
+            replicas=settings.replicas,
+            accumulation=self.fit.batches_per_update(tick),
+        )
+
+    def configured_lr(self) -> float | None:
+        lr: float | None = self.fit.settings.optimizers[0]["lr"]
+        return lr
+
+    def assumptions(self) -> Iterable[str]:
+        return _explain.assumptions(self.fit.settings)
+
+    def facts(self, plan: Plan) -> Iterable[Row]:
+        return _explain.table_rows(self.fit.settings)
+
+    def working(self, plan: Plan) -> Iterable[Row]:
+        return _explain.derivation_rows(self.fit, plan)
+
+    def findings(self, plan: Plan) -> Iterable[Finding]:
+        return check_fit(self.fit, plan)
+
+    def _job_settings(self, plan: Plan) -> JobSettings:
+        fit = self.fit
+        args = fit.settings.args
+        max_time = args.trainer["max_time"]
+
+        def resume(checkpoint: Event) -> Resume:
+            return resume_fit(plan, locate_checkpoint(plan, fit, checkpoint), args)
+
+        def replan(changes: Mapping[str, object]) -> Plan:
+            return plan_fit(with_changes(args, changes))
+
+        # Where an optimizer skips batches, no interval in global_step keeps in step with updates.
+        has_even_steps = fit.settings.step_cycle == 1
+        return JobSettings(
+            budget=None if max_time is None else TimeLimit("max_time", max_time),
+            resume=resume,
+            checkpoint_fix=functools.partial(save_every, fit) if has_even_steps else None,
+            replan=None if fit.is_resumed else replan,
+        )
+
+    def _saves_on_disk(self, plan: Plan, tick: int) -> Points | None:
+        return _on_disk.saves_on_disk(self.fit, self.fit.settings.saver, plan, tick)
 
 
 def plan_fit(args: LightningArgs) -> Plan:
@@ -77,20 +151,17 @@ def lightning_origin(plan: object) -> LightningOrigin:
     return origin
 
 
-def _assemble_fit(fit: Fit, clock: Clock, past_rules: Sequence[Rule]) -> Plan:
-    hooks_and_rules = build_rules(fit, clock, past_rules)
-    hooks = FrozenMap((rule.name, hook) for hook, rule in hooks_and_rules)
-    rules = [rule for _, rule in hooks_and_rules]
-    return assemble(LightningOrigin(fit, hooks), clock, rules, {}, start=fit.start)
+def _assemble_fit(fit: Fit, clock: Clock, past_rules: Sequence[HookRule]) -> Plan:
+    rules = build_rules(fit, clock, past_rules)
+    return assemble(LightningOrigin(fit), clock, rules, {}, start=fit.start)
 
 
-def _rules_at_save(plan: Plan, saved: CheckpointState) -> list[Rule]:
+def _rules_at_save(plan: Plan, saved: CheckpointState) -> list[HookRule]:
     """The plan's rules, with all that happens up to the checkpoint marked as done."""
-    hooks = lightning_origin(plan).hooks
     rules = []
-    for rule in internals(plan).rules:
+    for rule in hook_rules(plan):
         done_through = saved.tick
-        if hooks[rule.name] > saved.hook:
+        if rule.hook > saved.hook:
             done_through -= 1
         done = max(rule.done, rule.ticks.count(done_through))
         rules.append(attrs.evolve(rule, done=done))

@@ -6,7 +6,8 @@ import attrs
 
 from stepcalc.frameworks.lightning._epoch_groups import ActiveScheduler, EpochGroup, EpochProgress
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._settings import Hook, Settings
+from stepcalc.frameworks.lightning._savers import Hook
+from stepcalc.frameworks.lightning._settings import Settings
 from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER
 

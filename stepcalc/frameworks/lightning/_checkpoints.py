@@ -11,11 +11,14 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.frameworks.kit import Where, find_checkpoint
 from stepcalc.frameworks.lightning._checkpoint_state import CheckpointState, checkpoint_state
-from stepcalc.frameworks.lightning._explain import LightningOrigin
-from stepcalc.frameworks.lightning._settings import Hook
+from stepcalc.frameworks.lightning._events import HookRule
+from stepcalc.frameworks.lightning._loop import Fit
+from stepcalc.frameworks.lightning._model_checkpoint import last_batch_may_wait
+from stepcalc.frameworks.lightning._savers import Hook
 from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan, rules_after
+from stepcalc.planning.plan import Plan, rules_after, rules_named
+from stepcalc.planning.rules import locate
 
 _SAVING_HOOKS = (Hook.BATCH_END, Hook.VALIDATION_END, Hook.EPOCH_END, Hook.TRAIN_END)
 _BATCH_PROGRESS = "epoch_loop.batch_progress"
@@ -23,9 +26,9 @@ _EPOCH_PROGRESS = "epoch_progress"
 _USE_ITS_PLAN = "use the plan of the fit that saved it, which after a resume is that Resume's plan."
 
 
-def locate_checkpoint(plan: Plan, origin: LightningOrigin, checkpoint: object) -> CheckpointState:
+def locate_checkpoint(plan: Plan, fit: Fit, checkpoint: object) -> CheckpointState:
     if isinstance(checkpoint, Event):
-        return _from_event(plan, origin, checkpoint)
+        return _from_event(plan, fit, checkpoint)
     if not isinstance(checkpoint, Mapping):
         problem = "that is no checkpoint"
         if isinstance(checkpoint, (str, os.PathLike)):
@@ -40,35 +43,45 @@ def locate_checkpoint(plan: Plan, origin: LightningOrigin, checkpoint: object) -
             "use save_weights_only=False."
         )
     if "loops" in checkpoint:
-        return _from_counters(plan, origin, checkpoint)
-    event = _event_at_step(plan, _read_count(checkpoint, "global_step"))
-    return _from_event(plan, origin, event)
+        return _from_counters(plan, fit, checkpoint)
+    event = _event_at_step(plan, fit, _read_count(checkpoint, "global_step"))
+    return _from_event(plan, fit, event)
 
 
-def _event_at_step(plan: Plan, step: int) -> Event:
+def _event_at_step(plan: Plan, fit: Fit, step: int) -> Event:
     event = find_checkpoint(plan, step)
-    if event is None:
-        saves = plan.events["checkpoint"]
-        raise ConfigError(
-            f"checkpoint(global_step={step}): the plan saves at steps {saves}; {_USE_ITS_PLAN}"
+    if event is not None:
+        return event
+    if any(saver.is_timed for saver in fit.settings.savers):
+        raise NotModelled(
+            f"checkpoint(global_step={step}): the clock decided after which batch that was saved; "
+            "give the dict that torch.load returns."
         )
-    return event
+    saves = plan.events["checkpoint"]
+    raise ConfigError(
+        f"checkpoint(global_step={step}): the plan saves at steps {saves}; {_USE_ITS_PLAN}"
+    )
 
 
-def _from_event(plan: Plan, origin: LightningOrigin, event: Event) -> CheckpointState:
-    if event.name != "checkpoint":
+def _from_event(plan: Plan, fit: Fit, event: Event) -> CheckpointState:
+    settings = fit.settings
+    if all(saver.name != event.name for saver in settings.savers):
         raise ConfigError(
             f"checkpoint={event}: that event saves nothing; give one of plan.events['checkpoint']."
         )
+    saver = settings.saver_named(event.name)
+    if saver.args["save_weights_only"]:
+        raise ConfigError(
+            f"{saver.name}(save_weights_only=True): Lightning cannot resume from that; use False."
+        )
     rules_after(plan, event)  # says what is wrong with an event of another plan
-    hook = origin.hooks["checkpoint"]
-    saved = checkpoint_state(plan, origin.fit, tick=event.at, hook=hook)
-    if saved is None or event not in plan.events["checkpoint"]:
+    rule, _ = locate(rules_named(plan, event.name), event.at, event.index)
+    assert isinstance(rule, HookRule)
+    saved = checkpoint_state(plan, fit, tick=event.at, hook=rule.hook)
+    if saved is None or event not in plan.events[event.name]:
         raise ConfigError(f"checkpoint={event}: an earlier fit trained up to it; {_USE_ITS_PLAN}")
 
-    settings = origin.fit.settings
-    may_wait = settings.validates and settings.args.checkpoint["monitor"]
-    if may_wait and hook is Hook.BATCH_END and saved.is_last_batch:
+    if last_batch_may_wait(settings, saver) and rule.hook is Hook.BATCH_END and saved.is_last_batch:
         raise NotModelled(
             f"checkpoint={event}: a monitored save on an epoch's last batch can wait for "
             "validation; resume from another, or give the loaded checkpoint, which says if it did."
@@ -76,9 +89,7 @@ def _from_event(plan: Plan, origin: LightningOrigin, event: Event) -> Checkpoint
     return saved
 
 
-def _from_counters(
-    plan: Plan, origin: LightningOrigin, checkpoint: Mapping[str, Any]
-) -> CheckpointState:
+def _from_counters(plan: Plan, fit: Fit, checkpoint: Mapping[str, Any]) -> CheckpointState:
     """Any hook will do, since another callback or `trainer.save_checkpoint` may have saved it."""
     loops = checkpoint["loops"]
     if isinstance(loops, Mapping):
@@ -88,7 +99,7 @@ def _from_counters(
 
     differences_by_hook = []
     for hook in _SAVING_HOOKS:
-        saved = checkpoint_state(plan, origin.fit, tick=tick, hook=hook)
+        saved = checkpoint_state(plan, fit, tick=tick, hook=hook)
         if saved is None:
             continue
         differences = [

@@ -211,8 +211,8 @@ def _check_global_step_stride(fit: Fit, plan: Plan) -> Iterator[Finding]:
         step_counts["max_steps"] = settings.max_steps
         if has_epochs:
             changes.update(count_in_epochs(plan))
-    if settings.saves_by_step:
-        step_counts["every_n_train_steps"] = settings.save_interval
+    if settings.saver.every_steps:
+        step_counts["every_n_train_steps"] = settings.saver.every_steps
         if has_epochs:
             changes.update(save_at_epoch_ends(settings))
 

@@ -34,6 +34,7 @@ from stepcalc.frameworks.lightning._config_callbacks import (
     read_callbacks,
 )
 from stepcalc.frameworks.lightning._fixes import SCHEDULER_GROUP
+from stepcalc.frameworks.lightning._inputs import by_group
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
@@ -126,6 +127,7 @@ def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
         val_dataloader={},
         module={"automatic_optimization": len(optimizers) == 1, **group_changes.get("module", {})},
         optimizers=optimizers,
+        version=launch.framework_version,
     )
     return with_assumptions(plan, [*assumptions, *_general_assumptions(tree, trainer)])
 
@@ -133,7 +135,7 @@ def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
 def resume_config(
     plan: Plan, checkpoint: Event | Mapping[str, object], changes: ResumeChanges
 ) -> Resume:
-    groups = _by_group(changes.overrides)
+    groups = by_group(changes.overrides)
     trainer = groups.get("trainer", {})
     dataloader = groups.get("dataloader", {})
     if changes.accumulation:
@@ -182,15 +184,7 @@ def _apply_all_overrides(tree: Tree, overrides: Tree) -> tuple[Tree, dict[str, T
                 f"--set {short_repr(key)}: the plan does not depend on that key; "
                 f"{choices(key, [*_TRAINER_KEYS, *_GROUP_KEYS])}"
             )
-    return apply_overrides(tree, file_changes, _TRAINER_KEYS), _by_group(group_changes)
-
-
-def _by_group(changes: Mapping[str, object]) -> dict[str, Tree]:
-    groups: dict[str, Tree] = {}
-    for key, value in changes.items():
-        group, _, name = key.rpartition(".")
-        groups.setdefault(group, {})[name] = value
-    return groups
+    return apply_overrides(tree, file_changes, _TRAINER_KEYS), by_group(group_changes)
 
 
 def _read_trainer_section(tree: Tree, assumptions: list[str]) -> Tree:
@@ -338,7 +332,14 @@ FRAMEWORK = Framework(
     format="LightningCLI",
     detect=detect,
     from_config=from_config,
-    launch_fields=("samples", "devices", "batch_size", "optimizers", "drop_last"),
+    launch_fields=(
+        "samples",
+        "devices",
+        "batch_size",
+        "optimizers",
+        "drop_last",
+        "framework_version",
+    ),
     settable=SETTABLE,
     launch_names={
         "trainer.devices": "devices",

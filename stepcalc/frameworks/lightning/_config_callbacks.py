@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from stepcalc._config.tree import Tree, is_reference, undotted
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.frameworks.lightning._arguments import class_names
-from stepcalc.frameworks.lightning._inputs import CALLBACK_CLASSES
-from stepcalc.tables import join_truncated
+from stepcalc.frameworks.lightning._callbacks import CALLBACK_CLASSES, main_checkpoint_index
+from stepcalc.frameworks.lightning._objects import class_names
 
 _MODEL_CHECKPOINT = CALLBACK_CLASSES["checkpoint"]
 # Arguments that no other callback has.
 _CHECKPOINT_ONLY = frozenset(
     ["every_n_train_steps", "every_n_epochs", "save_top_k", "save_last", "train_time_interval"]
 )
-_OUTSIDE_LIGHTNING = re.compile(r"(?!(pytorch_)?lightning\.).*\.")  # a dotted path elsewhere
 
 
 def as_list(value: object) -> list[Any]:
@@ -29,17 +26,12 @@ def as_list(value: object) -> list[Any]:
 
 
 def read_callbacks(tree: Tree, listed: object, assumptions: list[str]) -> list[Tree]:
-    """Each callback as its `class_path` and `init_args`, with at most one ModelCheckpoint."""
+    """Each callback as its `class_path` and `init_args`."""
     callbacks = [_full_form(callback) for callback in as_list(listed)]
     for callback in callbacks:
         if _looks_like_model_checkpoint(callback):
             assumptions.append(f"{callback['class_path']} saves as a ModelCheckpoint does")
             callback["class_path"] = _MODEL_CHECKPOINT
-
-    paths = [callback["class_path"] for callback in callbacks]
-    custom = [path for path in paths if _OUTSIDE_LIGHTNING.match(path)]
-    if custom:
-        assumptions.append(f"no save, stop or change of batch comes from {join_truncated(custom)}")
 
     for key, section in tree.items():  # a CLI can give a callback a section of its own
         if key in ("model", "data") or not isinstance(section, dict):
@@ -47,17 +39,18 @@ def read_callbacks(tree: Tree, listed: object, assumptions: list[str]) -> list[T
         if _CHECKPOINT_ONLY.intersection(section):
             assumptions.append(f"the {key} section configures a ModelCheckpoint")
             callbacks.append({"class_path": _MODEL_CHECKPOINT, "init_args": section})
-    return _keep_one_checkpoint(callbacks, assumptions)
+    return callbacks
 
 
 def override_callback(callbacks: list[Tree], keyword: str, changes: Tree) -> None:
     """Change the callback that this keyword of `lightning.plan` stands for, or else add it."""
     class_name = CALLBACK_CLASSES[keyword]
-    for callback in callbacks:
-        if class_name in class_names(callback):
-            callback["init_args"] = {**callback["init_args"], **changes}
-            return
-    callbacks.append({"class_path": class_name, "init_args": changes})
+    found = [callback for callback in callbacks if class_name in class_names(callback)]
+    if not found:
+        callbacks.append({"class_path": class_name, "init_args": changes})
+        return
+    callback = found[main_checkpoint_index([each["init_args"] for each in found])]
+    callback["init_args"] = {**callback["init_args"], **changes}
 
 
 def _full_form(callback: object) -> Tree:
@@ -80,22 +73,3 @@ def _looks_like_model_checkpoint(callback: Tree) -> bool:
     if name == _MODEL_CHECKPOINT or "Checkpoint" not in name:
         return False
     return _MODEL_CHECKPOINT in name or not _CHECKPOINT_ONLY.isdisjoint(callback["init_args"])
-
-
-def _keep_one_checkpoint(callbacks: list[Tree], assumptions: list[str]) -> list[Tree]:
-    checkpoints = [callback for callback in callbacks if _MODEL_CHECKPOINT in class_names(callback)]
-    if len(checkpoints) < 2:
-        return callbacks
-    chosen = min(checkpoints, key=_unpredictability)
-    assumptions.append(
-        f"the checkpoints are those of ModelCheckpoint {checkpoints.index(chosen) + 1} "
-        f"of {len(checkpoints)} alone"
-    )
-    others = [callback for callback in callbacks if _MODEL_CHECKPOINT not in class_names(callback)]
-    return [*others, chosen]
-
-
-def _unpredictability(checkpoint: Tree) -> tuple[bool, bool]:
-    """A run is resumed from the saves that depend on neither the clock nor a metric."""
-    arguments = checkpoint["init_args"]
-    return bool(arguments.get("train_time_interval")), bool(arguments.get("monitor"))

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.lightning._arguments import Explicit
+from stepcalc.frameworks.kit import Arguments
+from stepcalc.frameworks.lightning._arguments import TRIGGERS
 from stepcalc.frameworks.lightning._inputs import LightningArgs
+from stepcalc.frameworks.lightning._loader import is_stream
+from stepcalc.frameworks.lightning._values import Explicit
+from stepcalc.frameworks.lightning._versions import Since
+
+
+def is_single_device(strategy: str) -> bool:
+    """Such a strategy runs one process, whatever `devices` says."""
+    return "single" in strategy.lower()
 
 
 def validate_args(args: LightningArgs) -> None:
     """What is refused before `fit()` looks at the data."""
     _validate_val_interval(args)
-    _validate_checkpoint(args)
+    for checkpoint in args.checkpoints:
+        _validate_checkpoint(checkpoint, args)
+        _validate_old_save_last(checkpoint, args)
+    _validate_dataloader_iter(args)
     _validate_optimizers(args)
     _validate_devices(args)
     if args.dataloader["sized"] and args.dataloader["dataset_size"] is None:
@@ -45,13 +57,11 @@ def _validate_val_interval(args: LightningArgs) -> None:
         )
 
 
-def _validate_checkpoint(args: LightningArgs) -> None:
-    checkpoint = args.checkpoint
+def _validate_checkpoint(checkpoint: Arguments, args: LightningArgs) -> None:
     top_k = checkpoint["save_top_k"]
-    if checkpoint["every_n_train_steps"] and checkpoint["every_n_epochs"]:
-        raise ConfigError(
-            "checkpoint: every_n_train_steps and every_n_epochs exclude each other; keep one."
-        )
+    triggers = [name for name in TRIGGERS if checkpoint[name]]
+    if len(triggers) > 1:
+        raise ConfigError(f"checkpoint: {' and '.join(triggers)} exclude each other; keep one.")
     if top_k > 1 and checkpoint["monitor"] is None:
         raise ConfigError(
             f"checkpoint(save_top_k={top_k}): nothing ranks them; "
@@ -67,6 +77,29 @@ def _validate_checkpoint(args: LightningArgs) -> None:
         raise ConfigError(
             "checkpoint: the Trainer has checkpointing off; "
             "leave it out, or use enable_checkpointing=True."
+        )
+
+
+def _validate_old_save_last(checkpoint: Arguments, args: LightningArgs) -> None:
+    save_last = checkpoint["save_last"]
+    if save_last and Since.PLAIN_LAST not in args.release:
+        raise NotModelled(
+            f"checkpoint: save_last is not modelled for {args.release}; leave it out."
+        )
+    skips_epochs = checkpoint["every_n_epochs"] != 1 and any(map(checkpoint.get, TRIGGERS))
+    if save_last == "link" and skips_epochs and Since.LAST_ONLY_AFTER_SAVE not in args.release:
+        raise NotModelled(
+            f"checkpoint(save_last='link'): {args.release} may write a file or a link to itself "
+            "before the first save; use save_last=True."
+        )
+
+
+def _validate_dataloader_iter(args: LightningArgs) -> None:
+    counts_across_epochs = args.trainer["check_val_every_n_epoch"] is Explicit.NONE
+    if args.module["dataloader_iter"] and (counts_across_epochs or is_stream(args.dataloader)):
+        raise NotModelled(
+            "module: a training_step that takes dataloader_iter is not modelled on a stream, or "
+            "with check_val_every_n_epoch=None; leave the module out for an approximate plan."
         )
 
 
@@ -91,6 +124,8 @@ def _validate_optimizers(args: LightningArgs) -> None:
 
 def _validate_devices(args: LightningArgs) -> None:
     trainer = args.trainer
+    if is_single_device(trainer["strategy"]):
+        return
     if trainer["devices"] == "auto" and trainer["accelerator"] != "cpu":
         raise NotModelled(
             f"trainer({trainer.spelling('devices')}='auto'): that depends on the machine; "
@@ -99,7 +134,7 @@ def _validate_devices(args: LightningArgs) -> None:
 
     where = f"trainer(strategy={trainer['strategy']!r})"
     strategy = trainer["strategy"].lower()
-    if strategy in ("dp", "ddp2") or "modelparallel" in strategy:
+    if strategy in ("dp", "ddp2") or "modelparallel" in strategy or "megatron" in strategy:
         raise NotModelled(
             f"{where}: its devices do not each read their own batches; "
             "leave it out, and give the data-parallel size as devices."

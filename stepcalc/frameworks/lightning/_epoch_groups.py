@@ -11,7 +11,8 @@ import attrs
 
 from stepcalc._math.exact_multiples import exact_multiples
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.lightning._settings import ENDLESS_BATCHES, Settings
+from stepcalc.frameworks.lightning._loader import ENDLESS_BATCHES
+from stepcalc.frameworks.lightning._settings import Settings
 from stepcalc.points import (
     ALL,
     NEVER,
@@ -189,7 +190,7 @@ class EpochGroup:
         if settings.val_epochs or not interval:
             return self.ticks(
                 interval,
-                final=self.has_last_batch and not interval,
+                final=self.has_last_batch and settings.validates_last_batch,
                 every_n_epochs=lcm(every_n_epochs, settings.val_epochs or 1),
             )
 
@@ -215,10 +216,11 @@ class EpochGroup:
         """The sample counter, over all processes."""
         loader = settings.loader
         parts = [(self.start, each_tick(settings.samples_per_batch, self.start))]
-        if self.batches and self.loader_position + self.batches == loader.batches:
-            last_tick = self.start + self.batches
-            last_batch = only(last_tick, loader.last_batch_size * settings.replicas)
-            parts.append((last_tick - 1, last_batch))
+        last_full_tick = self.start - self.loader_position + loader.batches
+        last_full_tick -= len(loader.short_batches)
+        for tick, size in enumerate(loader.short_batches, last_full_tick + 1):
+            if self.start < tick <= self.start + self.batches:
+                parts.append((tick - 1, only(tick, size * settings.replicas)))
         return self._repeat(splice(parts), self.start)
 
 
@@ -347,6 +349,16 @@ def _validate_ends(settings: Settings, group: EpochGroup) -> None:
     endless_batches = settings.loader.dataset_size is None and group.batches > ENDLESS_BATCHES // 2
     if not endless_epochs and not endless_batches:
         return
+    if settings.max_steps == NEVER and settings.args.trainer["max_time"] is not None:
+        raise NotModelled(
+            "trainer: only max_time ends this run, so its length depends on the machine's speed; "
+            "add a max_steps that it will not reach, and give the plan to sc.timing."
+        )
+    if settings.max_steps == NEVER and not endless_epochs and settings.args.dataloader["iterable"]:
+        raise NotModelled(
+            "dataloader: max_epochs ends this run, and its IterableDataset has no length; give "
+            "{'dataset_size': <samples a process>, 'batch_size': ..., 'sized': False} instead."
+        )
     if settings.max_steps == NEVER:
         raise ConfigError(
             "trainer: nothing ends this run; give max_steps, or max_epochs with epochs that end."

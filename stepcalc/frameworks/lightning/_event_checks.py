@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import attrs
 
 from stepcalc.frameworks.kit import Fix, build_finding, checks
-from stepcalc.frameworks.lightning._fixes import build_fix, save_at_epoch_ends, stop_saving_by_step
+from stepcalc.frameworks.lightning._fixes import build_fix, save_at_epoch_ends, stop_other_triggers
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._settings import Hook
+from stepcalc.frameworks.lightning._savers import Hook, Saver, is_training_metric
+from stepcalc.frameworks.lightning._versions import Since
 from stepcalc.model.event_names import optimizer_event
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import ceil_div
 from stepcalc.tables import pluralize
 
@@ -24,7 +25,12 @@ def check_events(fit: Fit, plan: Plan) -> Iterator[Finding]:
     yield from _check_logs_and_steps(fit, plan)
     if settings.validates:
         yield from _check_validations(fit, plan)
-    if settings.save_interval:
+    elif settings.args.val_dataloader and not settings.args.module["validation_step"]:
+        message = "There is a validation loader but no validation_step, so nothing is validated."
+        yield build_finding("never-fires", message, Fix(note="give the module a validation_step"))
+    for saver in settings.savers:
+        yield from _check_silent_saver(fit, saver, plan)
+    if settings.saver.is_periodic:
         yield from _check_saves(fit, plan)
 
 
@@ -100,26 +106,58 @@ def _whole_windows(fit: Fit, factors: set[int]) -> float:
     return 1.0
 
 
+def _check_silent_saver(fit: Fit, saver: Saver, plan: Plan) -> Iterator[Finding]:
+    settings = fit.settings
+    fix = Fix(note=f"let the ModelCheckpoint of {saver.name!r} save at the end of every epoch")
+    if saver is settings.saver:
+        fix = build_fix(fit, save_at_epoch_ends(settings))
+    if saver.is_timed and not settings.automatic and Since.MANUAL_IGNORES_CLOCK in settings.release:
+        message = "Under manual optimization, Lightning ignores train_time_interval."
+        yield build_finding("setting-overridden", message, fix)
+    # One that waits for a validation that never comes has no fault of its own.
+    waits_in_vain = saver.needs_validation and not plan.events["validation"]
+    if saver.is_periodic and not waits_in_vain:
+        yield from checks.never_fires(plan, saver.name, fix)
+
+
+def _check_final_save(fit: Fit, plan: Plan) -> Iterator[Finding]:
+    """Another ModelCheckpoint may save the final weights, for certain or if they are the best."""
+    settings = fit.settings
+    updates = internals(plan).clock.updates
+    final_savers = [
+        saver
+        for saver in settings.savers
+        if updates.count(event_ticks(plan, saver.name).latest(fit.end)) == plan.end.updates
+    ]
+    if any(saver.saves_every_chance for saver in final_savers):
+        return
+    fix = attrs.evolve(
+        build_fix(fit, save_at_epoch_ends(settings)),
+        note="or call trainer.save_checkpoint after fit",
+        cli_note="or save after training",
+    )
+    for finding in checks.no_final_checkpoint(plan, fix):
+        message = finding.message
+        for saver in final_savers[:1]:
+            message = f"{message.rstrip('.')}, unless {saver.args['monitor']!r} ranks them best."
+        yield attrs.evolve(finding, message=message)
+
+
 def _check_saves(fit: Fit, plan: Plan) -> Iterator[Finding]:
     settings = fit.settings
-    fix = build_fix(fit, save_at_epoch_ends(settings))
-    yield from checks.never_fires(plan, "checkpoint", fix)
-    fix = attrs.evolve(
-        fix, note="or call trainer.save_checkpoint after fit", cli_note="or save after training"
-    )
-    yield from checks.no_final_checkpoint(plan, fix)
-    if settings.saves_by_step and plan.events["checkpoint"]:
+    yield from _check_final_save(fit, plan)
+    if settings.saver.every_steps and plan.events["checkpoint"]:
         yield from _check_skipped_multiples(fit, plan)
-    if plan.events["validation"] and settings.save_hook is not Hook.VALIDATION_END:
+    if plan.events["validation"] and settings.saver.hook is not Hook.VALIDATION_END:
         yield from _check_stale_metrics(fit, plan)
 
 
 def _check_skipped_multiples(fit: Fit, plan: Plan) -> Iterator[Finding]:
     settings = fit.settings
-    interval = settings.save_interval
+    interval = settings.saver.every_steps
     multiples = plan.end.global_step // interval - plan.start.global_step // interval
     saves = len(plan.events["checkpoint"])
-    if saves >= multiples:
+    if saves >= multiples or settings.automatic or settings.saver.needs_validation:
         return
 
     cycle = settings.step_cycle
@@ -142,13 +180,18 @@ def _check_stale_metrics(fit: Fit, plan: Plan) -> Iterator[Finding]:
     settings = fit.settings
     checkpoint = settings.args.checkpoint
     monitor = checkpoint["monitor"]
-    # A metric with "train" in its name is logged in training, and needs no validation.
-    ranks_by_validation = bool(monitor and "train" not in monitor and checkpoint["save_top_k"])
-    changes = {**stop_saving_by_step(settings), "checkpoint.save_on_train_epoch_end": False}
+    ranks_by_validation = bool(
+        monitor and not is_training_metric(monitor) and checkpoint["save_top_k"]
+    )
+    changes = {
+        **stop_other_triggers(settings, "every_n_epochs"),
+        "checkpoint.save_on_train_epoch_end": False,
+    }
     fix = build_fix(fit, changes, "which saves after each validation")
-    if ranks_by_validation and settings.saves_by_step and len(plan.events["checkpoint"]) > 1:
+    if ranks_by_validation and settings.saver.every_steps and len(plan.events["checkpoint"]) > 1:
+        interval = pluralize(settings.saver.every_steps, "step")
         message = (
-            f"A save every {pluralize(settings.save_interval, 'step')} comes before that batch's "
+            f"A save every {interval} comes before that batch's "
             f"validation, so if {monitor!r} is a validation metric, it is that of older weights."
         )
         yield build_finding("save-without-validation", message, fix)

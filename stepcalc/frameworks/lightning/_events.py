@@ -3,46 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from typing import cast
 
 import attrs
 
 from stepcalc.frameworks.kit import Arguments, Rule
 from stepcalc.frameworks.lightning._epoch_groups import ActiveScheduler, EpochGroup
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._model_checkpoint import save_ticks
-from stepcalc.frameworks.lightning._settings import Hook
+from stepcalc.frameworks.lightning._model_checkpoint import extra_save_ticks, save_ticks
+from stepcalc.frameworks.lightning._savers import Hook, Saver
+from stepcalc.frameworks.lightning._versions import Since
 from stepcalc.model.event_names import optimizer_event, scheduler_event
 from stepcalc.planning.clock import Clock
+from stepcalc.planning.plan import Plan, internals
 from stepcalc.points import ALL, NOTHING, Points, Stride, delayed, lcm, only, pick, splice, total
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class HookRule(Rule):
+    """Events that happen in one hook. `is_extra` marks the second rule of a name that has two."""
+
+    hook: Hook
+    is_extra: bool = False
 
 
 @attrs.frozen
 class _Source:
-    """The events of one name in this fit alone. `at_start` more come before its first batch."""
+    """The events of one rule in this fit alone. `at_start` more come before its first batch."""
 
     hook: Hook
     rule: Rule
     at_start: int = 0
+    is_extra: bool = False
 
 
-def build_rules(fit: Fit, clock: Clock, past: Sequence[Rule]) -> list[tuple[Hook, Rule]]:
-    """The rules of the whole run in firing order, each with its hook.
+def hook_rules(plan: Plan) -> Sequence[HookRule]:
+    return cast("Sequence[HookRule]", internals(plan).rules)
+
+
+def build_rules(fit: Fit, clock: Clock, past: Sequence[HookRule]) -> list[HookRule]:
+    """The rules of the whole run, in firing order.
 
     `past` has the rules of the fit that saved the checkpoint, and their done events stay.
     """
-    past_by_name = {rule.name: rule for rule in past}
-    # The sort is stable, so a checkpoint comes last in its hook.
+    past_by_name = {(rule.name, rule.is_extra): rule for rule in past}
+    # The sort is stable, so the checkpoints come last in their hook.
     sources = sorted(_sources(fit, clock), key=lambda source: source.hook)
     rules = []
     for source in sources:
         name = source.rule.name
-        earlier = past_by_name.get(name, Rule(name, NOTHING, NOTHING))
-        rules.append((source.hook, _continue_rule(earlier, source, fit)))
+        earlier = past_by_name.get((name, source.is_extra), Rule(name, NOTHING, NOTHING))
+        rules.append(_continue_rule(earlier, source, fit))
     return rules
 
 
-def _continue_rule(earlier: Rule, source: _Source, fit: Fit) -> Rule:
+def _continue_rule(earlier: Rule, source: _Source, fit: Fit) -> HookRule:
     """At the resume's own tick, the earlier fit's done events are followed by this fit's."""
     start = fit.start
     ticks = source.rule.ticks
@@ -54,7 +69,15 @@ def _continue_rule(earlier: Rule, source: _Source, fit: Fit) -> Rule:
         (start, ticks),
         (fit.end, NOTHING),
     ]
-    return attrs.evolve(source.rule, ticks=splice(parts), done=earlier.done)
+    return HookRule(
+        source.rule.name,
+        splice(parts),
+        label=source.rule.label,
+        counts_itself=source.rule.counts_itself,
+        done=earlier.done,
+        hook=source.hook,
+        is_extra=source.is_extra,
+    )
 
 
 def _sources(fit: Fit, clock: Clock) -> Iterator[_Source]:
@@ -69,11 +92,11 @@ def _sources(fit: Fit, clock: Clock) -> Iterator[_Source]:
         yield _swa_averages(fit)
     yield _logs(fit)
 
-    validations = fit.join(partial(EpochGroup.validations, settings=settings))
-    yield _Source(Hook.VALIDATION_END, Rule("validation", validations, label=global_step))
+    yield _Source(Hook.VALIDATION_END, Rule("validation", fit.validations(), label=global_step))
     epoch_ends = Rule("epoch_end", fit.join(EpochGroup.epoch_ends), label=global_step)
     yield _Source(Hook.EPOCH_END, epoch_ends, at_start=_empty_epochs(fit.groups))
-    yield _checkpoints(fit, clock)
+    for saver in settings.savers:
+        yield from _checkpoints(fit, saver, clock)
 
 
 def _empty_epochs(groups: Sequence[EpochGroup]) -> int:
@@ -169,12 +192,23 @@ def _logs(fit: Fit) -> _Source:
     return _Source(Hook.LOG, Rule("log", ticks, label=logged_step))
 
 
-def _checkpoints(fit: Fit, clock: Clock) -> _Source:
-    settings = fit.settings
-    hook = settings.save_hook
-    ticks = save_ticks(settings, fit.groups, clock)
-    # save_last writes once at the end, if nothing else was saved.
-    if fit.trains and settings.args.checkpoint["save_last"] and not ticks.count(fit.end):
+def _checkpoints(fit: Fit, saver: Saver, clock: Clock) -> Iterator[_Source]:
+    global_step = clock.counters["steps"]
+    ticks = save_ticks(fit, saver, clock)
+    extra_ticks: Points = NOTHING
+    has_two_hooks = saver.args["every_n_train_steps"] and (
+        saver.args["monitor"] or saver.args["save_last"]
+    )
+    if has_two_hooks and saver.every_steps:
+        extra_ticks = extra_save_ticks(fit, saver, clock, ticks)
+
+    hook = saver.hook
+    saves_nothing = not (ticks.count(fit.end) or extra_ticks.count(fit.end) or saver.is_timed)
+    writes_last_at_end = saver.args["save_last"] and Since.LAST_AT_TRAIN_END in fit.settings.release
+    if fit.trains and saves_nothing and writes_last_at_end:
         hook = Hook.TRAIN_END
         ticks = only(fit.end)
-    return _Source(hook, Rule("checkpoint", ticks, label=clock.counters["steps"]))
+    yield _Source(hook, Rule(saver.name, ticks, label=global_step))
+    if has_two_hooks:
+        extra = Rule(saver.name, extra_ticks, label=global_step)
+        yield _Source(saver.epoch_hook, extra, is_extra=True)

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 import attrs
 
 from stepcalc.frameworks.kit import Fix
-from stepcalc.frameworks.lightning._inputs import CALLBACK_CLASSES, LightningArgs
+from stepcalc.frameworks.lightning._arguments import TRIGGERS
+from stepcalc.frameworks.lightning._callbacks import CALLBACK_CLASSES
+from stepcalc.frameworks.lightning._inputs import LightningArgs
 from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._settings import Settings
 from stepcalc.planning.plan import Plan, internals
@@ -64,16 +66,33 @@ def _as_code(group: str, values: Mapping[str, object]) -> str:
 def save_at_epoch_ends(settings: Settings) -> dict[str, object]:
     """The changes that save at the end of every epoch, even one that max_steps cuts short."""
     return {
-        **stop_saving_by_step(settings),
+        **stop_other_triggers(settings, "every_n_epochs"),
         "checkpoint.every_n_epochs": 1,
         "checkpoint.save_on_train_epoch_end": True,
     }
 
 
-def stop_saving_by_step(settings: Settings) -> dict[str, object]:
-    if settings.saves_by_step:
-        return {"checkpoint.every_n_train_steps": None}
-    return {}
+def stop_other_triggers(settings: Settings, kept: str) -> dict[str, object]:
+    """A ModelCheckpoint saves by step, by epoch or by the clock, and refuses two of them."""
+    checkpoint = settings.saver.args
+    return {f"checkpoint.{name}": None for name in TRIGGERS if name != kept and checkpoint[name]}
+
+
+def save_every(fit: Fit, updates: int) -> Fix:
+    """The fix that leaves a checkpoint to restart from, every so many updates."""
+    settings = fit.settings
+    checkpoint = settings.saver.args
+    steps_per_update = sum(optimizer["repeats"] for optimizer in settings.optimizers)
+    changes = stop_other_triggers(settings, "every_n_train_steps")
+    changes["checkpoint.every_n_train_steps"] = updates * steps_per_update
+    saves_every_chance = checkpoint["save_top_k"] and not checkpoint["monitor"]
+    if not saves_every_chance and not checkpoint["save_last"]:
+        changes["checkpoint.save_last"] = True
+    if checkpoint["save_weights_only"]:
+        changes["checkpoint.save_weights_only"] = False
+    if not settings.args.trainer["enable_checkpointing"]:
+        changes["trainer.enable_checkpointing"] = True
+    return build_fix(fit, changes)
 
 
 def count_in_epochs(plan: Plan) -> dict[str, object]:

@@ -2,43 +2,40 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Dict, List
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
-from stepcalc.errors import ConfigError, NotModelled, short_repr
-from stepcalc.frameworks.kit import Arguments, Where, at_least
+from stepcalc.errors import NotModelled
+from stepcalc.frameworks.kit import Arguments
 from stepcalc.frameworks.lightning import _live
 from stepcalc.frameworks.lightning._arguments import (
     CHECKPOINT,
     DATALOADER,
     MODULE,
     OPTIMIZER,
-    SWA,
     TRAINER,
     VAL_DATALOADER,
-    Explicit,
-    class_names,
 )
-from stepcalc.model.data import MAX_PHASES
-from stepcalc.model.fields import FrozenMap, check_int, mapping_of
+from stepcalc.frameworks.lightning._callbacks import (
+    CALLBACK_CLASSES,
+    EARLY_STOPPING,
+    Callbacks,
+    group_callbacks,
+    list_callbacks,
+    read_accumulation_schedule,
+    read_checkpoints,
+    read_swa,
+    timer_arguments,
+)
+from stepcalc.frameworks.lightning._live_loaders import loader_arguments, val_loader_arguments
+from stepcalc.frameworks.lightning._objects import live_version
+from stepcalc.frameworks.lightning._values import Explicit
+from stepcalc.frameworks.lightning._versions import Release, parse_release
+from stepcalc.model.fields import FrozenMap
 
-# The callbacks that move events, by the keyword of `plan` that can stand for each.
-CALLBACK_CLASSES = {
-    "checkpoint": "ModelCheckpoint",
-    "accumulation_scheduler": "GradientAccumulationScheduler",
-    "swa": "StochasticWeightAveraging",
-}
-_EARLY_STOPPING = "EarlyStopping"
-_UNSUPPORTED_CALLBACKS = {
-    "Timer": "it stops the run by the clock; give max_steps or max_epochs instead",
-    "BatchSizeFinder": "its choice is not known; leave it out and give the batch size it finds",
-}
-
-# By class name: live callbacks, or the `init_args` of those that are given as a `class_path`.
-_Callbacks = Dict[str, List[object]]
+_FILE_NAMING = ("filename", "enable_version_counter")  # a resume may change these
 
 
 @attrs.frozen(kw_only=True)
@@ -46,6 +43,7 @@ class LightningArgs:
     """The argument groups of `lightning.plan`.
 
     Attributes:
+        checkpoints: Each ModelCheckpoint, in order. Its `group` is the name of its events.
         accumulation_scheduler: The accumulation factor from each epoch on, in order.
         stops_early: The Trainer has an EarlyStopping callback.
         assumes_optimizer: `optimizers` was left out.
@@ -56,25 +54,42 @@ class LightningArgs:
     trainer: Arguments
     dataloader: Arguments
     val_dataloader: Arguments | None
-    checkpoint: Arguments
+    checkpoints: Sequence[Arguments]
     module: Arguments
     optimizers: Sequence[Arguments]
     accumulation_scheduler: FrozenMap[int, int]
     swa: Arguments | None
+    release: Release
     stops_early: bool
     assumes_optimizer: bool
     means_global_steps: bool
 
+    @property
+    def checkpoint(self) -> Arguments:
+        """The ModelCheckpoint whose events are named "checkpoint"."""
+        return next(group for group in self.checkpoints if group.group == "checkpoint")
+
+    def groups(self) -> Iterator[Arguments]:
+        schedulers = [optimizer["scheduler"] for optimizer in self.optimizers]
+        data = [self.dataloader, self.val_dataloader]
+        callbacks = [*self.checkpoints, self.swa]
+        for group in [self.trainer, *data, *callbacks, self.module, *self.optimizers, *schedulers]:
+            if group:
+                yield group
+
     def as_keywords(self) -> dict[str, Any]:
         """Plain values, from which `read_args` makes these arguments again."""
-        trainer = _plain_values(self.trainer)
+        callbacks: list[object] = [
+            {"class_path": CALLBACK_CLASSES["checkpoint"], "init_args": _plain_values(checkpoint)}
+            for checkpoint in self.checkpoints
+        ]
         if self.stops_early:
-            trainer["callbacks"] = [{"class_path": _EARLY_STOPPING}]
+            callbacks.append({"class_path": EARLY_STOPPING})
         keywords = {
-            "trainer": trainer,
+            "trainer": {**_plain_values(self.trainer), "callbacks": callbacks},
             "dataloader": _plain_values(self.dataloader),
-            "checkpoint": _plain_values(self.checkpoint),
             "module": _plain_values(self.module),
+            "version": self.release.version,
             "means_global_steps": self.means_global_steps,
         }
         if self.val_dataloader:
@@ -110,10 +125,12 @@ def read_args(
     optimizers: object = None,
     accumulation_scheduler: object = None,
     swa: object = None,
+    version: object = None,
+    module_callbacks: Sequence[object] = (),
     means_global_steps: bool = False,
 ) -> LightningArgs:
     """Check every group. A callback that is passed on its own takes the place of the Trainer's."""
-    trainer_values, callbacks = _split_trainer(trainer)
+    trainer_values, callbacks = _split_trainer(trainer, module_callbacks)
     passed = {
         "checkpoint": checkpoint,
         "accumulation_scheduler": accumulation_scheduler,
@@ -125,47 +142,97 @@ def read_args(
 
     validation = None
     if val_dataloader is not None:
-        validation = VAL_DATALOADER.read(_live.val_loader_arguments(val_dataloader))
+        validation = VAL_DATALOADER.read(val_loader_arguments(val_dataloader))
     return LightningArgs(
         trainer=TRAINER.read(trainer_values),
-        dataloader=DATALOADER.read(_live.loader_arguments(dataloader)),
+        dataloader=DATALOADER.read(loader_arguments(dataloader)),
         val_dataloader=validation,
+        checkpoints=read_checkpoints(callbacks),
         module=MODULE.read(_live.module_arguments(module)),
         optimizers=_read_optimizers(optimizers),
-        stops_early=_EARLY_STOPPING in callbacks,
+        accumulation_scheduler=read_accumulation_schedule(callbacks),
+        swa=read_swa(callbacks),
+        release=parse_release(version),
+        stops_early=EARLY_STOPPING in callbacks,
         assumes_optimizer=optimizers is None,
         means_global_steps=means_global_steps,
-        **_read_callbacks(callbacks),
     )
 
 
 def override_args(old: LightningArgs, *, trainer: object, dataloader: object) -> LightningArgs:
     """The arguments of a fit that resumes. A mapping changes keys, and a live object them all."""
     changes, callbacks = _split_trainer(trainer)
+    _validate_same_callbacks(old, callbacks)
+    release = old.release
     if trainer is None or isinstance(trainer, Mapping):
         new_trainer = TRAINER.override(old.trainer, changes)
     else:
         new_trainer = TRAINER.read(changes)
-    new_loader = DATALOADER.override(old.dataloader, _live.loader_arguments(dataloader))
-
-    for keyword, values in _read_callbacks(callbacks).items():
-        old_values = dict(getattr(old, keyword) or {})
-        if CALLBACK_CLASSES[keyword] in callbacks and old_values != dict(values):
-            raise NotModelled(
-                f"the resumed Trainer's callbacks change {keyword}; keep those of the first run."
-            )
+        release = parse_release(live_version(trainer))
+    if dataloader is None or isinstance(dataloader, Mapping):
+        new_loader = DATALOADER.override(old.dataloader, loader_arguments(dataloader))
+    else:
+        new_loader = DATALOADER.read(loader_arguments(dataloader))
     return attrs.evolve(
         old,
         trainer=new_trainer,
         dataloader=new_loader,
+        release=release,
+        stops_early=old.stops_early or EARLY_STOPPING in callbacks,
         means_global_steps=old.means_global_steps and changes.get("max_steps") is None,
     )
 
 
-def _split_trainer(trainer: object) -> tuple[dict[str, object], _Callbacks]:
+def with_changes(args: LightningArgs, changes: Mapping[str, object]) -> LightningArgs:
+    """The arguments after a fix that changes the Trainer and its main ModelCheckpoint."""
+    groups = by_group(changes)
+    changed = CHECKPOINT.override(args.checkpoint, groups.get("checkpoint"))
+    return attrs.evolve(
+        args,
+        trainer=TRAINER.override(args.trainer, groups.get("trainer")),
+        checkpoints=tuple(changed if old is args.checkpoint else old for old in args.checkpoints),
+    )
+
+
+def by_group(changes: Mapping[str, object]) -> dict[str, dict[str, object]]:
+    """Dotted keys such as "trainer.max_steps", sorted into their groups."""
+    groups: dict[str, dict[str, object]] = {}
+    for key, value in changes.items():
+        group, _, name = key.rpartition(".")
+        groups.setdefault(group, {})[name] = value
+    return groups
+
+
+def _validate_same_callbacks(old: LightningArgs, callbacks: Callbacks) -> None:
+    is_same = {
+        "checkpoint": _save_rules(old.checkpoints) == _save_rules(read_checkpoints(callbacks)),
+        "accumulation_scheduler": old.accumulation_scheduler
+        == read_accumulation_schedule(callbacks),
+        "swa": dict(old.swa or {}) == dict(read_swa(callbacks) or {}),
+    }
+    for keyword, class_name in CALLBACK_CLASSES.items():
+        if class_name in callbacks and not is_same[keyword]:
+            raise NotModelled(
+                f"the resumed Trainer's callbacks change {keyword}; keep those of the first run."
+            )
+
+
+def _save_rules(checkpoints: Sequence[Arguments]) -> list[dict[str, object]]:
+    return [
+        {name: value for name, value in checkpoint.items() if name not in _FILE_NAMING}
+        for checkpoint in checkpoints
+    ]
+
+
+def _split_trainer(
+    trainer: object, module_callbacks: Sequence[object] = ()
+) -> tuple[dict[str, object], Callbacks]:
     """A Trainer's own arguments, ready for its ArgumentSpec, and its callbacks."""
     values = _live.trainer_arguments(trainer)
-    callbacks = _group_callbacks(values.pop("callbacks", None))
+    callbacks = group_callbacks(list_callbacks(values.pop("callbacks", None), module_callbacks))
+    values.update(timer_arguments(callbacks, values))
+    if CALLBACK_CLASSES["checkpoint"] in group_callbacks(module_callbacks):
+        values.pop("enable_checkpointing", None)  # which Lightning checks before they are added
 
     # Before Lightning 2.0, two arguments could stand for callbacks.
     if isinstance(values.get("accumulate_grad_batches"), Mapping):
@@ -179,73 +246,9 @@ def _split_trainer(trainer: object) -> tuple[dict[str, object], _Callbacks]:
     return values, callbacks
 
 
-def _group_callbacks(callbacks: object) -> _Callbacks:
-    listed = callbacks if isinstance(callbacks, (list, tuple)) else [callbacks]
-    by_class: _Callbacks = {}
-    for callback in listed:
-        names = class_names(callback)
-        if isinstance(callback, Mapping):
-            callback = callback.get("init_args") or {}
-        for name in names:
-            if name in _UNSUPPORTED_CALLBACKS:
-                raise NotModelled(f"the Trainer has a {name}: {_UNSUPPORTED_CALLBACKS[name]}.")
-            by_class.setdefault(name, []).append(callback)
-    return by_class
-
-
-def _read_callbacks(callbacks: _Callbacks) -> dict[str, Any]:
-    """The fields of LightningArgs that come from callbacks."""
-    checkpoint = _only_callback(callbacks, "checkpoint")
-    schedule = _only_callback(callbacks, "accumulation_scheduler")
-    swa = _only_callback(callbacks, "swa")
-    return {
-        "checkpoint": CHECKPOINT.read(_live.checkpoint_arguments(checkpoint)),
-        "accumulation_scheduler": _read_accumulation_schedule(schedule),
-        "swa": None if swa is None else SWA.read(_live.swa_arguments(swa)),
-    }
-
-
-def _only_callback(callbacks: _Callbacks, keyword: str) -> object:
-    class_name = CALLBACK_CLASSES[keyword]
-    found = callbacks.get(class_name, [None])
-    if len(found) == 1:
-        return found[0]
-    fix = "keep only one"
-    if keyword == "checkpoint":  # several are common, and the file reader chooses by itself
-        fix = "pass the one to plan as checkpoint="
-    raise NotModelled(f"the Trainer has {len(found)} {class_name}s; {fix}.")
-
-
 def _read_optimizers(optimizers: object) -> tuple[Arguments, ...]:
-    if optimizers is None:
-        optimizers = [{}]
-    if not isinstance(optimizers, (list, tuple)) or not optimizers:
-        raise ConfigError(
-            f"optimizers={short_repr(optimizers)}: give a list with a mapping for each, "
-            "such as [{}, {}]."
-        )
+    listed = [{}] if optimizers is None else _live.optimizer_arguments(optimizers)
     return tuple(
         attrs.evolve(OPTIMIZER, group=f"optimizers[{index}]").read(optimizer)
-        for index, optimizer in enumerate(optimizers)
+        for index, optimizer in enumerate(listed)
     )
-
-
-def _read_accumulation_schedule(callback: object) -> FrozenMap[int, int]:
-    if callback is None:
-        return FrozenMap()
-    schedule = _live.accumulation_arguments(callback)
-    where = Where("GradientAccumulationScheduler", "scheduling", schedule)
-    if isinstance(schedule, Mapping) and len(schedule) > MAX_PHASES:
-        raise ConfigError(
-            f"{where}: that is more than {MAX_PHASES:,} entries; keep those that change the factor."
-        )
-    factors = mapping_of(_check_epoch, at_least(1))(schedule, where)
-    if not factors:
-        raise ConfigError(f"{where}: it is empty; map epochs to factors, such as {{0: 8, 4: 1}}.")
-    return FrozenMap(sorted(factors.items()))
-
-
-def _check_epoch(value: object, where: object) -> int:
-    if isinstance(value, str) and re.fullmatch(r"\d{1,18}", value):  # JSON's keys are text
-        value = int(value)
-    return check_int(value, where, 0)

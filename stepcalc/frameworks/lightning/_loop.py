@@ -34,6 +34,7 @@ class Fit:
         closes_empty_window: Before any batch, it goes through the end of a window once more.
         unfinished_batches: Those that an earlier resume left begun but not completed.
         has_validated: The validation loop's progress shows a finished validation.
+        resume_ticks: Those of the checkpoints that this fit and the earlier ones were resumed from.
     """
 
     settings: Settings
@@ -46,6 +47,7 @@ class Fit:
     closes_empty_window: bool = False
     unfinished_batches: int = 0
     has_validated: bool = False
+    resume_ticks: tuple[int, ...] = ()
 
     @property
     def end(self) -> int:
@@ -66,6 +68,15 @@ class Fit:
             return max_epochs + 1  # Lightning passes last_epoch=max_epochs, and torch adds one
         return 0
 
+    def batches_per_update(self, tick: int) -> int:
+        """The batches in a full update, from this tick on."""
+        if not self.settings.automatic:
+            return min(self.settings.step_frequencies)
+        for group in self.groups:
+            if group.end > tick:
+                return group.accumulation
+        return self.groups[-1].accumulation if self.groups else self.settings.trainer_accumulation
+
     def join(self, ticks_in_group: Callable[[EpochGroup], Points]) -> Points:
         """Some ticks of every group, end to end."""
         parts = [(group.start, ticks_in_group(group)) for group in self.groups]
@@ -73,6 +84,9 @@ class Fit:
 
     def windows(self) -> Points:
         return self.join(EpochGroup.windows)
+
+    def validations(self) -> Points:
+        return self.join(partial(EpochGroup.validations, settings=self.settings))
 
 
 def fresh_fit(settings: Settings) -> Fit:

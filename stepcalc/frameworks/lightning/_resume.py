@@ -14,8 +14,11 @@ from stepcalc.frameworks.lightning._epoch_groups import (
     run_to_limit,
     start_epoch,
 )
+from stepcalc.frameworks.lightning._loader import is_stream
 from stepcalc.frameworks.lightning._loop import Fit
-from stepcalc.frameworks.lightning._settings import Hook, Settings
+from stepcalc.frameworks.lightning._savers import Hook
+from stepcalc.frameworks.lightning._settings import Settings
+from stepcalc.frameworks.lightning._versions import Since
 from stepcalc.points import NEVER
 
 
@@ -31,6 +34,7 @@ def resumed_fit(old: Fit, saved: CheckpointState, settings: Settings) -> Fit:
         restored_swalr_epoch=old.first_swalr_epoch if had_swalr else None,
         unfinished_batches=saved.unfinished_batches,
         has_validated=saved.has_validated,
+        resume_ticks=(*old.resume_ticks, saved.tick),
     )
     out_of_steps = saved.global_step >= settings.max_steps
     out_of_epochs = saved.progress.processed >= settings.max_epochs
@@ -196,13 +200,25 @@ def _loader_position(old: Settings, saved: CheckpointState, new: Settings) -> in
             "a stateful loader's position is not known once its batches change or it is reloaded; "
             "keep the loader and the devices, and leave out reload_dataloaders_every_n_epochs."
         )
+    if is_stream(new.args.dataloader) and new.args.dataloader["num_workers"]:
+        raise NotModelled(
+            "where the workers of a stateful stream go on depends on the dataset's own state; "
+            "resume from an epoch's end, without max_steps."
+        )
     return saved.loader_state
 
 
 def _validate_loadable(old: Settings, saved: CheckpointState, new: Settings) -> None:
-    if old.args.checkpoint["save_weights_only"]:
-        raise ConfigError(
-            "checkpoint(save_weights_only=True): Lightning cannot resume from that; use False."
+    for release in (old.release, new.release):
+        if Since.CONSISTENT_RESUME not in release:
+            raise NotModelled(
+                f"{release}: a resume before {Since.CONSISTENT_RESUME.version} can run a batch "
+                "twice, and is not modelled; upgrade Lightning."
+            )
+    if new.args.module["dataloader_iter"] and _is_restarting(saved, new):
+        raise NotModelled(
+            "module: a training_step that takes dataloader_iter is not modelled in an epoch that "
+            "is entered again; resume from an epoch's end, without max_steps."
         )
     epoch = saved.progress.current
     if epoch > new.max_epochs:
@@ -214,7 +230,7 @@ def _validate_loadable(old: Settings, saved: CheckpointState, new: Settings) -> 
         raise NotModelled(
             "this checkpoint was saved while a resume had dropped SWA's state; use a later one."
         )
-    if saved.loader_was_restored and not old.args.dataloader["sized"]:
+    if saved.loader_was_restored and is_stream(old.args.dataloader):
         raise NotModelled(
             "this epoch has been resumed before, and torchdata counts twice the batches of a "
             "stream that it fast-forwards; use a checkpoint from a later epoch."

@@ -23,7 +23,8 @@ from stepcalc.frameworks.lightning._fixes import (
 )
 from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._resume import ignores_loader_state
-from stepcalc.frameworks.lightning._settings import Hook, Settings
+from stepcalc.frameworks.lightning._savers import Hook
+from stepcalc.frameworks.lightning._settings import Settings
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.plan import event_ticks
 from stepcalc.planning.results import Resume

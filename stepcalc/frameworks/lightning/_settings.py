@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -11,13 +10,15 @@ from typing import Any
 import attrs
 
 from stepcalc.errors import ConfigError
-from stepcalc.frameworks.kit import Arguments, Loader, make_loader
-from stepcalc.frameworks.lightning._arguments import Explicit
-from stepcalc.frameworks.lightning._conflicts import validate_args
+from stepcalc.frameworks.kit import Arguments
+from stepcalc.frameworks.lightning._conflicts import is_single_device, validate_args
 from stepcalc.frameworks.lightning._inputs import LightningArgs
+from stepcalc.frameworks.lightning._loader import ENDLESS_BATCHES, ShardedLoader, build_loader
+from stepcalc.frameworks.lightning._savers import Saver, resolve_saver
+from stepcalc.frameworks.lightning._values import Explicit
+from stepcalc.frameworks.lightning._versions import Release, Since
 from stepcalc.points import NEVER, ceil_div, lcm
 
-ENDLESS_BATCHES = 2**62  # stands for the length of a stream that never ends
 DEFAULT_MAX_EPOCHS = 1000  # Lightning's default when neither limit is set
 
 _COUNTS_OR_SHARES = (
@@ -26,51 +27,6 @@ _COUNTS_OR_SHARES = (
     "overfit_batches",
     "val_check_interval",
 )
-
-
-class Hook(enum.IntEnum):
-    """What Lightning does after a batch, in order. The four `_END` hooks can save a checkpoint."""
-
-    OPTIMIZER_STEP = enum.auto()
-    SCHEDULER_STEP = enum.auto()
-    BATCH_END = enum.auto()
-    LOG = enum.auto()
-    VALIDATION_END = enum.auto()
-    PLATEAU_STEP = enum.auto()
-    EPOCH_END = enum.auto()
-    NEXT_EPOCH = enum.auto()
-    TRAIN_END = enum.auto()
-
-
-@attrs.frozen(kw_only=True)
-class ShardedLoader:
-    """A DataLoader whose data is divided among `shards` processes.
-
-    Attributes:
-        one_pass: One pass over the data, by all the shards together.
-        shards: 1 if every process reads all of the data.
-        dataset_size: None for an endless stream.
-    """
-
-    one_pass: Loader
-    shards: int
-    dataset_size: int | None
-
-    @property
-    def batches(self) -> int:
-        return self.one_pass.batches
-
-    @property
-    def batch_size(self) -> int:
-        """The samples in a full batch of one process."""
-        return self.one_pass.samples_per_batch // self.shards
-
-    @property
-    def last_batch_size(self) -> int:
-        return self.one_pass.last_batch_size // self.shards
-
-    def samples_read(self, batches: int) -> int:
-        return self.one_pass.samples_read(batches)
 
 
 @attrs.frozen(kw_only=True)
@@ -89,8 +45,7 @@ class Settings:
         val_epochs: check_val_every_n_epoch. None if `val_interval` counts across epochs.
         val_enabled: There is a validation loader, and it is not switched off.
         validates: Validation is enabled, and its loader has a batch.
-        save_hook: Where ModelCheckpoint saves.
-        save_interval: In global steps at BATCH_END, otherwise in epochs. 0 for no periodic save.
+        savers: Each ModelCheckpoint, in the order in which Lightning calls them.
     """
 
     args: LightningArgs
@@ -106,8 +61,19 @@ class Settings:
     val_epochs: int | None
     val_enabled: bool
     validates: bool
-    save_hook: Hook
-    save_interval: int
+    savers: Sequence[Saver]
+
+    @property
+    def saver(self) -> Saver:
+        """The ModelCheckpoint whose events are named "checkpoint"."""
+        return self.saver_named("checkpoint")
+
+    def saver_named(self, name: str) -> Saver:
+        return next(saver for saver in self.savers if saver.name == name)
+
+    @property
+    def release(self) -> Release:
+        return self.args.release
 
     @property
     def automatic(self) -> bool:
@@ -147,8 +113,9 @@ class Settings:
         return self.epoch_batches == ENDLESS_BATCHES
 
     @property
-    def saves_by_step(self) -> bool:
-        return self.save_hook is Hook.BATCH_END
+    def validates_last_batch(self) -> bool:
+        """Whether an epoch's last batch is validated, whatever the interval."""
+        return not self.val_interval or bool(self.args.module["dataloader_iter"])
 
     @property
     def batch_norm_epoch(self) -> int | None:
@@ -178,32 +145,35 @@ def resolve(args: LightningArgs) -> Settings:
     validate_args(args)
     trainer = _apply_debugging_flags(args.trainer)
 
-    devices = trainer["devices"]
-    if devices == "auto":  # on a CPU
-        devices = 1
-    replicas = devices * trainer["num_nodes"]
-    shards = replicas if trainer["use_distributed_sampler"] else 1
-    loader = _build_loader(args.dataloader, shards)
+    replicas = _count_replicas(trainer)
+    prepare = functools.partial(
+        build_loader,
+        replicas=replicas,
+        use_distributed_sampler=trainer["use_distributed_sampler"],
+        overfits=bool(trainer["overfit_batches"]),
+    )
+    loader = prepare(args.dataloader)
     num_batches = _limit_batches(args.dataloader, loader, trainer, limit_name="limit_train_batches")
 
     max_steps, max_epochs = _resolve_limits(trainer)
     swa_epochs = range(0)
     if args.swa:
-        swa_epochs = _swa_epochs(args.swa, max_epochs)
-        if args.module["batch_norm"] and max_epochs < NEVER:
-            max_epochs += 1
+        swa_epochs, max_epochs = _resolve_swa(args.swa, args, max_epochs)
 
     val_enabled = False
     val_batches = 0
-    if args.val_dataloader and trainer["limit_val_batches"] > 0:
+    if args.val_dataloader and args.module["validation_step"] and trainer["limit_val_batches"]:
         val_enabled = True
-        val_loader = _build_loader(args.val_dataloader, shards)
+        val_loader = prepare(args.val_dataloader)
         val_batches = _limit_batches(
             args.val_dataloader, val_loader, trainer, limit_name="limit_val_batches"
         )
 
     validates = val_batches > 0
-    save_hook, save_interval = _resolve_saves(args.checkpoint, trainer, validates=validates)
+    savers = tuple(
+        resolve_saver(checkpoint, trainer, args.release, validates=validates)
+        for checkpoint in args.checkpoints
+    )
     return Settings(
         args=args,
         replicas=replicas,
@@ -214,12 +184,11 @@ def resolve(args: LightningArgs) -> Settings:
         swa_epochs=swa_epochs,
         accumulation_epochs=tuple(args.accumulation_scheduler),
         log_interval=trainer["log_every_n_steps"] if trainer["logger"] else 0,
-        val_interval=_val_interval(trainer, num_batches, enabled=val_enabled),
+        val_interval=_val_interval(trainer, num_batches, args.release, enabled=val_enabled),
         val_epochs=trainer["check_val_every_n_epoch"],
         val_enabled=val_enabled,
         validates=validates,
-        save_hook=save_hook,
-        save_interval=save_interval,
+        savers=savers,
     )
 
 
@@ -256,32 +225,18 @@ def _resolve_limits(trainer: Mapping[str, Any]) -> tuple[int, int]:
     max_epochs = trainer["max_epochs"]
     if max_steps == -1:
         max_steps = NEVER
-    if max_epochs is None and max_steps == NEVER:
+    if max_epochs is None and max_steps == NEVER and trainer["max_time"] is None:
         max_epochs = DEFAULT_MAX_EPOCHS
     elif max_epochs in (None, -1):
         max_epochs = NEVER
     return max_steps, max_epochs
 
 
-def _build_loader(arguments: Arguments, trainer_shards: int) -> ShardedLoader:
-    if arguments["num_replicas"]:  # the user's own DistributedSampler
-        shards = arguments["num_replicas"]
-    elif arguments["sized"]:
-        shards = trainer_shards
-    else:  # Lightning cannot divide a stream
-        shards = 1
-
-    samples_per_batch = arguments["batch_size"] * shards
-    size = arguments["dataset_size"]
-    if size is None:
-        size = ENDLESS_BATCHES * samples_per_batch
-    one_pass = make_loader(
-        size,
-        samples_per_batch,
-        drop_last=arguments["drop_last"],
-        sampler_length=ceil_div(size, shards) * shards,  # DistributedSampler pads the shards
-    )
-    return ShardedLoader(one_pass=one_pass, shards=shards, dataset_size=arguments["dataset_size"])
+def _count_replicas(trainer: Mapping[str, Any]) -> int:
+    if is_single_device(trainer["strategy"]):
+        return 1
+    devices = 1 if trainer["devices"] == "auto" else trainer["devices"]  # "auto" is on a CPU here
+    return int(devices * trainer["num_nodes"])
 
 
 def _limit_batches(
@@ -289,7 +244,7 @@ def _limit_batches(
 ) -> int:
     """The batches that the Trainer expects of a loader."""
     limit = trainer[limit_name]
-    batches = loader.batches if arguments["sized"] else NEVER
+    batches = loader.length if arguments["sized"] else NEVER
     if isinstance(limit, int) or not limit or not batches:
         return min(batches, int(limit))
 
@@ -306,7 +261,9 @@ def _limit_batches(
     return limited
 
 
-def _val_interval(trainer: Mapping[str, Any], num_batches: int, *, enabled: bool) -> int:
+def _val_interval(
+    trainer: Mapping[str, Any], num_batches: int, release: Release, *, enabled: bool
+) -> int:
     if not num_batches:
         return 1
     interval = trainer["val_check_interval"]
@@ -320,7 +277,8 @@ def _val_interval(trainer: Mapping[str, Any], num_batches: int, *, enabled: bool
 
     where = f"trainer(val_check_interval={interval})"
     if isinstance(interval, int):
-        if interval > num_batches and val_epochs is not None and trainer["limit_val_batches"]:
+        is_idle = not trainer["limit_val_batches"] and Since.IDLE_VAL_INTERVAL in release
+        if interval > num_batches and val_epochs is not None and not is_idle:
             raise ConfigError(
                 f"{where}: an epoch has only {num_batches:,} batches; add "
                 "check_val_every_n_epoch=None to count across epochs, or use a smaller interval."
@@ -335,7 +293,13 @@ def _val_interval(trainer: Mapping[str, Any], num_batches: int, *, enabled: bool
     return 0
 
 
-def _swa_epochs(swa: Arguments, max_epochs: int) -> range:
+def _resolve_swa(swa: Arguments, args: LightningArgs, max_epochs: int) -> tuple[range, int]:
+    """The epochs in which SWA averages, and max_epochs with the epoch that it adds."""
+    has_batch_norm = args.module["batch_norm"]
+    if max_epochs == NEVER and Since.SWA_WITHOUT_MAX_EPOCHS not in args.release:
+        # It never starts, and the BatchNorm epoch turns max_epochs from -1 to 0.
+        return range(NEVER, NEVER), 0 if has_batch_norm else NEVER
+
     start = swa["swa_epoch_start"]
     if isinstance(start, float):
         if max_epochs == NEVER:
@@ -343,28 +307,7 @@ def _swa_epochs(swa: Arguments, max_epochs: int) -> range:
                 f"swa(swa_epoch_start={start}): a share needs max_epochs; set it, or give an epoch."
             )
         start = int(max_epochs * start)
-    return range(max(start - 1, 0), max_epochs)  # swa_epoch_start counts from 1
-
-
-def _resolve_saves(
-    checkpoint: Arguments, trainer: Mapping[str, Any], *, validates: bool
-) -> tuple[Hook, int]:
-    """The hook in which ModelCheckpoint saves, and its interval."""
-    steps = checkpoint["every_n_train_steps"]
-    epochs = checkpoint["every_n_epochs"]
-    # save_last writes at each step interval, but at an epoch's only after a top-k save.
-    writes = checkpoint["save_top_k"] or (steps and checkpoint["save_last"])
-    if not writes or not trainer["enable_checkpointing"]:
-        return Hook.EPOCH_END, 0
-    if steps:
-        return Hook.BATCH_END, steps
-    if steps is None and epochs is None:
-        epochs = 1
-
-    on_epoch_end = checkpoint["save_on_train_epoch_end"]
-    if on_epoch_end is None:
-        # Lightning tests `== 1`, so "after every batch" passes for "once an epoch" here.
-        once_an_epoch = not validates or trainer["val_check_interval"] == 1
-        on_epoch_end = once_an_epoch and trainer["check_val_every_n_epoch"] == 1
-    hook = Hook.EPOCH_END if on_epoch_end else Hook.VALIDATION_END
-    return hook, epochs or 0
+    epochs = range(max(start - 1, 0), max_epochs)  # swa_epoch_start counts from 1
+    if has_batch_norm and max_epochs < NEVER:
+        max_epochs += 1
+    return epochs, max_epochs

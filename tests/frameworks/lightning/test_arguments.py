@@ -1,6 +1,5 @@
 """Lightning's arguments as users have them: old names, typos, and what is refused."""
 
-import datetime
 import re
 
 import pytest
@@ -119,12 +118,12 @@ def test_a_typo_or_a_name_from_elsewhere_is_refused(groups, meant):
     [
         {"trainer": {"devices": "auto"}},
         {"trainer": {"gpus": -1}},
-        {"trainer": {"max_time": "00:12:00:00"}},
+        {"trainer": {"max_time": "00:12:00:00", "max_epochs": None}},
         {"trainer": {"val_check_interval": "00:01:00:00"}},
         {"trainer": {"auto_scale_batch_size": "power"}},
         {"trainer": {"strategy": "deepspeed_stage_2", "accumulate_grad_batches": 2}},
         {"trainer": {"strategy": {"class_path": "strategies.ModelParallelStrategy"}}},
-        {"checkpoint": {"train_time_interval": datetime.timedelta(hours=1)}},
+        {"version": "1.9.5"},
         {"dataloader": {"dataset_size": 4, "batch_sampler": [[0], [1, 2, 3]]}},
     ],
 )

@@ -157,14 +157,21 @@ def test_what_a_metric_keeps_on_disk_is_not_modelled():
     ("trainer", "groups", "words"),
     [
         ({"devices": None}, {}, "devices is not given"),
-        ({}, {"module": MANUAL}, "optimizers is not given"),
+        ({}, {"module": MANUAL, "optimizers": None}, "one optimizer"),
+        ({}, {"optimizers": None}, "no learning-rate scheduler"),
+        ({"max_time": "00:12:00:00"}, {}, "max_time may end it sooner, after 12:00:00"),
+        ({}, {"checkpoint": {"train_time_interval": "1:00:00"}}, "go by the clock"),
+        ({"strategy": "bagua"}, {}, "under bagua"),
+        ({"callbacks": [{"class_path": "my.Stopper"}]}, {}, "comes from my.Stopper"),
+        ({}, {"version": "2.7"}, "not tested, follows 2.6.6"),
+        ({}, {"version": "2.3.3"}, "not tested, follows 2.5.0"),
         ({}, {"checkpoint": {"monitor": "val_loss"}}, "chances to save"),
         ({"callbacks": [{"class_path": "EarlyStopping"}]}, {}, "EarlyStopping may end it sooner"),
         ({"reload_dataloaders_every_n_epochs": 1}, {}, "as long as the first"),
     ],
 )
 def test_what_is_taken_on_trust_is_an_assumption(trainer, groups, words):
-    plan = small_plan({"devices": 1, **trainer}, **groups)
+    plan = small_plan({"devices": 1, **trainer}, **{"optimizers": [{}], **groups})
     (assumption,) = plan.assumptions
     assert words in assumption
     assert str(plan).count(words) == plan.explain().count(words) == 1
