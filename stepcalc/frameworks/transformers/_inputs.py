@@ -139,12 +139,12 @@ def _find_unread_keys(settings: Mapping[str, object], spec: ArgumentSpec) -> tup
             unknown[key] = {
                 name: section[name] for name in section if name not in KNOWN_SECTION_KEYS
             }
-        elif not _is_known(key, spec):
+        elif not is_known(key, spec):
             unknown[str(key)] = value
     return tuple(dict.fromkeys([*find_unread(unknown), *_misplaced_arguments(unknown)]))
 
 
-def _is_known(key: str, spec: ArgumentSpec) -> bool:
+def is_known(key: str, spec: ArgumentSpec) -> bool:
     tables = (spec.options, spec.renamed, spec.unsupported, spec.ignored, ONLINE_KEYS)
     # The number of processes is given apart, and the arguments cannot contradict it unnoticed.
     return any(key in table for table in tables) or is_world_size_name(key)

@@ -7,7 +7,8 @@ import numpy as np
 
 from stepcalc._config.unknown import validate_known
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks._hf.rows import held_out_rows, map_chunks
+from stepcalc.frameworks._hf.raw_data import RawData, count_held_out
+from stepcalc.frameworks._hf.rows import map_chunks
 from stepcalc.frameworks.kit import Arguments, Where
 from stepcalc.frameworks.transformers._arguments import argument_error
 from stepcalc.frameworks.transformers._values import check_limit, to_plain
@@ -19,23 +20,6 @@ from stepcalc.points import Array
 from stepcalc.tables import pluralize
 
 _STRATEGIES_SINCE = {"bfd_split": TrlBehavior.BFD_SPLIT, "bfd-requeue": TrlBehavior.BFD_REQUEUE}
-
-
-@attrs.frozen(kw_only=True)
-class GivenData:
-    """What the user said of the dataset. Only a stream may have neither `rows` nor `samples`.
-
-    Attributes:
-        rows: The raw rows.
-        lengths: The tokens in each raw row.
-        samples: The rows that the Trainer gets, which need no more work.
-        sized: False for a stream.
-    """
-
-    rows: int | None
-    lengths: Array | None = attrs.field(eq=False, repr=False)
-    samples: int | None
-    sized: bool
 
 
 @attrs.frozen(kw_only=True)
@@ -90,7 +74,7 @@ def is_packed(args: Arguments) -> bool:
 
 
 def prepare_data(
-    given: GivenData, trainer: TrainerName, args: Arguments, release: TrlRelease
+    given: RawData, trainer: TrainerName, args: Arguments, release: TrlRelease, *, sized: bool
 ) -> PreparedData:
     if is_packed(args) and args["max_length"] == NO_LIMIT:
         raise ConfigError("args(max_length=None): packing needs a length; give max_length.")
@@ -108,7 +92,7 @@ def prepare_data(
     if lengths is None or not len(lengths) or not has_limit or skips_preparation(args):
         return data
     if is_packed(args):
-        return _pack(data, lengths, args, release, sized=given.sized)
+        return _pack(data, lengths, args, release, sized=sized)
     return _filter(data, lengths, trainer, args, release)
 
 
@@ -126,9 +110,7 @@ def _select_rows(
 
     test_size = args["test_split_size"]
     if test_size:
-        rows -= held_out_rows(rows, test_size)
-        if rows < 1:
-            raise argument_error(args, "test_split_size", "that leaves no row to train on")
+        rows -= count_held_out(rows, Where("args", "test_split_size", test_size), test_size)
         data = data.after(f"after test_split_size={test_size}", rows)
         if lengths is not None:  # the real split has no seed, so any order is as good
             lengths = _shuffled(lengths, seed=0)[:rows]

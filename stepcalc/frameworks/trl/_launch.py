@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from stepcalc.errors import NotModelled
+from stepcalc.frameworks._hf.raw_data import RawData
 from stepcalc.frameworks._hf.recipes import plain_arguments
 from stepcalc.frameworks.kit import Arguments, Row
 from stepcalc.frameworks.transformers._explain import argument_rows, list_assumptions
@@ -22,7 +23,7 @@ from stepcalc.frameworks.trl._arguments import (
     TRAINER_TITLES,
     TrainerName,
 )
-from stepcalc.frameworks.trl._dataset import GivenData, PreparedData, is_packed, prepare_data
+from stepcalc.frameworks.trl._dataset import PreparedData, is_packed, prepare_data
 from stepcalc.frameworks.trl._inputs import read_trl_inputs, resolve_trainer
 from stepcalc.frameworks.trl._versions import OLDEST_TRANSFORMERS, TrlRelease
 from stepcalc.planning.plan import Plan
@@ -38,6 +39,7 @@ class TrlLaunch(Wrapper):
         trl_release: The release of TRL. `release` is that of transformers.
         arguments: The config's, with that trainer's defaults.
         given_data: What the user said of the dataset.
+        sized: False for a stream.
         data: The dataset after the trainer has prepared it.
         inputs: The `args` of this launch alone.
     """
@@ -45,7 +47,8 @@ class TrlLaunch(Wrapper):
     trainer: TrainerName
     trl_release: TrlRelease
     arguments: Arguments
-    given_data: GivenData
+    given_data: RawData
+    sized: bool
     data: PreparedData
     inputs: Inputs = attrs.field(eq=False)
 
@@ -62,9 +65,8 @@ class TrlLaunch(Wrapper):
                 f"{self.release}: it goes with a release of TRL that is not modelled; "
                 f"name {OLDEST_TRANSFORMERS} or later."
             )
-        sized = self.given_data.sized
-        config = self.build_config(self.arguments, dataset_size=dataset_size, sized=sized)
-        if not sized and dataset_size is not None:
+        config = self.build_config(self.arguments, dataset_size=dataset_size, sized=self.sized)
+        if not self.sized and dataset_size is not None:
             _validate_stream_end(config, dataset_size)
         return config
 
@@ -74,17 +76,20 @@ class TrlLaunch(Wrapper):
         arguments, world_size = resume_inputs(
             self.arguments, self.world_size, inputs, world_size, SPECS[self.trainer]
         )
-        if self.given_data.sized:
+        if self.sized:
             validate_still_sized(arguments)
         launch = attrs.evolve(self, arguments=arguments, world_size=world_size, inputs=inputs)
         if launch.preparation == self.preparation:
             return launch
-        if self.given_data.samples is not None and is_packed(self.arguments) | is_packed(arguments):
+        either_packs = is_packed(self.arguments) or is_packed(arguments)
+        if either_packs and self.given_data.samples is not None:
             raise NotModelled(
                 "the resume packs the rows in another way, so their count changes; "
                 "plan the first run from the rows' lengths."
             )
-        data = prepare_data(self.given_data, self.trainer, arguments, self.trl_release)
+        data = prepare_data(
+            self.given_data, self.trainer, arguments, self.trl_release, sized=self.sized
+        )
         return attrs.evolve(launch, data=data)
 
     @property
@@ -109,7 +114,7 @@ class TrlLaunch(Wrapper):
             dataset_size=self.given_data.rows,
             lengths=self.given_data.lengths,
             samples=self.given_data.samples,
-            sized=self.given_data.sized,
+            sized=self.sized,
             world_size=self.world_size,
             version=None if self.trl_release.is_assumed else self.trl_release.version,
             transformers=None if self.release.is_assumed else self.release.version,
@@ -120,7 +125,7 @@ class TrlLaunch(Wrapper):
 
     def assumptions(self, call: TrainCall) -> Iterator[str]:
         if self.trl_release.is_assumed:
-            yield f"{self.trl_release}, since no release of TRL was given"
+            yield f"{self.trl_release}, since no release was given; its rules have often changed"
         yield from list_assumptions(call.config)
 
     def described_inputs(self, call: TrainCall, noun: str, *shown: str) -> Iterator[Row]:
@@ -130,7 +135,7 @@ class TrlLaunch(Wrapper):
         if count is None:
             yield "data", "a stream that outlasts the run"
         else:
-            yield "data", f"a {'dataset' if given.sized else 'stream'} of {pluralize(count, noun)}"
+            yield "data", f"a {'dataset' if self.sized else 'stream'} of {pluralize(count, noun)}"
         for stage in self.data.stages:
             yield "", stage
         yield from argument_rows(call.config, *shown)

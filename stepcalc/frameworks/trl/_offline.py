@@ -98,9 +98,8 @@ class OfflineLaunch(TrlLaunch):
             serious = checks.is_noticeable(rows.count, rows.among)
             return build_finding("dropped-samples", message, fix, serious=serious)
 
-        loss = (
-            f"{pluralize(rows.excess_tokens, 'token')} ({rows.excess_tokens / rows.all_tokens:.1%})"
-        )
+        share = rows.excess_tokens / rows.all_tokens
+        loss = f"{pluralize(rows.excess_tokens, 'token')} ({share:.1%})"
         if not is_packed(self.arguments):  # cutting is then what the limit is for
             message = f"{limit} cuts {subject}, and loses {loss}."
             return build_finding("truncated-rows", message, fix, serious=False)

@@ -71,9 +71,7 @@ class TrainsInRounds(Wrapper):
         yield from (row for row in table_rows(call) if row[0] != "samples")
         prompts = f"{format_number(rounds.prompts_per_update)} per update"
         if rounds.dataset_prompts is not None:
-            prompts += (
-                f", {rounds.dropped_prompts:,} of {rounds.dataset_prompts:,} dropped in each epoch"
-            )
+            prompts += f", {rounds.dropped_prompts:,} dropped in each epoch"
         yield "prompts", prompts
         yield "round", _describe_round(rounds)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from stepcalc._config.lengths import check_lengths
 from stepcalc.errors import ConfigError, NotModelled
+from stepcalc.frameworks._hf.raw_data import RawData
 from stepcalc.frameworks.kit import Where
 from stepcalc.frameworks.transformers._arguments import STREAMING_SWITCHES
 from stepcalc.frameworks.transformers._ignored import DATASET_KEYS
@@ -22,7 +22,7 @@ from stepcalc.frameworks.trl._arguments import (
     SPECS,
     TrainerName,
 )
-from stepcalc.frameworks.trl._dataset import GivenData, prepare_data
+from stepcalc.frameworks.trl._dataset import prepare_data
 from stepcalc.frameworks.trl._inputs import live_trl_version, read_trl_inputs, resolve_trainer
 from stepcalc.frameworks.trl._offline import OfflineLaunch
 from stepcalc.frameworks.trl._online import OnlineLaunch
@@ -109,38 +109,25 @@ def plan(
         world_size=world_size,
         arguments=arguments,
         given_data=given_data,
-        data=prepare_data(given_data, trainer, arguments, trl_release),
+        sized=sized,
+        data=prepare_data(given_data, trainer, arguments, trl_release, sized=sized),
         inputs=inputs,
     )
     return plan_wrapped(launch)
 
 
-def _read_data(
-    dataset_size: int | None, lengths: object, samples: int | None, *, sized: bool
-) -> GivenData:
-    rows = None
-    if dataset_size is not None:
-        rows = check_int(dataset_size, Where("plan", "dataset_size", dataset_size))
-    checked_lengths = None
-    if lengths is not None:
-        checked_lengths = check_lengths(lengths, "lengths")
-        if rows not in (None, len(checked_lengths)):
-            raise ConfigError(
-                f"dataset_size={rows}: lengths has {len(checked_lengths):,} rows; "
-                "leave out dataset_size."
-            )
-        rows = len(checked_lengths)
-
-    if samples is not None:
-        samples = check_int(samples, Where("plan", "samples", samples))
-        if rows is not None:
-            raise ConfigError(
-                f"samples={samples}: that is the final count, which replaces dataset_size and "
-                "lengths; give one or the other."
-            )
-    elif rows is None and sized:
-        raise ConfigError("dataset_size=None: give the number of rows or prompts in the dataset.")
-    return GivenData(rows=rows, lengths=checked_lengths, samples=samples, sized=sized)
+def _read_data(dataset_size: object, lengths: object, samples: object, *, sized: bool) -> RawData:
+    raw = RawData.from_keywords(dataset_size, lengths)
+    if samples is None:
+        if sized and raw.rows is None:
+            raise ConfigError("dataset_size=None: give the dataset's rows or prompts.")
+        return raw
+    where = Where("plan", "samples", samples)
+    if raw.rows is not None:
+        raise ConfigError(
+            f"{where}: that is the count that dataset_size or lengths leads to; give only one."
+        )
+    return RawData(samples=check_int(samples, where))
 
 
 def _validate_countable(settings: Mapping[str, object], *, has_lengths: bool) -> None:
