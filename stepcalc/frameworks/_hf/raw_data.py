@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from stepcalc._config.launch import MEANINGS
+from stepcalc._config.launch import MEANINGS, DevicesNeeded
 from stepcalc._config.lengths import check_lengths
 from stepcalc.errors import ConfigError
 from stepcalc.frameworks._hf.rows import held_out_rows
-from stepcalc.frameworks.kit import Launch, Where
+from stepcalc.frameworks.kit import Launch, Where, ask_for
 from stepcalc.model.fields import check_int
 from stepcalc.tables import pluralize
 
@@ -62,15 +62,18 @@ class RawData:
 
     def require(self, *, packs: bool, devices: object) -> None:
         """Ask, in one error, for the flags that the plan of a file still needs."""
-        wanted = []
-        if packs and self.samples is None and self.lengths is None:
-            wanted.append(f"--lengths ({MEANINGS['lengths']}) or --samples (the packed rows)")
-        elif self.samples is None and self.rows is None:
-            wanted.append(f"--rows ({MEANINGS['rows']}) or --samples ({MEANINGS['samples']})")
-        if wanted and devices is None:
-            wanted.append(f"--devices ({MEANINGS['devices']})")
-        if wanted:
-            raise ConfigError(f"the file does not say enough; give {', and '.join(wanted)}.")
+        if self.samples is not None or self.lengths is not None or (self.rows and not packs):
+            ask_for(devices=devices)
+            return
+        wanted = f"--rows ({MEANINGS['rows']}) or --samples ({MEANINGS['samples']})"
+        if packs:
+            wanted = f"--lengths ({MEANINGS['lengths']}) or --samples (the rows after packing)"
+        if devices is None:
+            raise DevicesNeeded(
+                f"the file does not say enough; give {wanted}, "
+                f"and --devices ({MEANINGS['devices']})."
+            )
+        raise ConfigError(f"the file does not say enough; give {wanted}.")
 
 
 def count_held_out(rows: int, where: Where, size: float) -> int:

@@ -8,7 +8,7 @@ from stepcalc._config.tree import Tree, validate_no_references
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks._hf.raw_data import RawData
-from stepcalc.frameworks._unsupported import unsupported_tool
+from stepcalc.frameworks._unsupported import NEXT_STEP, unsupported_tool
 from stepcalc.frameworks.axolotl._api import resume
 from stepcalc.frameworks.axolotl._arguments import (
     BATCH,
@@ -49,6 +49,12 @@ _SWITCHES = [
     for key, option in SPEC.options.items()
     if isinstance(option.default, bool) and key not in _ANY_VALUE
 ]
+_COMMAND_LINE = CommandLine(
+    programs=("axolotl train", r"axolotl\.cli\.train", r"axolotl\.cli\.main train"),
+    config_flags=(),
+    booleans=frozenset([*_SWITCHES, "dataloader_drop_last", "eval_sample_packing"]),
+    any_value=_ANY_VALUE,
+)
 
 # Other tools have the common keys too, so one of its own has to be among them.
 _OWN_KEYS = {
@@ -69,12 +75,7 @@ def _detect(tree: Tree) -> Match:
 
 def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
     given = _merge_arguments(tree, launch, overrides)
-    for flag in ("sweep", "cloud"):
-        if given.get(flag):
-            raise NotModelled(
-                f"--{flag}: that file changes the config or its machine; "
-                "leave it out, and give its settings with --set and --devices."
-            )
+    _validate_launch(given, launch)
     num_processes = given.pop("num_processes", None)  # `axolotl train` hands it to the launcher
     validate_no_references(given, [key for key in _SETTABLE if key not in _ANY_VALUE])
     args = read_arguments(given)
@@ -86,10 +87,28 @@ def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
     elif processes is None and num_processes is not None:
         processes = check_int(num_processes, Where("args", "num_processes", num_processes))
     raw = RawData.from_launch(launch)
-    if not is_stream(args):
+    if is_stream(args):
+        ask_for(devices=processes)
+    else:
         raw.require(packs=args["sample_packing"], devices=processes)
-    ask_for(devices=processes)
     return plan_launch(given, raw, world_size=processes, version=launch.framework_version)
+
+
+def _validate_launch(given: Tree, launch: Launch) -> None:
+    for flag in ("sweep", "cloud"):
+        if given.get(flag):
+            raise NotModelled(
+                f"--{flag}: that file changes the config or its machine; "
+                "leave it out, and give its settings with --set and --devices."
+            )
+    # Scripts that descend from alpaca-lora share many of axolotl's keys, and count differently.
+    is_other_program = launch.program and not _COMMAND_LINE.match_program(launch.program.split())
+    names_its_data = launch.framework or given.get("datasets") or given.get("pretraining_dataset")
+    if not names_its_data and (is_other_program or "data_path" in given):
+        raise NotModelled(
+            "it has keys of axolotl but no `datasets`, so another script probably reads them in "
+            f"its own way; give --framework axolotl if that is wrong, or {NEXT_STEP}."
+        )
 
 
 def _merge_arguments(tree: Tree, launch: Launch, overrides: Tree) -> Tree:
@@ -146,10 +165,5 @@ FRAMEWORK = Framework(
     resume=_resume_config,
     read_state=TRAINER.read_state,
     compare=TRAINER.compare,
-    command_line=CommandLine(
-        programs=("axolotl train", r"axolotl\.cli\.train", r"axolotl\.cli\.main train"),
-        config_flags=(),
-        booleans=frozenset([*_SWITCHES, "dataloader_drop_last", "eval_sample_packing"]),
-        any_value=_ANY_VALUE,
-    ),
+    command_line=_COMMAND_LINE,
 )
