@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from stepcalc.analysis.checkpoints import lost_work, on_disk
     from stepcalc.analysis.device_calls import DeviceCalls, device_calls
     from stepcalc.analysis.side_by_side import SideBySide, side_by_side
+    from stepcalc.analysis.timing.result import Job, Timing, timing
+    from stepcalc.analysis.timing.speed import Speed
     from stepcalc.errors import ConfigError, NotModelled, StepcalcError
     from stepcalc.files.store import dumps, loads
     from stepcalc.model.cadences import Cadence, at, doubling, every, times
@@ -50,6 +52,8 @@ _NAMES_BY_MODULE = {
     "analysis.checkpoints": ["lost_work", "on_disk"],
     "analysis.device_calls": ["DeviceCalls", "device_calls"],
     "analysis.side_by_side": ["SideBySide", "side_by_side"],
+    "analysis.timing.result": ["Job", "Timing", "timing"],
+    "analysis.timing.speed": ["Speed"],
     "files.store": ["dumps", "loads"],
     "plotting": ["plot"],
 }
@@ -70,6 +74,7 @@ __all__ = [
     "Events",
     "Finding",
     "Findings",
+    "Job",
     "LostWork",
     "NotModelled",
     "Optimizer",
@@ -80,7 +85,9 @@ __all__ = [
     "Run",
     "Scheduler",
     "SideBySide",
+    "Speed",
     "StepcalcError",
+    "Timing",
     "at",
     "batches",
     "check",
@@ -103,6 +110,7 @@ __all__ = [
     "solve",
     "steps",
     "times",
+    "timing",
     "tokens",
     "updates",
 ]

@@ -263,11 +263,23 @@ def amount(value: object, where: object) -> Amount:
     if isinstance(value, Amount):
         return value
     if not isinstance(value, str):
+        _validate_not_timed(value, where)
         raise ConfigError(f"{where}: {short_repr(value)} has no unit; {_HOW_TO_WRITE}")
     try:
         return _parse_amount(value)
     except ConfigError as error:
+        _validate_not_timed(value, where)
         raise ConfigError(f"{where}: cannot read {short_repr(value)}: {error}") from None
+
+
+def _validate_not_timed(value: object, where: object) -> None:
+    from stepcalc.durations import is_duration  # only an error needs it
+
+    if is_duration(value):
+        raise ConfigError(
+            f"{where}: {short_repr(value)} is a time, and a plan counts work; convert it with "
+            "Speed.amount_in, as in sc.Speed('4M tokens/s').amount_in('30 min')."
+        ) from None
 
 
 @lru_cache(maxsize=1024)  # a loop tends to ask about the same few texts

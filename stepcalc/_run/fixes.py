@@ -183,6 +183,14 @@ class Fixes:
     def fire_ten_times(self, name: str) -> Fix:
         return self._new_cadences({name: times(10)}, "or a shorter interval")
 
+    def fire_every(self, name: str, interval: int) -> Fix:
+        """A new interval in updates. Single events, such as one at the end, stay."""
+        cadence: Cadence = Every(updates(interval))
+        for rule in self.resolved.cadences.get(name, cadence).rules:
+            if isinstance(rule, (At, Doubling)) or rule == times(1):
+                cadence |= rule
+        return self._new_cadences({name: cadence})
+
     def fire_on_updates(self, name: str) -> Fix:
         cadence = self.resolved.cadences[name]
         carries = self.resolved.run.data.leftover == "carry"

@@ -97,7 +97,11 @@ class RunOrigin(Origin):
         return check_run(self.resolved, plan)
 
     def _job_settings(self, plan: Plan) -> JobSettings:
-        return JobSettings() if self.source is None else job_settings(self.source, plan)
+        from stepcalc._run.job_settings import run_job_settings
+
+        if self.source is not None:
+            return job_settings(self.source, plan)
+        return run_job_settings(self.resolved, plan)
 
     def _resolved_run(self) -> ResolvedRun | None:
         return self.resolved

@@ -7,24 +7,28 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from stepcalc._math.divisors import divisors
 from stepcalc.errors import ConfigError, NotModelled, short_repr
-from stepcalc.planning.findings import Finding, Findings, Fix, Severity, build_finding
+from stepcalc.planning.findings import Checkable, Finding, Findings, Fix, Severity, build_finding
 from stepcalc.planning.formatting import format_number
 from stepcalc.planning.plan import Plan, event_ticks, internals, rules_named
 from stepcalc.planning.results import Resume, all_findings
 from stepcalc.points import Array, Number
 from stepcalc.tables import join_truncated, pluralize
 
+if TYPE_CHECKING:
+    from stepcalc.analysis.timing.result import Timing
+
 _EVENTS_SAMPLED = 64  # at each place where a check looks
 
 
-def check(subject: Plan | Resume) -> Findings:
+def check(subject: Plan | Resume | Timing) -> Findings:
     """Check a plan for likely configuration mistakes.
 
     Args:
-        subject: A Plan or a Resume.
+        subject: A Plan or a Resume. Or a Timing, which is checked for where its time goes.
 
     Returns:
         A tuple of findings, warnings first, that prints as a table. A sound run has no warning.
@@ -36,11 +40,12 @@ def check(subject: Plan | Resume) -> Findings:
         >>> [finding.code for finding in sc.check(sc.plan(run))]
         ['no-final-checkpoint']
     """
-    if not isinstance(subject, (Plan, Resume)):
+    if not isinstance(subject, (Plan, Resume, Checkable)):
         raise ConfigError(
-            f"check({short_repr(subject)}): that is not a Plan or a Resume; pass sc.plan(run)."
+            f"check({short_repr(subject)}): that is not a Plan or a Resume, nor a Timing; "
+            "pass sc.plan(run)."
         )
-    findings = all_findings(subject)
+    findings = subject._findings() if isinstance(subject, Checkable) else all_findings(subject)
     return Findings(sorted(findings, key=lambda finding: finding.severity != "warning"))
 
 

@@ -37,6 +37,9 @@ Code = Literal[
     "sample-cap",
     "setting-overridden",
     "unchecked",
+    "checkpoint-interval",
+    "long-pauses",
+    "restart-cost",
 ]
 
 
@@ -190,6 +193,15 @@ class Findings(Tabular, Tuple[Finding, ...]):
             rows.append((finding.severity, finding.code, finding.message))
             rows.append(("", "", f"Fix: {finding.fix}"))  # beside the message it would be too wide
         return Table(heading, rows, columns=("severity", "code", "message"))
+
+
+class Checkable:
+    """A base class for results from the layers above, such as a Timing, that `check` takes."""
+
+    __slots__ = ()
+
+    def _findings(self) -> tuple[Finding, ...]:
+        raise NotImplementedError
 
 
 def fix_data(finding: Finding) -> Fix:

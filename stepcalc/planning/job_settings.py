@@ -50,6 +50,7 @@ class JobSettings:
             the Trainer's `load_best_model_at_end` ties saves to evaluations.
         replan: Takes the `changes` of that fix, and plans the run with them. Leave it out for a
             resumed plan. Its checkpoints are then taken to fall on every n-th update.
+        event_fix: Like `checkpoint_fix`, for the event of any other name.
     """
 
     exit_after: TimeLimit | None = None
@@ -58,3 +59,4 @@ class JobSettings:
     checkpoint_fix: Callable[[int], Fix] | None = None
     checkpoint_multiple: int = 1
     replan: Callable[[Mapping[str, object]], Plan] | None = None
+    event_fix: Callable[[str, int], Fix] | None = None
