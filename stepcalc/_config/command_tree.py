@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import attrs
@@ -52,9 +53,14 @@ def read_tree(words: Sequence[str], syntax: CommandLine, files: NamedFiles) -> C
 
 
 def _read_config(path: str, files: NamedFiles) -> Tree:
-    validate_known("the config", path)
     contents = files.read(path)
     if contents is None:
+        validate_known("the config", path)
+        if os.path.normpath(path) in files.written:
+            raise ConfigError(
+                f"the script makes the config {short_repr(path)} with another program; "
+                "make it first, and give the training command after --."
+            )
         raise ConfigError(
             f"it names the config {short_repr(path)}, which is not here; "
             "run stepcalc in the folder that the command runs in."

@@ -17,6 +17,7 @@ from stepcalc.errors import ConfigError, short_repr
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _FLAG = re.compile(r"--?[A-Za-z_][\w.+-]*(=|$)")
 _ASSIGNMENT = re.compile(r"\+{0,2}[A-Za-z_][\w./@-]*=")
+_LIST_OF_FLAGS = re.compile(r"(args|opts|options|flags|params|@)$", re.IGNORECASE)
 _MAX_PROGRAM_WORDS = 3
 _BOOLEANS = {
     **dict.fromkeys(["true", "yes", "t", "y", "1"], True),
@@ -174,11 +175,20 @@ def _take_values(remaining: list[str], syntax: CommandLine, is_config: bool) -> 
     values: list[str] = []
     while remaining and not is_flag(remaining[-1]) and remaining[-1] != "--":
         word = remaining[-1]
+        if _may_be_flags(word, follows_value=bool(values)):
+            break
         is_assignment = syntax.assignments and _ASSIGNMENT.match(word)
         if values and (is_config or is_assignment or _is_config_after(values, word, syntax)):
             break
         values.append(remaining.pop())
     return values
+
+
+def _may_be_flags(word: str, follows_value: bool) -> bool:
+    """Whether a script's variable, such as $EXTRA_ARGS, holds further flags and not a value."""
+    if not (isinstance(word, Unknown) and word.is_whole):
+        return False
+    return follows_value or bool(_LIST_OF_FLAGS.search(word))
 
 
 def _is_config_after(values: list[str], word: str, syntax: CommandLine) -> bool:

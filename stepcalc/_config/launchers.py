@@ -9,16 +9,20 @@ from typing import NamedTuple
 import attrs
 
 from stepcalc._config.flags import is_flag, split_at_equals
+from stepcalc._config.script_files import SCRIPT_SUFFIXES
 from stepcalc._config.tree import underscored
 from stepcalc._config.unknown import Unknown
+from stepcalc.errors import short_repr
 from stepcalc.model.fields import FrozenMap
 
 IsProgram = Callable[[Sequence[str]], bool]  # whether a framework claims a command's first words
 
 SHELLS = ("sh", "bash", "dash", "zsh")
 _PYTHON = re.compile(r"i?python[\d.]*(\.exe)?")
+_PROGRAM_SUFFIXES = (".py", *SCRIPT_SUFFIXES)
 _PYTHON_VALUE_FLAGS = ("-W", "-X")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_COUNT = re.compile(r"[0-9]{1,9}")
 _MAX_PROGRAM_WORDS = 3
 
 # Each spelling of a launcher, as a program or as a module.
@@ -50,7 +54,10 @@ _SWITCHES = {
     "sbatch": "exclusive parsable requeue W wait",
     "mpirun": "allow_run_as_root oversubscribe tag_output",
 }
-_GLUED_OPTION = re.compile(r"-([NnG])(\d+)")  # as in `srun -N2`
+_GLUED_OPTION = re.compile(r"-([NnGt])([0-9][0-9:-]*)")  # as in `srun -N2`
+_SLURM_NAMES = {
+    "N": "nodes", "n": "ntasks", "G": "gpus", "t": "time", "tasks_per_node": "ntasks_per_node",
+}  # fmt: skip
 
 # These run a command once, in a changed environment.
 _WRAPPERS = {
@@ -64,6 +71,18 @@ _WRAPPERS = {
 class Launcher(NamedTuple):
     name: str
     options: Mapping[str, str]  # by their names without dashes in front, and with underscores
+
+
+class NotKnown(Exception):
+    """A launcher's count that only the machine or the running script could tell."""
+
+    @classmethod
+    def of(cls, subject: str, value: str) -> NotKnown:
+        assert isinstance(value, Unknown)
+        return cls(
+            f"{subject} is {value[:80]}, which only running the script could tell "
+            f"({value.advice()})"
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -139,6 +158,23 @@ def read_slurm_options(words: Sequence[str]) -> dict[str, str]:
     return _take_options(list(reversed(words)), "sbatch", lambda words: False)
 
 
+def option_count(options: Mapping[str, str], *names: str) -> int | None:
+    """The count that an option gives, under any of its names. None if it is absent or -1."""
+    for name in names:
+        text = options.get(name)
+        if text is None or text == "-1":
+            continue
+        if isinstance(text, Unknown):
+            raise NotKnown.of(name, text)
+        bounds = re.split("[:-]", text.strip())
+        if not all(_COUNT.fullmatch(bound) and int(bound) for bound in bounds):
+            raise NotKnown(f"{name} is {short_repr(text)}, which is not a count")
+        if len(set(bounds)) > 1:
+            raise NotKnown(f"{name} is the range {text[:20]}")
+        return int(bounds[0])
+    return None
+
+
 def file_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
@@ -171,6 +207,8 @@ def _take_options(remaining: list[str], launcher: str, is_program: IsProgram) ->
         glued = _GLUED_OPTION.fullmatch(word)
         flag, value = glued.groups() if glued else split_at_equals(word)
         name = underscored(flag.lstrip("-"))
+        if launcher in ("sbatch", "srun"):
+            name = _SLURM_NAMES.get(name, name)
         if value is None and name not in switches and _is_value(remaining, is_program):
             value = remaining.pop()
         options[name] = "" if value is None else value
@@ -223,7 +261,7 @@ def _starts_program(remaining: list[str], is_program: IsProgram) -> bool:
         return True
     if remaining[-1].startswith("CUDA_VISIBLE_DEVICES="):
         return True
-    return bool(_PYTHON.fullmatch(name)) or name.endswith((".py", ".sh")) or is_program(words)
+    return bool(_PYTHON.fullmatch(name)) or name.endswith(_PROGRAM_SUFFIXES) or is_program(words)
 
 
 def _next_words(remaining: list[str], count: int) -> list[str]:

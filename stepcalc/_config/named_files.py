@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
@@ -20,11 +22,12 @@ class NamedFiles:
 
     Attributes:
         folders: Those of the config and of the script.
-        written: The text of each file that the script writes before it launches.
+        written: The text of each file that the script writes before it launches, or None if
+            only running could tell.
     """
 
     folders: tuple[str, ...] = ()
-    written: Mapping[str, str] = FrozenMap()
+    written: Mapping[str, str | None] = FrozenMap()
 
     def beside(self, path: str) -> NamedFiles:
         """Look in this file's folder too."""
@@ -39,17 +42,13 @@ class NamedFiles:
 
     def text(self, name: str) -> str | None:
         """The file's text, or None if it is missing."""
-        text = self.written.get(os.path.normpath(name))
+        if os.path.normpath(name) in self.written:
+            return self.written[os.path.normpath(name)]
         path = self.find(name)
-        with error_context(path or name):
-            if isinstance(text, Unknown):
-                raise ConfigError(
-                    f"the script writes it with values that only running could tell; "
-                    f"{text.advice()}."
-                )
-            if text is None and path is not None:
-                return read_text(path, MAX_CONFIG_MB)
-        return text
+        if path is None:
+            return None
+        with error_context(path):
+            return read_text(path, MAX_CONFIG_MB)
 
     def read(self, name: str) -> Tree | None:
         """The file's contents, or None if it is missing."""
@@ -57,4 +56,29 @@ class NamedFiles:
         if text is None:
             return None
         with error_context(self.find(name) or name):
+            if isinstance(text, Unknown):
+                return _parse_unknown(text, name)
             return as_tree(parse_file(text, name))
+
+
+def _parse_unknown(text: Unknown, name: str) -> Tree:
+    """A file that a script writes, where only running could tell some of the values."""
+
+    def marked(value: Any) -> Any:
+        if isinstance(value, dict):
+            if any("$" in key for key in value):
+                raise ConfigError("a key is not known")
+            return {key: marked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(marked, value))
+        if isinstance(value, str) and re.search("[$`<]", value):
+            named = [variable for variable in text.variables if variable in value]
+            return Unknown(value, named or text.variables)
+        return value
+
+    try:
+        return as_tree(marked(parse_file(text, name)))
+    except ConfigError:
+        raise ConfigError(
+            f"the script writes it with parts that only running could tell; {text.advice()}."
+        ) from None

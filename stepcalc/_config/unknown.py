@@ -17,13 +17,16 @@ class Unknown(str):
     Attributes:
         variables: The script's variables that `--env` would have to fix. There are none if a
             command's output is used in place.
+        is_whole: Whether no part of it is known, so that it may even be several flags.
     """
 
     variables: tuple[str, ...]
+    is_whole: bool
 
-    def __new__(cls, text: str, variables: Iterable[str] = ()) -> Unknown:
+    def __new__(cls, text: str, variables: Iterable[str] = (), is_whole: bool = False) -> Unknown:
         unknown = super().__new__(cls, text)
         unknown.variables = tuple(dict.fromkeys(variables))
+        unknown.is_whole = is_whole
         return unknown
 
     def advice(self) -> str:

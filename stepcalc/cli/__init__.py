@@ -57,7 +57,7 @@ def _run(arguments: Sequence[str] | None) -> tuple[str, int]:
             flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
     except SystemExit:  # argparse has printed the help or the version
         return printed.getvalue(), _OK
-    answer = COMMANDS[flags.command](flags)
+    answer = COMMANDS[flags.verb](flags)
     text = json.dumps(answer.fields, indent=2, default=dict) if flags.json else answer.text
     return text + "\n", _FAILED if answer.failed else _OK
 

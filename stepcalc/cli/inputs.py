@@ -12,9 +12,8 @@ from stepcalc._config.tree import Tree
 from stepcalc._config.values import normalize
 from stepcalc.cli.parser import parse_count
 from stepcalc.errors import ConfigError, error_context
-from stepcalc.files._source import Source
-from stepcalc.files._stored_run import RUN_LAUNCH_FIELDS
-from stepcalc.files.configs import plan_file, plan_words
+from stepcalc.files._reading import plan_file, plan_words
+from stepcalc.files._source import RUN_LAUNCH_FIELDS, Request, Source
 from stepcalc.planning.plan import with_assumptions
 
 Pairs = Iterable[Tuple[str, str]]  # the NAME=VALUE of a flag that may be repeated
@@ -40,18 +39,25 @@ def read_source(flags: argparse.Namespace) -> Source:
     launch = Launch(**{field: getattr(flags, field) for field in LAUNCH_FLAGS})
     if flags.config is None and flags.words is None:
         validate_absent(flags, ["set"], "that needs a config file; give one, or leave it out.")
-        validate_absent(flags, ["env"], "that needs a script; give one, or leave it out.")
+        validate_absent(
+            flags, ["env", "command"], "that needs a script; give one, or leave it out."
+        )
         validate_launch(launch, RUN_LAUNCH_FIELDS, "a run with no config file")
         return Source(plan=_plan_from_flags(flags, launch), is_file=False)
 
     reason = "that is for a run with no file; change the file's own key with --set KEY=VALUE."
     validate_absent(flags, _RUN_FLAGS, reason)
-    overrides = parse_values("--set", flags.set)
+    request = Request(
+        launch=launch,
+        overrides=parse_values("--set", flags.set),
+        env=dict(flags.env),
+        command=flags.command,
+    )
     if flags.words is None:
-        return plan_file(flags.config, launch, overrides)
+        return plan_file(flags.config, request)
     if flags.config is not None:
         raise ConfigError(f"{flags.config}: give either a file or a command after --, not both.")
-    return plan_words(flags.words, launch, overrides)
+    return plan_words(flags.words, request)
 
 
 def validate_absent(flags: argparse.Namespace, names: Iterable[str], reason: str) -> None:

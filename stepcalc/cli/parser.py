@@ -64,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
         ),
     )
     parser.add_argument("--version", action="version", version=f"stepcalc {stepcalc.__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
 
     def add_command(name: str, summary: str, needs_file: bool = False) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}."
@@ -141,6 +141,7 @@ def _add_launch_flags(command: argparse.ArgumentParser) -> None:
         group, "--set", "KEY=VALUE", "override a key of the file, as in trainer.max_epochs=3"
     )
     _add_pairs(group, "--env", "NAME=VALUE", "fix a script's variable, whatever it assigns")
+    _add_count(group, "--command", "which of a script's training commands to plan")
 
 
 def _add_run_flags(command: argparse.ArgumentParser) -> None:

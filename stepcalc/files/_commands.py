@@ -14,13 +14,14 @@ from stepcalc._config.launch import DevicesNeeded, Launch
 from stepcalc._config.launchers import Command
 from stepcalc._config.named_files import NamedFiles
 from stepcalc._config.processes import Processes, count_processes
+from stepcalc._config.slurm import SlurmJob
 from stepcalc._config.tree import Tree, leaves, underscored
-from stepcalc._config.unknown import validate_known
+from stepcalc._config.unknown import Unknown, validate_known
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.files._source import Source, plan_tree
-from stepcalc.frameworks._detection import detect_framework
+from stepcalc.frameworks._detection import NotRecognised, detect_framework
 from stepcalc.frameworks._registry import load_framework, program_candidates
-from stepcalc.frameworks._unsupported import validate_program
+from stepcalc.frameworks._unsupported import NEXT_STEP, unsupported_program
 from stepcalc.frameworks.kit import Framework
 from stepcalc.planning.plan import Plan, with_assumptions
 
@@ -44,7 +45,11 @@ def plan_command(command: Command, launch: Launch, overrides: Tree, files: Named
     launch = attrs.evolve(launch, program=program, files=given.files)
     plan = _plan_on(processes, framework, {**defaults, **given.tree}, launch, overrides)
     assumptions = [*processes.assumptions, *_argument_assumptions(given)]
-    return Source(plan=with_assumptions(plan, assumptions), framework=framework)
+    return Source(
+        plan=with_assumptions(plan, assumptions),
+        framework=framework,
+        time_limit=SlurmJob.of(command.launchers).time_limit(),
+    )
 
 
 def claiming_framework(words: Sequence[str]) -> Framework | None:
@@ -67,8 +72,33 @@ def find_framework(command: Command, launch: Launch, files: NamedFiles) -> Frame
     framework = claiming_framework(command.words)
     if framework:
         return framework
-    validate_program(command.words)
-    return detect_framework(read_tree(command.arguments, _ANY_PROGRAM, files).tree)
+    tool = unsupported_program(command.words)
+    if tool:
+        raise NotModelled(f"it runs {tool}, whose rules are not modelled; {NEXT_STEP}.")
+
+    given = read_tree(command.arguments, _ANY_PROGRAM, files)
+    try:
+        return detect_framework(given.tree)
+    except NotRecognised:
+        unknowns = list(filter(_may_be_anything, [command.program, *given.strays]))
+        if unknowns:
+            raise NotRecognised(_needs_env(unknowns[0])) from None
+        raise NotRecognised(
+            f"no argument of {short_repr(command.words[0])} tells which framework it trains with; "
+            f"name one with --framework, or {NEXT_STEP}."
+        ) from None
+
+
+def _may_be_anything(word: str) -> bool:
+    return isinstance(word, Unknown) and word.is_whole
+
+
+def _needs_env(word: str) -> str:
+    assert isinstance(word, Unknown)
+    return (
+        f"{word[:80]} may hold any arguments, which only running the script could tell; "
+        f"{word.advice()}."
+    )
 
 
 def _validate_needed(
@@ -85,10 +115,11 @@ def _validate_needed(
         if ".".join(keys) in needed:
             validate_known(".".join(keys), value)
     for word in given.strays:
-        validate_known("an argument", word)
-        key, equals, value = word.partition("=")
-        if equals and underscored(key) in framework.settable:
-            raise ConfigError(f"{short_repr(word)} is not a flag; write --{key} {value[:80]}.")
+        if _may_be_anything(word):
+            raise ConfigError(_needs_env(word))
+        key, *value = re.split("[= ]", word.strip().lstrip("-"), maxsplit=1)
+        if value and underscored(key) in framework.settable:
+            raise ConfigError(f"{short_repr(word)} is not a flag; write --{key} {value[0][:80]}.")
 
 
 def _plan_on(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 import attrs
@@ -13,6 +14,24 @@ from stepcalc.frameworks.kit import Framework
 from stepcalc.planning.plan import Plan
 
 RUN_FORMAT = "stepcalc"
+RUN_LAUNCH_FIELDS = ("samples", "devices", "batch_size", "optimizers", "drop_last")
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """What the user has said besides the file or the command.
+
+    Attributes:
+        launch: The flags that describe the run.
+        overrides: From `--set`.
+        env: From `--env`.
+        command: From `--command`: which of a script's training commands, from 1.
+    """
+
+    launch: Launch
+    overrides: Tree
+    env: Mapping[str, str] = attrs.field(factory=dict)
+    command: int | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -6,15 +6,20 @@ import attrs
 
 from stepcalc._config.launch import Launch, validate_launch
 from stepcalc._config.tree import Tree
+from stepcalc._run.planner import plan
 from stepcalc.errors import ConfigError
+from stepcalc.files._source import RUN_LAUNCH_FIELDS
 from stepcalc.files.store import loads
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
+from stepcalc.planning.plan import Plan
 
-RUN_LAUNCH_FIELDS = ("samples", "devices", "batch_size", "optimizers", "drop_last")
+
+def plan_stored_run(text: str, launch: Launch, overrides: Tree) -> Plan:
+    return plan(_read_run(text, launch, overrides))
 
 
-def read_stored_run(text: str, launch: Launch, overrides: Tree) -> Run:
+def _read_run(text: str, launch: Launch, overrides: Tree) -> Run:
     """The stored Run, with the changes that the flags ask for."""
     run = loads(text)
     if not isinstance(run, Run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -9,18 +10,13 @@ from typing import TYPE_CHECKING
 import attrs
 
 from stepcalc._config.launch import Launch
-from stepcalc._config.launchers import unwrap
 from stepcalc._config.lengths import check_lengths
-from stepcalc._config.load import MAX_CONFIG_MB, Path, as_tree, parse_file, read_text
-from stepcalc._config.named_files import NamedFiles
-from stepcalc._config.tree import Tree
-from stepcalc._run.planner import plan
-from stepcalc.errors import ConfigError, error_context, short_repr
-from stepcalc.files._commands import is_program, plan_command
-from stepcalc.files._source import RUN_FORMAT, Source, plan_tree
-from stepcalc.files._stored_run import read_stored_run
-from stepcalc.frameworks._detection import detect_framework
+from stepcalc._config.load import Path
+from stepcalc.errors import ConfigError, short_repr
+from stepcalc.files._reading import plan_file
+from stepcalc.files._source import Request
 from stepcalc.frameworks._registry import load_framework
+from stepcalc.model.fields import Where, check_int
 from stepcalc.planning.plan import Plan, with_assumptions
 from stepcalc.tables import Table, Tabular
 
@@ -76,11 +72,13 @@ def read_config(
     rows: int | None = None,
     lengths: Path | Sequence[int] | NDArray[np.integer] | None = None,
     env: Mapping[str, str | int | float] | None = None,
+    command: int | None = None,
 ) -> Config:
-    """Plan the run that a config file describes. The keywords win over the file.
+    """Plan the run that a config file or a script describes. The keywords win over the file.
 
     Args:
-        path: A framework's YAML, JSON or TOML config, or a Run that `sc.dumps` wrote.
+        path: A framework's YAML, JSON or TOML config, a launch script, which is never run, or
+            a Run that `sc.dumps` wrote.
         samples: The training samples, after any cap, split and packing.
         devices: The data-parallel devices, on all nodes.
         batch_size: The samples in one batch on one device.
@@ -93,6 +91,7 @@ def read_config(
         rows: The dataset's raw rows, before the file's own cap and split.
         lengths: The tokens in each raw row, or a text or .npy file that lists them.
         env: Values for a script's variables, which hold whatever the script assigns.
+        command: Which of a script's several training commands to plan, from 1.
 
     Returns:
         The plan and the file's format.
@@ -122,25 +121,32 @@ def read_config(
             f"overrides={short_repr(overrides)}: give a mapping, "
             "such as {'trainer.max_epochs': 3}."
         )
-    source = plan_file(path, launch, dict(overrides or {}))
+    request = Request(
+        launch=launch,
+        overrides=dict(overrides or {}),
+        env=_check_env(env or {}),
+        command=None
+        if command is None
+        else check_int(command, Where("read_config", "command", command)),
+    )
+    source = plan_file(_path_text(path), request)
     return Config(source.plan, source.format)
 
 
-def plan_file(path: Path, launch: Launch, overrides: Tree) -> Source:
-    with error_context(_path_text(path)):
-        text = read_text(path, MAX_CONFIG_MB)
-        tree = as_tree(parse_file(text, _path_text(path)))
-        if tree.get("format") == RUN_FORMAT:
-            return Source(plan=plan(read_stored_run(text, launch, overrides)))
-        framework = load_framework(launch.framework) if launch.framework else detect_framework(tree)
-        launch = attrs.evolve(launch, files=NamedFiles().beside(_path_text(path)))
-        return Source(plan=plan_tree(framework, tree, launch, overrides), framework=framework)
-
-
-def plan_words(words: Sequence[str], launch: Launch, overrides: Tree) -> Source:
-    """The plan of a command that the user's shell has expanded."""
-    with error_context("the command"):
-        return plan_command(unwrap(words, is_program), launch, overrides, NamedFiles())
+def _check_env(env: object) -> dict[str, str]:
+    is_valid = isinstance(env, Mapping) and all(
+        isinstance(name, str) and isinstance(value, (str, numbers.Real))
+        for name, value in env.items()
+    )
+    if not is_valid:
+        raise ConfigError(
+            f"env={short_repr(env)}: give a mapping to texts or numbers, such as {{'GPUS': 4}}."
+        )
+    assert isinstance(env, Mapping)
+    return {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in env.items()
+    }
 
 
 def read_trainer_state(path: Path) -> dict[str, object]:

@@ -9,6 +9,10 @@ from stepcalc.frameworks._unsupported import unsupported_tool
 from stepcalc.frameworks.kit import Framework, Match
 
 
+class NotRecognised(ConfigError):
+    """No framework knows the keys."""
+
+
 def detect_framework(tree: Tree) -> Framework:
     """The framework that is surest that this file is its own."""
     match, surest = _best_matches(tree)
@@ -17,7 +21,7 @@ def detect_framework(tree: Tree) -> Framework:
         raise NotModelled(f"{refusal}. {_what_is_read()}; plan this run from flags instead.")
     if match == Match.NO:
         _validate_not_embedded(tree)
-        raise ConfigError(
+        raise NotRecognised(
             f"none of its keys tells whose config it is. {_what_is_read()}; "
             "name one with --framework, or plan this run from flags instead."
         )

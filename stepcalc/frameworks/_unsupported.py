@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepcalc._config.tree import Tree, underscored
-from stepcalc.errors import NotModelled
 
 
 class _Tool(NamedTuple):
@@ -75,12 +74,10 @@ _PROGRAMS = {
 NEXT_STEP = "describe the run with flags such as --batch-size and --length instead"
 
 
-def validate_program(words: Sequence[str]) -> None:
-    """Refuse a command that runs an unsupported tool."""
+def unsupported_program(words: Sequence[str]) -> str | None:
+    """The name of the unsupported tool that a command runs, or None."""
     start = " ".join(words[:3])
-    for tool, pattern in _PROGRAMS.items():
-        if re.match(pattern, start):
-            raise NotModelled(f"it runs {tool}, whose rules are not modelled; {NEXT_STEP}.")
+    return next((tool for tool, pattern in _PROGRAMS.items() if re.match(pattern, start)), None)
 
 
 def unsupported_tool(tree: Tree) -> str | None:
