@@ -28,6 +28,10 @@ _TRAINER_KEYS = (
 )
 
 _BUILT_IN = {
+    "deepspeed": _Entry(
+        "stepcalc.frameworks.deepspeed",
+        r"^(zero_optimization|train_(micro_)?batch_size|steps_per_print|wall_clock_breakdown)",
+    ),
     "keras": _Entry("stepcalc.frameworks.keras", r"^epochs$"),
     "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
     "megatron": _Entry("stepcalc.frameworks.megatron", r"^micro.batch.size$", r"pretrain_"),

@@ -34,10 +34,6 @@ _TOOLS = (
     ),
     _Tool("GPT-NeoX or Megatron", "train_iters lr_decay_iters pipe_parallel_size lr_decay_style"),
     _Tool(
-        "DeepSpeed",
-        "zero_optimization train_micro_batch_size_per_gpu steps_per_print wall_clock_breakdown",
-    ),
-    _Tool(
         "litgpt",
         "out_dir logger_name train.micro_batch_size train.lr_warmup_steps train.save_interval",
         keys_needed=2,

@@ -50,14 +50,15 @@ UNSUPPORTED = {
 _IGNORED_TEXT = """
     activation_checkpointing aio amp autotuning bf16 bfloat16 checkpoint comet comms_logger
     communication_data_type compile compression_training csv_monitor curriculum_learning
-    data_efficiency data_parallel_size data_types datastates determinism disable_allgather
-    disable_python_gc dump_state eigenvalue elasticity expert_parallel flops_profiler
-    gradient_allreduce_op gradient_clipping gradient_predivide_factor graph_harvesting hybrid_engine
-    log_level managed_gradient_accumulation memory_breakdown nebula pipeline prescale_gradients
-    progressive_layer_drop quantize_training seq_parallel_communication_data_type
-    sequence_parallel_size sparse_attention sparse_gradients tensor_parallel tensorboard timers
-    torch_autocast use_data_before_expert_parallelism vocabulary_size wall_clock_breakdown wandb
-    weight_quantization zero_allow_untested_optimizer zero_force_ds_cpu_optimizer zero_optimization
+    data_efficiency data_parallel_size data_types datastates datastates_ckpt deterministic_mode
+    disable_allgather disable_python_gc dump_state eigenvalue elasticity expert_parallel
+    flops_profiler gradient_allreduce_op gradient_clipping gradient_predivide_factor
+    graph_harvesting hybrid_engine log_level managed_gradient_accumulation memory_breakdown nebula
+    pipeline prescale_gradients progressive_layer_drop quantization quantize_training
+    seq_parallel_communication_data_type sequence_parallel_size sparse_attention sparse_gradients
+    tensor_parallel tensorboard timers torch_autocast use_data_before_expert_parallelism
+    vocabulary_size wall_clock_breakdown wandb weight_quantization zero_allow_untested_optimizer
+    zero_force_ds_cpu_optimizer zero_optimization
 """
 IGNORED = frozenset(_IGNORED_TEXT.split())
 

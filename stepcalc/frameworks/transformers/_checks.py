@@ -9,6 +9,7 @@ from stepcalc.frameworks._hf.batches import fix_short_window
 from stepcalc.frameworks.kit import Fix, build_finding, checks
 from stepcalc.frameworks.transformers._arguments import WARMUP_ARGUMENTS
 from stepcalc.frameworks.transformers._batches import last_batch_updates
+from stepcalc.frameworks.transformers._deepspeed_checks import check_deepspeed_config
 from stepcalc.frameworks.transformers._loop import TrainCall
 from stepcalc.frameworks.transformers._settings import Trigger
 from stepcalc.frameworks.transformers._versions import VersionBehavior
@@ -29,6 +30,7 @@ def check_plan(call: TrainCall, plan: Plan) -> Iterator[Finding]:
     if call.finishes_an_epoch:
         yield from _check_dropped_samples(call)
     yield from _check_last_window(call)
+    yield from check_deepspeed_config(call)
     yield from _check_two_warmups(call)
     yield from _check_warmup(call)
     yield from _check_stable_decay(call)
@@ -159,6 +161,8 @@ def _check_two_warmups(call: TrainCall) -> Iterator[Finding]:
 def _check_warmup(call: TrainCall) -> Iterator[Finding]:
     scheduler = call.scheduler
     argument = call.config.warmup.argument
+    if call.config.engine_scheduler is not None and "warmup_num_steps" not in scheduler.kwargs:
+        return  # DeepSpeed ignores the argument, which has a finding of its own
     if scheduler.warmup and scheduler.kind == "constant":
         message = (
             "The 'constant' scheduler has no warm-up, "
@@ -208,7 +212,7 @@ def _check_stable_decay(call: TrainCall) -> Iterator[Finding]:
 
 
 def _check_fp16(call: TrainCall) -> Iterator[Finding]:
-    if call.config.fp16 and call.config.scheduler_type != "constant":
+    if call.config.fp16 and call.scheduler.kind != "constant":
         message = (
             "Under fp16 an overflow skips the scheduler but not global_step, "
             "so the learning rate may trail by a few steps."

@@ -284,8 +284,7 @@ def _compare_lrs(plan: Plan, call: TrainCall, entries: Sequence[_LogEntry]) -> _
     schedule = internals(plan).lr_schedules[OPTIMIZER]
     release = call.config.release
 
-    logs_lr_used = VersionBehavior.LOGS_LR_USED in release
-    lag = _measure_lag(schedule, steps, lrs, logs_lr_used=logs_lr_used)
+    lag = _measure_lag(schedule, steps, lrs, logs_lr_used=call.config.logs_lr_used)
     # The file does not name its release, so unless the plan does, either way of logging will do.
     if lag.difference and release.is_assumed:
         older_lag = _measure_lag(schedule, steps, lrs, logs_lr_used=False)

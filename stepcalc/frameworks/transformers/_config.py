@@ -28,6 +28,7 @@ from stepcalc.frameworks.transformers._arguments import (
 )
 from stepcalc.frameworks.transformers._command_line import COMMAND_LINE
 from stepcalc.frameworks.transformers._compare import compare
+from stepcalc.frameworks.transformers._deepspeed import open_deepspeed
 from stepcalc.frameworks.transformers._ignored import DATASET_KEYS
 from stepcalc.frameworks.transformers._online import validate_offline
 from stepcalc.frameworks.transformers._plan import plan
@@ -66,7 +67,7 @@ def _detect(tree: Tree) -> Match:
 
 
 def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
-    args = _merge_arguments(tree, launch, overrides)
+    args = open_deepspeed(_merge_arguments(tree, launch, overrides), launch)
     _validate_file(args, launch)
     is_stream = any(args.get(switch) is True for switch in STREAMING_SWITCHES)
 
@@ -118,7 +119,7 @@ def _validate_file(args: Tree, launch: Launch) -> None:
             "give the config of a training run."
         )
     validate_offline(args)  # before the user is asked for the samples and the devices
-    # Of deepspeed it matters only that there is one, so its path may come from elsewhere.
+    # A DeepSpeed config whose path is left open is a missing file, which is an assumption.
     validate_no_references(args, [key for key in _ARGUMENTS if key != "deepspeed"])
 
 

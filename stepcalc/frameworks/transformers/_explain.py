@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from stepcalc.frameworks._hf.batches import ACCUMULATION, global_batch_row, samples_row
+from stepcalc.frameworks.deepspeed._engine import NEWEST as NEWEST_DEEPSPEED
+from stepcalc.frameworks.deepspeed._engine import version_text
 from stepcalc.frameworks.kit import Row
 from stepcalc.frameworks.transformers._arguments import BATCH
 from stepcalc.frameworks.transformers._loop import TrainCall
@@ -33,6 +35,8 @@ def table_rows(call: TrainCall) -> Iterator[Row]:
     if config.sized:
         yield samples_row(loader.padded, loader.dataset_size - loader.samples_read(batches))
     scheduler = call.scheduler
+    if config.engine_scheduler is not None:
+        yield "scheduler", f"DeepSpeed's {scheduler.kind}"
     if scheduler.warmup and scheduler.kind != "constant":
         yield "warm-up", pluralize(scheduler.warmup, "update")
 
@@ -54,13 +58,14 @@ def list_assumptions(config: TrainerConfig) -> Iterator[str]:
 
 def _deepspeed_assumptions(config: TrainerConfig) -> Iterator[str]:
     source = config.args["deepspeed"]
-    if not source or isinstance(source, Mapping):
-        return
-    name = f" {source}" if isinstance(source, str) else ""
-    yield (
-        f"DeepSpeed's configuration{name}, which is not read, has no learning-rate scheduler "
-        "and no tensor or sequence parallelism"
-    )
+    if config.ds_config is not None:
+        yield f"DeepSpeed {version_text(NEWEST_DEEPSPEED)} under Accelerate 1.16, as tested"
+    elif source:
+        name = f" {source}, which was not found," if isinstance(source, str) else ""
+        yield (
+            f"DeepSpeed's configuration{name} has no learning-rate scheduler "
+            "and no tensor or sequence parallelism"
+        )
 
 
 def _optimizer_assumptions(config: TrainerConfig) -> Iterator[str]:

@@ -121,6 +121,9 @@ def _changed_arguments(args: object, spec: ArgumentSpec) -> dict[str, object]:
         is_default = key in spec.options and to_plain(value) == spec.options[key].default
         if value is not None and not is_default:
             found[key] = value
+    plugin = getattr(args, "deepspeed_plugin", None)
+    if plugin is not None:  # it holds the file's contents, or what `accelerate launch` set up
+        found["deepspeed"] = plugin.deepspeed_config
     return found
 
 

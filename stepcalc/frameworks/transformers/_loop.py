@@ -19,6 +19,7 @@ from stepcalc.frameworks.transformers._batches import (
     lay_out_epochs,
     update_ticks,
 )
+from stepcalc.frameworks.transformers._deepspeed import EngineScheduler, engine_scheduler
 from stepcalc.frameworks.transformers._settings import TrainerConfig
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.planning.rates import Segment, rescaled
@@ -148,12 +149,19 @@ class TrainCall:
 
     @property
     def scheduler(self) -> HFScheduler:
+        config = self.config
+        built = config.scheduler(self.totals.steps)
+        if config.engine_scheduler is not None:
+            return engine_scheduler(config.engine_scheduler, built, config.args["learning_rate"])
         restored = self.checkpoint.scheduler
         saved = restored.scheduler if restored else None
-        return self.config.wrapper.scheduler(self.config.scheduler(self.totals.steps), saved)
+        return config.wrapper.scheduler(built, saved)
 
     @property
     def peak_lr(self) -> float:
+        scheduler = self.scheduler
+        if isinstance(scheduler, EngineScheduler):
+            return scheduler.peak_lr
         restored = self.checkpoint.scheduler
         return restored.peak_lr if restored else self.config.learning_rate
 
@@ -275,6 +283,14 @@ def _validate_no_crash(call: TrainCall) -> None:
 
 def _validate_modelled(call: TrainCall) -> None:
     config = call.config
+    restored = call.checkpoint.scheduler
+    if restored and isinstance(restored.scheduler, EngineScheduler) != bool(
+        config.engine_scheduler
+    ):
+        raise NotModelled(
+            "deepspeed: one launch has DeepSpeed's scheduler and the other the Trainer's, "
+            "and neither can load the other's state; keep the scheduler of the first run."
+        )
     is_empty = not call.totals.steps and not call.totals.max_epochs
     if is_empty and VersionBehavior.COUNTS_SHORT_WINDOW not in config.release:
         raise NotModelled(f"num_train_epochs=0: {config.release} may divide by its 0 steps.")

@@ -10,6 +10,7 @@ import attrs
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.frameworks._hf.recipes import plain_arguments
 from stepcalc.frameworks.kit import Arguments, Origin, Row, Rule, Where
+from stepcalc.frameworks.transformers._deepspeed_checks import validate_deepspeed
 from stepcalc.frameworks.transformers._events import OPTIMIZER, build_rules
 from stepcalc.frameworks.transformers._inputs import (
     Inputs,
@@ -22,7 +23,7 @@ from stepcalc.frameworks.transformers._inputs import (
 from stepcalc.frameworks.transformers._live import live_version
 from stepcalc.frameworks.transformers._loop import TrainCall, build_call
 from stepcalc.frameworks.transformers._settings import TrainerConfig
-from stepcalc.frameworks.transformers._validation import validate_deepspeed, validate_still_sized
+from stepcalc.frameworks.transformers._validation import validate_still_sized
 from stepcalc.frameworks.transformers._versions import parse_release
 from stepcalc.frameworks.transformers._wrapper import Wrapper, reworded_errors, translate_findings
 from stepcalc.model.data import Batch
@@ -132,9 +133,9 @@ class PlainTrainer(Wrapper):
 def plan_wrapped(wrapper: Wrapper) -> Plan:
     """The Plan of a run's first launch."""
     with reworded_errors(wrapper):
-        config = wrapper.trainer_config()
-        validate_deepspeed(config)
-        planned = plan_call(TrainerOrigin(build_call(config)))
+        call = build_call(wrapper.trainer_config())
+        validate_deepspeed(call)
+        planned = plan_call(TrainerOrigin(call))
     return wrapper.with_report(with_recipe(planned, wrapper.recipe()))
 
 

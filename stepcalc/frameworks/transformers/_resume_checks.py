@@ -255,7 +255,7 @@ def _check_ignored_intervals(old: TrainCall, new: TrainCall) -> Iterator[Finding
 
 def _check_ignored_arguments(new: TrainCall) -> Iterator[Finding]:
     config = new.config
-    if new.peak_lr != config.learning_rate:
+    if config.engine_scheduler is None and new.peak_lr != config.learning_rate:
         message = (
             f"learning_rate={config.learning_rate} is ignored: "
             f"the scheduler comes back with {new.peak_lr}."

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 
 from stepcalc.errors import NotModelled
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.kit import ArgumentSpec, Option, Unsupported, Where
+from stepcalc.frameworks.transformers._deepspeed import check_deepspeed
 from stepcalc.frameworks.transformers._ignored import SECTION_FIELDS
 from stepcalc.frameworks.transformers._values import to_plain
 from stepcalc.model.fields import FrozenMap, check_int
@@ -38,10 +38,6 @@ DATA_PARALLEL_SIZES = ("dp_replicate_size", "dp_shard_size")
 KNOWN_SECTION_KEYS = SECTION_FIELDS.union(
     UNSUPPORTED_ANYWHERE, SECTIONS, DATA_PARALLEL_SIZES, [SEEDABLE]
 )
-
-# The Trainer refuses a number here that its own arguments contradict.
-DEEPSPEED_BATCH_KEYS = ("train_micro_batch_size_per_gpu", ACCUMULATION, "train_batch_size")
-_MAX_PATH_LENGTH = 200
 
 
 def read_section(value: object, where: Where) -> dict[str, object]:
@@ -85,30 +81,7 @@ def _check_accelerator_config(value: object, where: Where) -> FrozenMap[str, boo
     return FrozenMap({SEEDABLE: bool(is_seedable)})
 
 
-def _check_deepspeed(value: object, where: Where) -> bool | str | FrozenMap[str, object]:
-    """The name of a file, or the batch settings of a mapping. False if DeepSpeed is off."""
-    config = to_plain(value)
-    if isinstance(config, (str, os.PathLike)):
-        return str(config)[-_MAX_PATH_LENGTH:] or False
-    if not config or not isinstance(config, Mapping):
-        return bool(config)
-
-    if "scheduler" in config:
-        raise NotModelled(
-            f"{where}: DeepSpeed's own scheduler is not modelled; "
-            "leave it out to plan all but the learning rate."
-        )
-    _validate_supported(config, "deepspeed")
-    tensor_parallel = config.get("tensor_parallel")
-    if isinstance(tensor_parallel, Mapping):
-        _validate_supported(tensor_parallel, "deepspeed.tensor_parallel")
-    sizes = {key: to_plain(config.get(key)) for key in DEEPSPEED_BATCH_KEYS}
-    return FrozenMap(
-        (key, size if isinstance(size, int) else "auto") for key, size in sizes.items()
-    )
-
-
 SECTION_OPTIONS = {
     "accelerator_config": Option(FrozenMap({SEEDABLE: True}), _check_accelerator_config),
-    "deepspeed": Option(False, _check_deepspeed),
+    "deepspeed": Option(False, check_deepspeed),
 }

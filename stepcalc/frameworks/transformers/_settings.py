@@ -13,6 +13,7 @@ from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks._hf.schedulers import HFScheduler
 from stepcalc.frameworks.kit import Arguments
 from stepcalc.frameworks.transformers._arguments import BATCH, SAMPLING
+from stepcalc.frameworks.transformers._deepspeed import base_lr, read_deepspeed
 from stepcalc.frameworks.transformers._sections import SEEDABLE
 from stepcalc.frameworks.transformers._versions import Release, VersionBehavior
 from stepcalc.model.fields import FrozenMap
@@ -85,6 +86,8 @@ class TrainerConfig:
         optimizer: The name in `optim`, or "" for the default.
         save_first_step: Whether a callback of the tool saves after step 1 too.
         eval_after_training: Whether the tool evaluates once more, after `train()` has returned.
+        learning_rate: The optimizer's, which a DeepSpeed config may override.
+        ds_config: DeepSpeed's config, if its contents are known.
     """
 
     wrapper: Wrapper
@@ -127,6 +130,7 @@ class TrainerConfig:
     ignore_data_skip: bool
     fp16: bool
     deepspeed: bool
+    ds_config: Arguments | None
 
     save_first_step: bool = False
     eval_after_training: bool = False
@@ -144,6 +148,19 @@ class TrainerConfig:
     def is_layerwise(self) -> bool:
         """Whether each parameter has an optimizer of its own, which steps during backward."""
         return self.optimizer.endswith("layerwise")
+
+    @property
+    def engine_scheduler(self) -> Mapping[str, object] | None:
+        """The `scheduler` section of DeepSpeed's config, which replaces the Trainer's scheduler."""
+        return None if self.ds_config is None else self.ds_config["scheduler"]
+
+    @property
+    def logs_lr_used(self) -> bool:
+        """Whether a log has the learning rate just used, and not the next one."""
+        ds_config = self.ds_config
+        if ds_config is not None and (ds_config["optimizer"] or ds_config["scheduler"]):
+            return False  # DeepSpeed has stepped the scheduler before the Trainer looks
+        return VersionBehavior.LOGS_LR_USED in self.release
 
     @property
     def needs_warmup(self) -> bool:
@@ -175,6 +192,7 @@ def resolve_config(
     """What the arguments mean to the wrapper's release, on its processes."""
     release = wrapper.release
     save_total_limit = args["save_total_limit"] or 0
+    ds_config = read_deepspeed(args)
     return TrainerConfig(
         wrapper=wrapper,
         args=args,
@@ -194,7 +212,7 @@ def resolve_config(
         data_seed=args["data_seed"],
         workers_race=args["dataloader_num_workers"] > 1 and not args["dataloader_in_order"],
         optimizer=str(args["optim"] or ""),
-        learning_rate=args["learning_rate"],
+        learning_rate=base_lr(args["learning_rate"], ds_config),
         scheduler_type=args["lr_scheduler_type"],
         scheduler_kwargs=_resolve_scheduler_kwargs(args, release),
         warmup=_resolve_warmup(args, release),
@@ -211,6 +229,7 @@ def resolve_config(
         ignore_data_skip=args["ignore_data_skip"],
         fp16=args["fp16"],
         deepspeed=bool(args["deepspeed"]),
+        ds_config=ds_config,
     )
 
 

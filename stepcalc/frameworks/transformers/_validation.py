@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from stepcalc.errors import ConfigError, NotModelled
-from stepcalc.frameworks.kit import Arguments, Where
+from stepcalc.frameworks.kit import Arguments
 from stepcalc.frameworks.transformers._arguments import STREAMING_SWITCHES, argument_error
-from stepcalc.frameworks.transformers._sections import DEEPSPEED_BATCH_KEYS
 from stepcalc.frameworks.transformers._settings import TrainerConfig
 from stepcalc.frameworks.transformers._versions import SCHEDULERS_SINCE, VersionBehavior
 
@@ -21,21 +18,6 @@ def validate_config(config: TrainerConfig) -> None:
     _validate_warmup(config)
     _validate_optimizer(config)
     _validate_release(config)
-
-
-def validate_deepspeed(config: TrainerConfig) -> None:
-    """Only for a first launch: a resume on other batches is taken to update the mapping too."""
-    deepspeed = config.args["deepspeed"]
-    if not isinstance(deepspeed, Mapping):
-        return
-    global_batch = config.batch_size * config.accumulation * config.world_size
-    sizes = (config.batch_size, config.accumulation, global_batch)
-    for key, size in zip(DEEPSPEED_BATCH_KEYS, sizes):
-        if deepspeed[key] not in ("auto", size):
-            raise ConfigError(
-                f"{Where('deepspeed', key, deepspeed[key])}: the other arguments and the devices "
-                f"come to {size:,}, and the Trainer refuses a mismatch; use 'auto'."
-            )
 
 
 def validate_still_sized(args: Arguments) -> None:
