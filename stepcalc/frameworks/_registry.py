@@ -27,15 +27,38 @@ _TRAINER_KEYS = (
     r"[a-z]*[-_]|^(lr.scheduler.|fp16|deepspeed|accelerator.config)|streaming$"
 )
 
+_TRL_KEYS = (
+    r"^(num.(gen|iter)|steps.per.gen|generation.batch|max.(completion.)?length|beta$|loss.|reward"
+    r"|(use.)?vllm|packing|dataset.text|eval.packing|(assistant|completion).only|desirable|center"
+    r"|scale.rew|epsilon|mask.trunc|log.compl|importance|top.entropy|num.compl|max.tool|normalize)"
+)
+
 _BUILT_IN = {
+    "axolotl": _Entry(
+        "stepcalc.frameworks.axolotl",
+        r"^(base_model|micro_batch_size|sequence_len|sample_packing|val_set_size|pretraining_d"
+        r"|(evals|saves)_per_epoch|dataset_prepared_path)",
+        r"axolotl",
+    ),
     "deepspeed": _Entry(
         "stepcalc.frameworks.deepspeed",
         r"^(zero_optimization|train_(micro_)?batch_size|steps_per_print|wall_clock_breakdown)",
     ),
     "keras": _Entry("stepcalc.frameworks.keras", r"^epochs$"),
     "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
+    "llamafactory": _Entry(
+        "stepcalc.frameworks._llamafactory",
+        r"^(stage|finetuning.type|cutoff.len|template)$",
+        r"llamafactory|lmf ",
+    ),
     "megatron": _Entry("stepcalc.frameworks.megatron", r"^micro.batch.size$", r"pretrain_"),
     "transformers": _Entry("stepcalc.frameworks.transformers", _TRAINER_KEYS),
+    "trl": _Entry(
+        "stepcalc.frameworks.trl",
+        _TRL_KEYS,
+        r"trl\b",
+        trainers=("sft", "dpo", "kto", "reward", "grpo", "rloo"),
+    ),
 }
 
 

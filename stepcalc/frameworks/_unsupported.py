@@ -18,12 +18,6 @@ class _Tool(NamedTuple):
 # The first to match wins, so a tool that embeds another's settings comes before it.
 _TOOLS = (
     _Tool(
-        "axolotl",
-        "base_model micro_batch_size sequence_len sample_packing num_epochs val_set_size "
-        "evals_per_epoch saves_per_epoch dataset_prepared_path pretraining_dataset",
-        keys_needed=2,
-    ),
-    _Tool(
         "LLaMA-Factory's v1 trainer",
         "model_class sample_backend dist_config kernel_config batching_strategy",
         keys_needed=2,

@@ -12,9 +12,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-os.environ.update(
-    HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", TOKENIZERS_PARALLELISM="false"
-)
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", TOKENIZERS_PARALLELISM="false")
 
 import datasets
 import transformers

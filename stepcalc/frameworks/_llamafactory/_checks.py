@@ -30,7 +30,9 @@ def _check_cap(launch: LlamaFactoryLaunch) -> Iterator[Finding]:
     data = launch.data
     fix = Fix({"max_samples": None}, "unless the cap is meant")
     if data.loaded is not None:
-        yield from checks.dropped_samples(data.over_cap, data.loaded, fix, cause=f"max_samples={cap}")
+        yield from checks.dropped_samples(
+            data.over_cap, data.loaded, fix, cause=f"max_samples={cap}"
+        )
         return
     message = (
         f"max_samples={cap} cuts each dataset to that many rows. "

@@ -109,7 +109,9 @@ def _split_order(rows: int, seed: object) -> Array:
 
 def _chunks(lengths: Array, args: Arguments) -> list[Array]:
     processes = args["preprocessing_num_workers"]
-    return list(map_chunks(lengths, processes=processes, chunk_rows=args["preprocessing_batch_size"]))
+    return list(
+        map_chunks(lengths, processes=processes, chunk_rows=args["preprocessing_batch_size"])
+    )
 
 
 def _pack(data: TrainingData, lengths: Array, args: Arguments) -> TrainingData:

@@ -17,8 +17,6 @@ from stepcalc.tables import pluralize
 if TYPE_CHECKING:
     from stepcalc.frameworks._llamafactory._launch import LlamaFactoryLaunch
 
-_COUNTING_KEYS = ("max_samples", "val_size", "packing", "neat_packing")
-
 
 def data_rows(launch: LlamaFactoryLaunch) -> Iterator[Row]:
     data = launch.data
@@ -45,21 +43,12 @@ def input_rows(launch: LlamaFactoryLaunch, call: TrainCall) -> Iterator[Row]:
     yield from launch.own.rows("stage")
 
 
-def list_assumptions(launch: LlamaFactoryLaunch, call: TrainCall) -> Iterator[str]:
+def list_assumptions(launch: LlamaFactoryLaunch) -> Iterator[str]:
     own = launch.own
     if not own["do_train"]:
         yield "do_train is set elsewhere, since LLaMA-Factory trains nothing without it"
-    if own["resume_from_checkpoint"] and not call.is_resumed:
-        yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
     if own["loraplus_lr_ratio"]:
         yield "the rates are those of the weights that loraplus_lr_ratio leaves alone"
-
-    samples = launch.raw.samples
-    counting_keys = [key for key in _COUNTING_KEYS if own[key]]
-    if samples is not None and counting_keys:
-        yield f"{samples:,} samples is the count after {', '.join(counting_keys)}"
-    if samples is None and not launch.sized:
-        yield "the stream outlasts the run (--samples)"
     if launch.data.loaded is not None:
         yield from _row_assumptions(launch)
 

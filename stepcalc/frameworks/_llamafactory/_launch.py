@@ -163,7 +163,7 @@ class LlamaFactoryLaunch(PlainTrainer):
                 "since no release was given; older ones count differently"
             )
         yield from super().assumptions(call)
-        yield from _explain.list_assumptions(self, call)
+        yield from _explain.list_assumptions(self)
 
     def findings(self, call: TrainCall, plan: Plan) -> Iterator[Finding]:
         if not call.is_resumed:

@@ -33,6 +33,7 @@ from stepcalc.frameworks.kit import (
     ask_for,
 )
 from stepcalc.frameworks.transformers import FRAMEWORK as TRAINER
+from stepcalc.frameworks.transformers._deepspeed import open_deepspeed
 from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
@@ -74,7 +75,7 @@ def _detect(tree: Tree) -> Match:
 
 
 def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
-    given = _merge_arguments(tree, launch, overrides)
+    given = open_deepspeed(_merge_arguments(tree, launch, overrides), launch)
     _validate_launch(given, launch)
     num_processes = given.pop("num_processes", None)  # `axolotl train` hands it to the launcher
     validate_no_references(given, [key for key in _SETTABLE if key not in _ANY_VALUE])

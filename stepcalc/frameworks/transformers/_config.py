@@ -1,15 +1,16 @@
-"""TrainingArguments in a file, as the example scripts, TRL and LLaMA-Factory take them."""
+"""TrainingArguments in a file or a command. The readers of TRL and LLaMA-Factory build on it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from stepcalc._config.load import read_log
 from stepcalc._config.tree import Tree, underscored, undotted, validate_no_references
 from stepcalc._config.values import mapping
 from stepcalc.errors import ConfigError, error_context
 from stepcalc.frameworks._hf.batches import ACCUMULATION
+from stepcalc.frameworks._hf.raw_data import RawData
 from stepcalc.frameworks.kit import (
     Framework,
     Launch,
@@ -67,31 +68,33 @@ def _detect(tree: Tree) -> Match:
 
 
 def _from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
-    args = open_deepspeed(_merge_arguments(tree, launch, overrides), launch)
-    _validate_file(args, launch)
-    is_stream = any(args.get(switch) is True for switch in STREAMING_SWITCHES)
-
-    num_processes = args.pop("num_processes", None)  # TRL passes it on to the launcher
-    devices = launch.devices or num_processes or data_parallel_size(args)
-    if is_stream:
+    args = merge_arguments(tree, launch, overrides, _SETTABLE)
+    validate_offline(args)  # before the user is asked for the samples and the devices
+    samples = _count_samples(args, RawData.from_launch(launch))
+    devices = count_devices(args, launch)
+    if is_stream(args):
         ask_for(devices=devices)
     else:
-        ask_for(samples=launch.samples, devices=devices)
-    devices = check_int(devices, Where("args", "num_processes", devices))
+        ask_for(samples=samples, devices=devices)
 
     file_plan = plan(
-        args=args,
-        dataset_size=launch.samples,
+        args=trainer_arguments(args),
+        dataset_size=samples,
         world_size=devices,
-        sized=not is_stream,
+        sized=not is_stream(args),
         version=launch.transformers or launch.framework_version,
     )
-    assumptions = [*_launch_assumptions(args, launch, num_processes), *_default_assumptions(args)]
-    return with_assumptions(file_plan, assumptions)
+    return with_assumptions(
+        file_plan, [*launch_assumptions(args, launch), *_default_assumptions(args)]
+    )
 
 
-def _merge_arguments(tree: Tree, launch: Launch, overrides: Tree) -> Tree:
+def merge_arguments(tree: Tree, launch: Launch, overrides: Tree, settable: Collection[str]) -> Tree:
     """The file's arguments as the command line changes them. A null leaves one out."""
+    if launch.optimizers and launch.optimizers > 1:
+        raise ConfigError(
+            f"--optimizers {launch.optimizers}: the Trainer steps one optimizer; leave it out."
+        )
     overrides = dict(overrides)
     if launch.batch_size:
         overrides[BATCH] = launch.batch_size
@@ -102,34 +105,50 @@ def _merge_arguments(tree: Tree, launch: Launch, overrides: Tree) -> Tree:
         for key, value in tree.items()
         if SPEC.renamed.get(key) not in overrides  # today's name replaces the file's old one
     )
-    merged = apply_overrides(undotted(kept), overrides, _SETTABLE)
-    return {key: value for key, value in merged.items() if value is not None}
-
-
-def _validate_file(args: Tree, launch: Launch) -> None:
-    if launch.optimizers and launch.optimizers > 1:
-        raise ConfigError(
-            f"--optimizers {launch.optimizers}: the Trainer steps one optimizer; leave it out."
-        )
-    is_llama_factory = "finetuning_type" in args
-    evaluates = args.get("do_predict") or args.get("do_eval")
-    if is_llama_factory and not args.get("do_train", not evaluates):
-        raise ConfigError(
-            "LLaMA-Factory does not train without do_train: true; "
-            "give the config of a training run."
-        )
-    validate_offline(args)  # before the user is asked for the samples and the devices
+    merged = apply_overrides(undotted(kept), overrides, settable)
+    args = {key: value for key, value in merged.items() if value is not None}
     # A DeepSpeed config whose path is left open is a missing file, which is an assumption.
     validate_no_references(args, [key for key in _ARGUMENTS if key != "deepspeed"])
+    return open_deepspeed(args, launch)
 
 
-def _launch_assumptions(args: Tree, launch: Launch, num_processes: object) -> Iterator[str]:
-    if launch.devices is None and num_processes:
-        yield f"num_processes is the number of devices, {num_processes} (--devices)"
+def is_stream(args: Tree) -> bool:
+    return any(args.get(switch) is True for switch in STREAMING_SWITCHES)
+
+
+def count_devices(args: Tree, launch: Launch) -> int | None:
+    devices = launch.devices or args.get("num_processes") or data_parallel_size(args)
+    if devices is None:
+        return None
+    return check_int(devices, Where("args", "num_processes", devices))
+
+
+def trainer_arguments(args: Tree) -> Tree:
+    """Leave out what TRL passes on to the launcher."""
+    return {key: value for key, value in args.items() if key != "num_processes"}
+
+
+def _count_samples(args: Tree, raw: RawData) -> int | None:
+    """Of the keys that select rows, only the example scripts' cap means the same everywhere."""
+    if raw.rows is None:
+        return raw.samples
+    for key in DATASET_KEYS:
+        if args.get(key) and key != "max_train_samples":
+            raise ConfigError(
+                f"{key}: the keys do not tell which tool applies it, and each has its own way; "
+                "name one, as in --framework sft or --framework llamafactory, or give --samples."
+            )
+    cap = args.get("max_train_samples", raw.rows)
+    return min(raw.rows, check_int(cap, Where("args", "max_train_samples", cap), 0))
+
+
+def launch_assumptions(args: Tree, launch: Launch) -> Iterator[str]:
+    if launch.devices is None and args.get("num_processes"):
+        yield f"num_processes is the number of devices, {args['num_processes']} (--devices)"
     dataset_keys = [key for key in DATASET_KEYS if args.get(key)]
-    if launch.samples is None:
+    if RawData.from_launch(launch) == RawData():
         yield "the stream outlasts the run (--samples)"
-    elif dataset_keys:
+    elif launch.samples and dataset_keys:
         yield f"{launch.samples:,} samples is the count after {', '.join(dataset_keys)}"
     if args.get("resume_from_checkpoint"):
         yield "the run starts afresh, in spite of resume_from_checkpoint (see `stepcalc resume`)"
@@ -188,6 +207,8 @@ FRAMEWORK = Framework(
     from_config=_from_config,
     launch_fields=(
         "samples",
+        "rows",
+        "lengths",
         "devices",
         "batch_size",
         "optimizers",

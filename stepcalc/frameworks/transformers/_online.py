@@ -92,7 +92,7 @@ def online_keys(mapping: Mapping[str, object]) -> dict[str, str]:
             found[key] = ONLINE_KEYS[key]
         elif key == "loss_type" and value in GRPO_LOSSES:
             found[key] = GRPO_OR_RLOO
-    if found or _is_llama_factory(given) or any(key in given for key in _OFFLINE_KEYS):
+    if found or is_llama_factory(given) or any(key in given for key in _OFFLINE_KEYS):
         return found
 
     for key in _doubtful_keys(given):
@@ -107,7 +107,7 @@ def offline_assumptions(mapping: Mapping[str, object]) -> Iterator[str]:
     """Name the keys that an online trainer has too, where they are not enough to refuse."""
     given = given_keys(mapping)
     doubtful = _doubtful_keys(given)
-    if doubtful and not _is_llama_factory(given):
+    if doubtful and not is_llama_factory(given):
         yield f"the trainer is not an online one such as GRPO, despite {join_truncated(doubtful)}"
 
 
@@ -128,7 +128,7 @@ def _doubtful_keys(given: Mapping[str, object]) -> list[str]:
     ]
 
 
-def _is_llama_factory(given: Mapping[str, object]) -> bool:
+def is_llama_factory(given: Mapping[str, object]) -> bool:
     """Its stage alone chooses the trainer."""
     return "stage" in given or "finetuning_type" in given
 
