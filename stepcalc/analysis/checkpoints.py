@@ -80,7 +80,7 @@ def on_disk(
 
     if last is None:
         last = origin.keep_last
-    else:
+    if last is not None:
         last = check_int(last, Where("on_disk", "last", last), 0)
     expired = 0 if last is None else max(0, saved - last)
 

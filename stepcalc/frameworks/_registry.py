@@ -52,6 +52,7 @@ _BUILT_IN = {
         r"llamafactory|lmf ",
     ),
     "megatron": _Entry("stepcalc.frameworks.megatron", r"^micro.batch.size$", r"pretrain_"),
+    "torchtitan": _Entry("stepcalc.frameworks.torchtitan", r"^training\b", r"torchtitan\."),
     "transformers": _Entry("stepcalc.frameworks.transformers", _TRAINER_KEYS),
     "trl": _Entry(
         "stepcalc.frameworks.trl",

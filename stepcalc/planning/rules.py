@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from stepcalc.points import Array, Ints, Points, same_definition
+from stepcalc.points import Array, Ints, Points, only, same_definition, splice
 
 
 @attrs.frozen(eq=False)
@@ -86,3 +86,11 @@ def is_same_rule(first: Rule, second: Rule) -> bool:
         and same_definition(first.ticks, second.ticks)
         and same_definition(first.label, second.label)
     )
+
+
+def after_checkpoint(past: Rule, new: Rule, tick: int) -> Rule:
+    """One rule for both the events that are done at a checkpoint and those of its resume."""
+    done_at_tick = past.done - past.ticks.count(tick - 1)
+    at_tick = only(tick, done_at_tick + new.ticks.count(tick))
+    ticks = splice([(0, past.ticks), (tick - 1, at_tick), (tick, new.ticks)])
+    return attrs.evolve(new, ticks=ticks, done=past.done)

@@ -81,7 +81,7 @@ def _validate_version(version: str | None) -> None:
     if version not in (None, TESTED_VERSION):
         raise NotModelled(
             f"--framework-version {short_repr(version)}: only LLaMA-Factory {TESTED_VERSION} was "
-            "compared with real runs; leave it out, and give that of transformers as --transformers."
+            "compared with real runs; leave it out, and name a release with --transformers."
         )
 
 

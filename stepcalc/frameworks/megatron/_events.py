@@ -72,14 +72,6 @@ def _saves_at_stop(call: PretrainCall) -> bool:
     return settings.train_iters > call.start_step
 
 
-def after_checkpoint(past: Rule, new: Rule, tick: int) -> Rule:
-    """One rule for both the events that are done at a checkpoint and those of its resume."""
-    done_at_tick = past.done - past.ticks.count(tick - 1)
-    at_tick = only(tick, done_at_tick + new.ticks.count(tick))
-    ticks = splice([(0, past.ticks), (tick - 1, at_tick), (tick, new.ticks)])
-    return attrs.evolve(new, ticks=ticks, done=past.done)
-
-
 def with_unplanned_save(rules: Sequence[Rule], tick: int) -> list[Rule]:
     """The rules, done through this tick, with one more save there, as a signal or a timer makes."""
     marked = list(rules)

@@ -14,7 +14,6 @@ from stepcalc.frameworks.kit import Origin, Row, Rule
 from stepcalc.frameworks.megatron._arguments import standard_flags
 from stepcalc.frameworks.megatron._events import (
     Retention,
-    after_checkpoint,
     launch_rules,
     retention,
     saves_left,
@@ -29,6 +28,7 @@ from stepcalc.planning.findings import Finding
 from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.plan import Plan, as_plan, assemble, event_ticks, internals, with_recipe
 from stepcalc.planning.rates import LRPhase, LRSchedule
+from stepcalc.planning.rules import after_checkpoint
 from stepcalc.points import NOTHING, Points, Stride, each_tick, only, splice
 
 
