@@ -66,5 +66,5 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 .venv-%/.ready: tests/differential/%.txt
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install -q -e . -r $<
-	$(if $(wildcard $(<:.txt=.no-deps.txt)),.venv-$*/bin/pip install -q --no-deps -r $(<:.txt=.no-deps.txt))
+	$(if $(wildcard $(<:.txt=.no-deps.txt)),.venv-$*/bin/pip install -q --no-deps --ignore-requires-python -r $(<:.txt=.no-deps.txt))
 	@touch $@

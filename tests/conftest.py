@@ -12,6 +12,8 @@ import stepcalc
 # first makes a seeded test draw the same examples whichever tests ran before it.
 _NEED_EXTRAS = (
     "stepcalc.__main__",
+    "stepcalc._config.script",
+    "stepcalc._config.shell",
     "stepcalc.adapters.lightning",
     "stepcalc.adapters.poptorch",
     "stepcalc.adapters.torch",
