@@ -33,7 +33,13 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 # Flags that every case needs and that have no bearing on the schedule.
-FIXED = ["--num-layers", "12", "--hidden-size", "16", "--num-attention-heads", "4", "--max-position-embeddings", "4096", "--vocab-size", "8", "--tokenizer-type", "NullTokenizer", "--mock-data", "--transformer-impl", "local", "--optimizer", "sgd", "--clip-grad", "0", "--num-workers", "0", "--ckpt-format", "torch", "--no-save-rng", "--no-load-rng", "--no-one-logger", "--no-gradient-accumulation-fusion", "--no-rope-fusion", "--no-persist-layer-norm", "--no-masked-softmax-fusion", "--rerun-mode", "disabled", "--disable-bias-linear"]
+FIXED = """
+    --num-layers 12 --hidden-size 16 --num-attention-heads 4 --max-position-embeddings 4096
+    --vocab-size 8 --tokenizer-type NullTokenizer --mock-data --transformer-impl local
+    --optimizer sgd --clip-grad 0 --num-workers 0 --ckpt-format torch --no-save-rng --no-load-rng
+    --no-one-logger --no-gradient-accumulation-fusion --no-rope-fusion --no-persist-layer-norm
+    --no-masked-softmax-fusion --rerun-mode disabled --disable-bias-linear
+"""
 
 
 def pretend_cuda():
@@ -214,7 +220,7 @@ def run(args, world_size, folder):
     """One launch of Megatron with these flags."""
     call = Call.now = Call()
     os.environ["WORLD_SIZE"] = str(world_size)
-    sys.argv = ["pretrain", *FIXED, *command_line(args, folder)]
+    sys.argv = ["pretrain", *FIXED.split(), *command_line(args, folder)]
     dist.init_process_group("fake", rank=0, world_size=world_size, store=FakeStore())
     exited = False
     try:

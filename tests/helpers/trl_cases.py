@@ -119,7 +119,7 @@ def _add_packing(rng, config):
 
 
 def _make_stream(rng, config):
-    """On one process, where a stream's end is modelled, and in order, so that its count is exact."""
+    """On one process, where a stream's end is modelled, and in order, for an exact count."""
     if config["world_size"] == 1:
         config["sized"] = False
         config["args"]["max_steps"] = rng.randint(1, 20)

@@ -25,8 +25,9 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.optim.lr_scheduler import ReduceLROnPlateau, StepLR
 from torch.optim.swa_utils import SWALR
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
+from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
 from tests.helpers.lightning_cases import CASES, changed, read_cases
 
@@ -58,6 +59,7 @@ class Trace(pl.Callback):
         self.samples = 0
         self.epochs = 0
         self.first_sample = None
+        self.sample_ids = []
         self.estimate = None
         self._awaiting_step = None
 
@@ -81,6 +83,7 @@ class Trace(pl.Callback):
         if not self.batches:
             self.first_sample = int(batch[0])
         self.batches += 1
+        self.sample_ids.append([trainer.current_epoch, batch.tolist()])
         self.samples += len(batch) * trainer.world_size
         assert self.batches < MAX_LENGTH, "never ends"
 
@@ -211,9 +214,22 @@ def build_loader(spec):
     size = spec["dataset_size"]
     dataset = list(range(size)) if spec.get("sized", True) else Stream(size)
     loader_class = StatefulDataLoader if spec.get("stateful") else DataLoader
+    order = {"shuffle": spec.get("shuffle")}
+    if "sampler" in spec:
+        order = {"sampler": _build_sampler(spec, dataset)}
+    order["num_workers"] = spec.get("num_workers", 0)
     return loader_class(
-        dataset, batch_size=spec["batch_size"], drop_last=spec.get("drop_last", False)
+        dataset, batch_size=spec["batch_size"], drop_last=spec.get("drop_last", False), **order
     )
+
+
+def _build_sampler(spec, dataset):
+    if spec["sampler"] == "RandomSampler":
+        return RandomSampler(dataset)
+    is_stateful = spec["sampler"] == "StatefulDistributedSampler"
+    sampler_class = StatefulDistributedSampler if is_stateful else DistributedSampler
+    place = {} if dist.is_initialized() else {"num_replicas": 1, "rank": 0}
+    return sampler_class(dataset, shuffle=spec.get("shuffle", True), **place)
 
 
 def build_trainer(config, trace, root):
@@ -253,6 +269,7 @@ def fit(config, folder, ckpt_path=None):
 
 
 def _fit_in_this_process(config, root, ckpt_path):
+    torch.manual_seed(0)  # as a script that calls seed_everything does on each launch
     trace = Trace()
     val_loader = None
     if "val_dataloader" in config:
@@ -269,7 +286,8 @@ def _fit_in_this_process(config, root, ckpt_path):
 
     final_path = f"{root}/after.ckpt"
     trainer.save_checkpoint(final_path)
-    is_shuffled = trainer.world_size > 1  # by the sampler that DDP inserts
+    chooses_order = config["dataloader"].keys() & {"shuffle", "sampler"}
+    is_shuffled = chooses_order or trainer.world_size > 1  # DDP inserts a sampler that shuffles
     return {
         "timeline": " ".join(f"{name}@{at}:{step}" for name, at, step in trace.timeline),
         "batches": trace.batches,
@@ -277,6 +295,7 @@ def _fit_in_this_process(config, root, ckpt_path):
         "global_step": trainer.global_step,
         "first_sample": None if is_shuffled else trace.first_sample,
         "estimate": trace.estimate,
+        "sample_ids": trace.sample_ids,
         "paths": [*trace.checkpoint_paths, final_path],
     }
 
@@ -292,7 +311,11 @@ def _fit_with_ddp(config, root, ckpt_path):
     for process in processes:
         process.join(RANK_TIMEOUT_SECONDS)
         process.kill()
-    return json.loads(Path(root, "0.json").read_text())
+    seen, *others = (json.loads(path.read_text()) for path in sorted(Path(root).glob("?.json")))
+    for other in others:
+        for (_, ids), (_, more) in zip(seen.get("sample_ids", ()), other.get("sample_ids", ())):
+            ids += more
+    return seen
 
 
 def _run_rank(rank, config, root, ckpt_path):
@@ -319,6 +342,7 @@ def record_case(case, folder):
     """The case with what is seen now, as a line of the cases file."""
     case["seen"] = fit(case["config"], folder)
     paths = case["seen"].pop("paths", None)
+    case["seen"].pop("sample_ids", None)
     resume = case.get("resume")
     if resume:
         path = paths[resume["index"]]
@@ -327,6 +351,7 @@ def record_case(case, folder):
         resume["saved"] = {"global_step": saved["global_step"], "loops": {"fit_loop": counters}}
         resume["seen"] = fit(changed(case["config"], resume["changes"]), folder, path)
         resume["seen"].pop("paths", None)
+        resume["seen"].pop("sample_ids", None)
     return json.dumps(case, separators=(",", ":")) + "\n"
 
 

@@ -51,7 +51,7 @@ def _dotted(group: str, names: Collection[str]) -> tuple[str, ...]:
 
 _PLANNED = (*_names(TRAINER), *TRAINER_CALLBACK_ARGUMENTS)
 _TRAINER_KEYS = _dotted("trainer", _PLANNED)
-_LOADER_KEYS = _dotted("dataloader", ["drop_last", "stateful"])
+_LOADER_KEYS = _dotted("dataloader", ["drop_last", "stateful", "sampler", "shuffle", "num_workers"])
 # Arguments of `lightning.plan` that have no fixed place in a file. Fixes name them, so `--set`
 # takes them, and they go to their group directly.
 _GROUP_KEYS = (

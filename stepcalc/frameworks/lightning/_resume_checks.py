@@ -22,6 +22,12 @@ from stepcalc.frameworks.lightning._fixes import (
     save_at_epoch_ends,
 )
 from stepcalc.frameworks.lightning._loop import Fit
+from stepcalc.frameworks.lightning._order import (
+    STATEFUL_DISTRIBUTED,
+    Order,
+    sample_order,
+    why_order_is_lost,
+)
 from stepcalc.frameworks.lightning._resume import ignores_loader_state
 from stepcalc.frameworks.lightning._savers import Hook
 from stepcalc.frameworks.lightning._settings import Settings
@@ -31,12 +37,6 @@ from stepcalc.planning.results import Resume
 from stepcalc.points import NEVER
 from stepcalc.tables import pluralize
 
-_USE_STATEFUL_LOADER = Fix(
-    {"dataloader.stateful": True},
-    python="torchdata's StatefulDataLoader",
-    cli_note="once training reads from torchdata's StatefulDataLoader",
-    first_run=True,
-)
 _STEP_PLATEAU_BY_HAND = Fix(
     note="step the plateau scheduler in on_validation_epoch_end, and leave it out of optimizers",
     cli_note="step the plateau scheduler in on_validation_epoch_end, in place of lr_scheduler",
@@ -123,14 +123,21 @@ def check_resume(
 def _check_data(restart: _Restart) -> Iterator[Finding]:
     resume = restart.resume
     saved = restart.saved
-    if resume.repeated_samples or resume.unseen_samples:
+    cause = _why_samples_move(restart)
+    if resume.repeated_samples or resume.unseen_samples or cause:
         message = (
             f"After {pluralize(saved.epoch_batches, 'batch')} of epoch {saved.epoch:,}, training "
-            f"goes on at sample {resume.first_sample:,} of epoch {resume.epoch:,}: "
-            f"{pluralize(resume.repeated_samples, 'sample')} repeated, "
-            f"{resume.unseen_samples:,} unseen."
+            f"goes on at sample {resume.first_sample:,} of epoch {resume.epoch:,}"
         )
-        fix = _USE_STATEFUL_LOADER if _stateful_loader_helps(restart) else restart.clean_resume()
+        if cause:
+            message += (
+                f", in another order: {cause}. Some samples are read again and others go unread. "
+                f"How many depends on the seed; expect about {_expected_repeats(restart):,} to repeat."
+            )
+        else:
+            repeated = pluralize(resume.repeated_samples, "sample")
+            message += f": {repeated} repeated, {resume.unseen_samples:,} unseen."
+        fix = _stateful_loader_fix(restart) or restart.clean_resume()
         yield build_finding("resume-data", message, fix)
 
     if restart.old.automatic and not restart.saved_between_windows:
@@ -141,16 +148,53 @@ def _check_data(restart: _Restart) -> Iterator[Finding]:
         yield build_finding("resume-data", message, restart.clean_resume())
 
 
-def _stateful_loader_helps(restart: _Restart) -> bool:
-    """It goes on exactly in the middle of a sized epoch that has not changed."""
+def _why_samples_move(restart: _Restart) -> str | None:
+    """Why the rest of a begun epoch comes in another order, if it does."""
+    saved = restart.saved
+    first = restart.first
+    if not (first.batches and saved.batches_read and first.first_epoch == saved.epoch):
+        return None
+    return why_order_is_lost(restart.old, restart.new, saved.epoch)
+
+
+def _expected_repeats(restart: _Restart) -> int:
+    first = restart.first
+    loader = restart.new.loader
+    read_before = restart.old.loader.samples_read(restart.saved.batches_read)
+    stop = loader.samples_read(first.loader_position + first.batches)
+    read_after = stop - loader.samples_read(first.loader_position)
+    return max(1, read_before * read_after // (loader.dataset_size or 1))
+
+
+def _stateful_loader_fix(restart: _Restart) -> Fix | None:
+    """Such a loader goes on exactly in the middle of a sized epoch that has not changed."""
     old = restart.old
     new = restart.new
     loader = old.args.dataloader
-    if loader["stateful"] or not loader["sized"] or old.args.module["reads_estimate"]:
-        return False
+    is_unchanged = old.loader == new.loader and old.num_training_batches == new.num_training_batches
+    if not is_unchanged or not loader["sized"] or old.args.module["reads_estimate"]:
+        return None
     if restart.saved.is_last_batch or restart.saved.epoch_is_over:
-        return False
-    return old.loader == new.loader and old.num_training_batches == new.num_training_batches
+        return None
+
+    changes: dict[str, object] = {"dataloader.stateful": True}
+    parts = "torchdata's StatefulDataLoader"
+    order = sample_order(old)
+    if order is Order.BY_EPOCH:
+        if loader["num_workers"] or (
+            loader["stateful"] and loader["sampler"] == STATEFUL_DISTRIBUTED
+        ):
+            return None
+        changes["dataloader.sampler"] = STATEFUL_DISTRIBUTED
+        parts += f" with its {STATEFUL_DISTRIBUTED}"
+    elif order is Order.BY_GLOBAL_STATE and loader["sampler"]:
+        if loader["sampler"] != "RandomSampler" or loader["num_samples"]:
+            return None  # the user's own sampler would have to save its state
+        changes.update({"dataloader.sampler": None, "dataloader.shuffle": True})
+        parts += " with shuffle=True"
+    elif loader["stateful"]:
+        return None
+    return Fix(changes, python=parts, cli_note=f"once training reads from {parts}", first_run=True)
 
 
 def _progress_warnings(restart: _Restart) -> Iterator[str]:

@@ -18,6 +18,7 @@ from stepcalc.frameworks.lightning._inputs import LightningArgs
 from stepcalc.frameworks.lightning._live import module_hooks, trainer_arguments
 from stepcalc.frameworks.lightning._live_loaders import split_loaders
 from stepcalc.frameworks.lightning._objects import (
+    LIGHTNING_PACKAGES,
     class_names,
     lightning_bases,
     overridden_methods,
@@ -146,7 +147,7 @@ def _custom_loader_parts(dataloader: object) -> Iterator[str]:
             parts = [loader, batch_sampler, getattr(batch_sampler, "sampler", None)]
         for part in parts:
             owner = next((cls for cls in type(part).__mro__ if "__iter__" in vars(cls)), object)
-            if package_of(owner) not in ("builtins", "torch", "torchdata", "lightning"):
+            if package_of(owner) not in ("builtins", "torch", "torchdata", *LIGHTNING_PACKAGES):
                 yield type(part).__name__
 
 
