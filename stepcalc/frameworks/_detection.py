@@ -18,7 +18,7 @@ def detect_framework(tree: Tree) -> Framework:
     match, surest = _best_matches(tree)
     refusal = unsupported_tool(tree)
     if refusal and match < Match.CERTAIN:
-        raise NotModelled(f"{refusal}. {_what_is_read()}; plan this run from flags instead.")
+        raise NotModelled(refusal)
     if match == Match.NO:
         _validate_not_embedded(tree)
         raise NotRecognised(

@@ -45,7 +45,9 @@ _BUILT_IN = {
         r"^(zero_optimization|train_(micro_)?batch_size|steps_per_print|wall_clock_breakdown)",
     ),
     "keras": _Entry("stepcalc.frameworks.keras", r"^epochs$"),
-    "lightning": _Entry("stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b"),
+    "lightning": _Entry(
+        "stepcalc.frameworks.lightning", r"^(trainer|fit|seed_everything)\b", r"\S+ fit\b"
+    ),
     "llamafactory": _Entry(
         "stepcalc.frameworks._llamafactory",
         r"^(stage|finetuning.type|cutoff.len|template)$",

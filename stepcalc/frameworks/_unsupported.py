@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepcalc._config.tree import Tree, underscored
@@ -13,7 +13,11 @@ class _Tool(NamedTuple):
     name: str
     keys: str  # separated by spaces; `*.key` is that key in any top-level section
     keys_needed: int = 1
+    advice: str = ""  # in place of the usual next step
 
+
+_COMPOSE = "run your program with `--cfg job --resolve`, and give stepcalc what that prints"
+_COMPOSED_HYDRA = _Tool("Hydra", "trainer._target_ model._target_ data._target_ hydra")
 
 # The first to match wins, so a tool that embeds another's settings comes before it.
 _TOOLS = (
@@ -45,7 +49,8 @@ _TOOLS = (
     ),
     _Tool("a script with a loop of its own", "max_train_steps checkpointing_steps lr_warmup_steps"),
     _Tool("latent-diffusion", "lightning.trainer model.base_learning_rate"),
-    _Tool("Hydra", "_target_ trainer._target_ model._target_ data._target_ defaults hydra"),
+    _Tool("Hydra", "defaults _target_", advice=f"it is only a part of one, so {_COMPOSE}"),
+    _COMPOSED_HYDRA,
 )
 _MAX_KEYS_SHOWN = 3
 
@@ -71,7 +76,21 @@ def unsupported_program(words: Sequence[str]) -> str | None:
 
 
 def unsupported_tool(tree: Tree) -> str | None:
-    """A sentence that names the unsupported tool whose file this is, or None."""
+    """A sentence that names the unsupported tool whose file this is, with the next step."""
+    for tool, found in _matching_tools(tree):
+        keys = f"(it has {', '.join(found[:_MAX_KEYS_SHOWN])})"
+        if tool.advice:
+            return f"it is a config for {tool.name} {keys}; {tool.advice}."
+        return f"it is a config for {tool.name}, whose rules are not modelled {keys}; {NEXT_STEP}."
+    return None
+
+
+def is_composed_hydra(tree: Tree) -> bool:
+    """Whether Hydra has put the file together, and nothing shows a tool with rules of its own."""
+    return [tool for tool, _ in _matching_tools(tree)] == [_COMPOSED_HYDRA]
+
+
+def _matching_tools(tree: Tree) -> Iterator[tuple[_Tool, list[str]]]:
     present = {underscored(key) for key in tree}
     for section_name, section in tree.items():
         if isinstance(section, dict):
@@ -81,8 +100,4 @@ def unsupported_tool(tree: Tree) -> str | None:
     for tool in _TOOLS:
         found = [key.lstrip("*.") for key in tool.keys.split() if key in present]
         if len(found) >= tool.keys_needed:
-            return (
-                f"it is a config for {tool.name}, whose rules are not modelled "
-                f"(it has {', '.join(found[:_MAX_KEYS_SHOWN])})"
-            )
-    return None
+            yield tool, found

@@ -7,7 +7,7 @@ import heapq
 import itertools
 import operator
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Sequence, Union, overload
+from typing import Sequence, Union, overload
 
 import attrs
 import numpy as np
@@ -19,11 +19,9 @@ from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.model.fields import FrozenMap
 from stepcalc.planning.arrays import as_array, validate_array_size
 from stepcalc.planning.clock import Clock, Position
+from stepcalc.planning.rates import LRSchedule
 from stepcalc.planning.rules import Rule, is_same_rule, locate, steps_at
 from stepcalc.points import ALL, Array, Points, numbers_after, same_definition, total
-
-if TYPE_CHECKING:
-    from stepcalc.planning.rates import LRSchedule
 
 __all__ = ["Event", "Events", "Rule", "When", "locate"]
 

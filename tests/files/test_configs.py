@@ -265,19 +265,15 @@ def test_a_stored_run(read):
 @pytest.mark.parametrize(
     ("tool", "text"),
     [
-        (
-            "axolotl",
-            "base_model: m\nmicro_batch_size: 2\nlr_scheduler_type: cosine",
-        ),
-        ("DeepSpeed", '{"gradient_accumulation_steps": "auto", "zero_optimization": {"stage": 2}}'),
         ("NeoX", '{"train-iters": 1000, # a comment\n "zero_optimization": {}}'),
         ("litgpt", "out_dir: out\ntrain: {micro_batch_size: 4, max_steps: 10}"),
         ("torchtune", "model: {_component_: a.b}\ngradient_accumulation_steps: 8\nepochs: 1"),
         ("NeMo", "trainer: {max_steps: 10}\nexp_manager: {}"),
-        ("Hydra", "trainer: {_target_: lightning.Trainer, max_epochs: 1}"),
+        ("Hydra", "trainer: {_target_: my.Trainer, max_epochs: 1}"),
+        ("--cfg job", "defaults: [_self_]\ntrainer: {_target_: lightning.Trainer, max_epochs: 1}"),
         ("ms-swift", "tuner_type: lora\nper_device_train_batch_size: 1"),
         ("loop of its own", "per_device_train_batch_size: 1\ncheckpointing_steps: 100"),
-        ("online trainer", "per_device_train_batch_size: 1\nreward_funcs: [accuracy]"),
+        ("online trainer", "per_device_train_batch_size: 1\ntotal_episodes: 1000"),
         ("another tool", "training: {per_device_train_batch_size: 1}"),
     ],
 )

@@ -11,6 +11,7 @@ from transformers import TrainingArguments, __version__
 
 import stepcalc as sc
 from stepcalc.frameworks import transformers
+from stepcalc.planning.plan import internals
 from tests.helpers.refusals import max_refusals, may_be_refused
 from tests.helpers.transformers_cases import (
     assert_keeps_same_checkpoints,
@@ -63,7 +64,9 @@ def samples_by_place(observed, config, *, epoch=0, first_sample=0):
 
 def assert_same_order_or_a_warning(resume, old_places, new_places):
     is_inside_epoch = resume.first_sample > 0 and resume.before.start.epoch == resume.epoch
-    had_begun_epoch = resume.before.start.epochs % 1 > 0
+    had_begun_epoch = (
+        internals(resume.before).clock.epochs.value_at(resume.before.start.batches) % 1
+    )
     if not (is_inside_epoch and had_begun_epoch) or order_warnings(resume):
         return
     event("the order of a resumed epoch is checked")

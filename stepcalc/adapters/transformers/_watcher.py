@@ -8,7 +8,7 @@ from stepcalc.adapters._watcher import EndOfPlan, Watcher
 from stepcalc.adapters.torch.scheduler_trial import followed_group, group_lr
 from stepcalc.adapters.transformers._live_run import LiveRun, LRSource
 from stepcalc.frameworks.transformers._events import OPTIMIZER
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, internals
 
 
 class TrainerWatcher(Watcher):
@@ -17,6 +17,7 @@ class TrainerWatcher(Watcher):
         super().__init__(plan, ["validation", "checkpoint"], skippable)
         self._run = run
         self._batches = plan.start.batches
+        self._updates = internals(plan).clock.updates
         self._group = followed_group(run.optimizer)
         self._knows_lr = run.lr_source is not LRSource.BACKEND
 
@@ -28,6 +29,8 @@ class TrainerWatcher(Watcher):
 
     def optimizer_has_stepped(self) -> None:
         optimizer = self._run.optimizer
+        if not self._run.is_sized and not self._updates.has(self._batches + 1):
+            raise EndOfPlan  # only the end of a stream cuts a window short
         if self._knows_lr:
             lr = group_lr(optimizer.param_groups[self._group])
             self.used_lr(OPTIMIZER, lr, batch=self._batches + 1)

@@ -8,9 +8,11 @@ from collections.abc import Collection, Iterator, Mapping
 from stepcalc._config.tree import Tree, is_reference, leaves, undotted, validate_no_references
 from stepcalc._config.values import bears_on_schedule
 from stepcalc.errors import ConfigError, choices, short_repr
+from stepcalc.frameworks._unsupported import is_composed_hydra
 from stepcalc.frameworks.arguments import likely_typo
 from stepcalc.frameworks.kit import (
     ArgumentSpec,
+    CommandLine,
     Framework,
     Launch,
     Match,
@@ -34,6 +36,7 @@ from stepcalc.frameworks.lightning._config_callbacks import (
     read_callbacks,
 )
 from stepcalc.frameworks.lightning._fixes import SCHEDULER_GROUP
+from stepcalc.frameworks.lightning._hydra import as_cli_config, has_lightning_trainer
 from stepcalc.frameworks.lightning._inputs import by_group
 from stepcalc.planning.events import Event
 from stepcalc.planning.plan import Plan
@@ -80,6 +83,8 @@ _NOT_TRAINING = re.compile(
 
 def detect(tree: Tree) -> Match:
     settings = _fit_section(tree)
+    if is_composed_hydra(settings) and has_lightning_trainer(settings):
+        return Match.CERTAIN
     if isinstance(settings.get("trainer"), dict):
         return Match.LIKELY
     if any(key.startswith("trainer.") for key in settings):
@@ -92,6 +97,8 @@ def detect(tree: Tree) -> Match:
 def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
     tree, group_changes = _apply_all_overrides(_flatten(tree), overrides)
     assumptions: list[str] = []
+    if is_composed_hydra(tree):
+        tree = as_cli_config(tree, assumptions)
     section = _read_trainer_section(tree, assumptions)
     devices = _read_devices(section, launch.devices, assumptions)
     batch_size = launch.batch_size or _find_loader_setting(
@@ -192,7 +199,7 @@ def _read_trainer_section(tree: Tree, assumptions: list[str]) -> Tree:
     if not isinstance(section, dict):
         raise ConfigError(
             f"its trainer section is {short_repr(section)}; "
-            "give the whole config, from --print_config."
+            "give the whole config, from --print_config or Hydra's --cfg job."
         )
     trainer = dict(section)
     if "callbacks+" in trainer:  # jsonargparse's way to append
@@ -349,4 +356,12 @@ FRAMEWORK = Framework(
         "trainer.accumulate_grad_batches": "accumulation",
     },
     resume=resume_config,
+    command_line=CommandLine(
+        programs=[r"\S+ fit"],
+        config_flags=("config", "c"),
+        configs_in_order=True,
+        any_value=_dotted(
+            "trainer", ["accelerator", "callbacks", "devices", "num_nodes", "logger"]
+        ),
+    ),
 )

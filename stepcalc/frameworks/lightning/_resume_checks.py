@@ -130,9 +130,10 @@ def _check_data(restart: _Restart) -> Iterator[Finding]:
             f"goes on at sample {resume.first_sample:,} of epoch {resume.epoch:,}"
         )
         if cause:
+            expected = _expected_repeats(restart)
             message += (
                 f", in another order: {cause}. Some samples are read again and others go unread. "
-                f"How many depends on the seed; expect about {_expected_repeats(restart):,} to repeat."
+                f"How many depends on the seed; expect about {expected:,} to repeat."
             )
         else:
             repeated = pluralize(resume.repeated_samples, "sample")

@@ -177,6 +177,6 @@ def test_what_is_taken_on_trust_is_an_assumption(trainer, groups, words):
     assert str(plan).count(words) == plan.explain().count(words) == 1
 
 
-@pytest.mark.parametrize("groups", [{}, {"module": MANUAL, "optimizers": [{}]}])
-def test_complete_arguments_need_no_assumption(groups):
-    assert small_plan({"devices": 1}, **groups).assumptions == ()
+@pytest.mark.parametrize("module", [{}, MANUAL])
+def test_complete_arguments_need_no_assumption(module):
+    assert small_plan({"devices": 1}, module=module, optimizers=[{}]).assumptions == ()

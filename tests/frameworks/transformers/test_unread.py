@@ -115,9 +115,9 @@ def test_llama_factory_can_have_more_samples_than_its_cap(build_plan, args):
         ({"missing_eos_penalty": 1.0, "max_length": 512}, "online DPO"),
     ],
 )
-def test_an_online_trainer_is_refused_by_name(build_plan, args, trainer):
+def test_an_online_trainer_is_refused_by_name(args, trainer):
     with pytest.raises(sc.NotModelled, match=trainer):
-        build_plan(args)
+        transformers.plan(args=args, dataset_size=800)
 
 
 def test_an_online_trainers_class_is_enough():
