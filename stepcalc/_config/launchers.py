@@ -190,7 +190,7 @@ def _take_launcher(remaining: list[str], is_program: IsProgram) -> Launcher | No
 
 
 def _take_options(remaining: list[str], launcher: str, is_program: IsProgram) -> dict[str, str]:
-    options = {}
+    options: dict[str, str] = {}
     switches = _SWITCHES[launcher].split()
     while remaining and not _starts_program(remaining, is_program):
         word = remaining[-1]

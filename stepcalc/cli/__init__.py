@@ -1,4 +1,4 @@
-"""The command line: `stepcalc plan`, `check`, `resume` and `compare`."""
+"""The command line: `stepcalc plan`, `check`, `resume`, `time` and `compare`."""
 
 from __future__ import annotations
 

@@ -57,6 +57,17 @@ def _resume(flags: argparse.Namespace) -> Answer:
     return Answer(_table_text(resume, findings), _with_context(fields, source, resume.plan))
 
 
+def _time(flags: argparse.Namespace) -> Answer:
+    from stepcalc.cli.timing import read_timing  # the other commands start sooner without it
+
+    source = read_source(flags)
+    resume = read_resume(source, flags)
+    timing = read_timing(source, resume, flags)
+    findings, finding_fields = _findings(source, resume, subject=timing)
+    fields = {**json_fields.timing_fields(timing), "findings": finding_fields}
+    return Answer(_table_text(timing, findings), _with_context(fields, source, timing))
+
+
 def _compare(flags: argparse.Namespace) -> Answer:
     source = read_source(flags)
     framework = source.framework
@@ -77,24 +88,25 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], Answer]] = {
     "plan": _plan,
     "check": _check,
     "resume": _resume,
+    "time": _time,
     "compare": _compare,
 }
 
 
 def _findings(
-    source: Source, resume: sc.Resume | None
+    source: Source, resume: sc.Resume | None, subject: sc.Timing | None = None
 ) -> tuple[list[sc.Finding], list[dict[str, object]]]:
     """The findings with fixes for the command line, and the same as JSON."""
     findings = []
     fields = []
-    for finding in sc.check(resume or source.plan):
+    for finding in sc.check(subject or resume or source.plan):
         shown, edit = for_cli(finding, source, resume)
         findings.append(shown)
         fields.append(json_fields.finding_fields(shown, edit))
     return findings, fields
 
 
-def _table_text(subject: sc.Plan | sc.Resume, findings: Sequence[sc.Finding]) -> str:
+def _table_text(subject: sc.Plan | sc.Resume | sc.Timing, findings: Sequence[sc.Finding]) -> str:
     return attrs.evolve(subject._table(), notes=warning_lines(findings)).text()
 
 
@@ -104,5 +116,7 @@ def _assumption_lines(plan: sc.Plan) -> list[str]:
     return ["Assumed", *(f"  {sentence}" for sentence in plan.assumptions)]
 
 
-def _with_context(fields: dict[str, object], source: Source, plan: sc.Plan) -> dict[str, object]:
-    return {"format": source.format, **fields, "assumptions": plan.assumptions}
+def _with_context(
+    fields: dict[str, object], source: Source, subject: sc.Plan | sc.Timing
+) -> dict[str, object]:
+    return {"format": source.format, **fields, "assumptions": subject.assumptions}

@@ -21,12 +21,16 @@ def for_cli(
     finding: sc.Finding, source: Source, resume: sc.Resume | None
 ) -> tuple[sc.Finding, Edit]:
     """The finding with a fix that can be typed, and what that fix changes in this command."""
-    fix = fix_data(finding)
+    sentence, edit = fix_for_cli(fix_data(finding), source, resume)
+    return attrs.evolve(finding, fix=sentence), edit
+
+
+def fix_for_cli(fix: Fix, source: Source, resume: sc.Resume | None) -> tuple[str, Edit]:
     edit = _edit(fix, source, resume)
-    shown = attrs.evolve(finding, fix=fix.for_cli(edit.action))
+    sentence = fix.for_cli(edit.action)
     if fix.first_run:  # it is too late to apply it to this command's resume
-        return shown, edit._replace(changes={})
-    return shown, edit
+        return sentence, edit._replace(changes={})
+    return sentence, edit
 
 
 def _edit(fix: Fix, source: Source, resume: sc.Resume | None) -> Edit:

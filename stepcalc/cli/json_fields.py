@@ -1,4 +1,4 @@
-"""Plans, resumes and findings as the fields that `--json` prints."""
+"""Plans, resumes, timings and findings as the fields that `--json` prints."""
 
 from __future__ import annotations
 
@@ -34,6 +34,22 @@ def resume_fields(resume: sc.Resume) -> dict[str, object]:
         "unseen_samples": resume.unseen_samples,
         "changes": changes,
     }
+
+
+def timing_fields(timing: sc.Timing) -> dict[str, object]:
+    return {
+        "seconds": timing.total.total_seconds(),
+        "percentiles": {str(n): timing.quantile(n / 100).total_seconds() for n in (10, 50, 90)},
+        "breakdown": {part: time.total_seconds() for part, time in timing.breakdown.items()},
+        "jobs": [_job_fields(job) for job in timing.jobs],
+    }
+
+
+def _job_fields(job: sc.Job) -> dict[str, object]:
+    positions = {
+        name: _position_fields(getattr(job, name)) for name in ("start", "reached", "saved")
+    }
+    return {**positions, "seconds": job.duration.total_seconds(), "ending": job.ending}
 
 
 def finding_fields(finding: sc.Finding, edit: Edit) -> dict[str, object]:

@@ -94,6 +94,10 @@ def build_parser() -> argparse.ArgumentParser:
     resume = add_command("resume", "show where a run picks up from a checkpoint, and what changes")
     _add_resume_flags(resume, required=True)
 
+    time = add_command("time", "work out how long the run takes, and in how many jobs")
+    _add_time_flags(time)
+    _add_resume_flags(time, required=False)
+
     compare = add_command("compare", "compare a plan with the log of a real run", needs_file=True)
     compare.add_argument(
         "state", metavar="STATE", help="the log, such as a trainer_state.json, or its folder"
@@ -175,8 +179,27 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
     _add_pairs(group, "--times", "EVENT=N", "spread evenly over the run, as in validation=10")
 
 
+def _add_time_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("the cluster (a duration is such as 90s, 1h30m or 4:00:00)")
+    group.add_argument(
+        "--speed", required=True, help="of training alone, such as '4M tokens/s' or '1.2 s/update'"
+    )
+    _add_pairs(group, "--pause", "EVENT=DURATION", "how long each takes, as in checkpoint=90s")
+    group.add_argument("--startup", metavar="DURATION", help="before each job trains")
+    group.add_argument(
+        "--job-limit",
+        metavar="DURATION",
+        help="a job is killed after this long (default: a script's #SBATCH --time)",
+    )
+    group.add_argument(
+        "--save-on-exit", action="store_true", help="a job stops in time to save before its limit"
+    )
+    group.add_argument("--mtbf", metavar="DURATION", help="the mean time between failures")
+    group.add_argument("--seed", type=int, default=0, help="seeds the failures (default: 0)")
+
+
 def _add_resume_flags(command: argparse.ArgumentParser, *, required: bool) -> None:
-    group = command.add_argument_group("the resume" if required else "to check a resume instead")
+    group = command.add_argument_group("the resume" if required else "for a resume instead")
     group.add_argument(
         "--from",
         dest="checkpoint",

@@ -51,6 +51,7 @@ class JobSettings:
         replan: Takes the `changes` of that fix, and plans the run with them. Leave it out for a
             resumed plan. Its checkpoints are then taken to fall on every n-th update.
         event_fix: Like `checkpoint_fix`, for the event of any other name.
+        assumptions: What only a timing has to say, such as that the plan is one launch of several.
     """
 
     exit_after: TimeLimit | None = None
@@ -60,3 +61,4 @@ class JobSettings:
     checkpoint_multiple: int = 1
     replan: Callable[[Mapping[str, object]], Plan] | None = None
     event_fix: Callable[[str, int], Fix] | None = None
+    assumptions: tuple[str, ...] = ()

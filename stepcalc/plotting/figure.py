@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
 from stepcalc.amounts import parse_unit
 from stepcalc.analysis.side_by_side import Name, check_named_plans, deserves_a_row
+from stepcalc.analysis.timing.result import Timing
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.fields import Where, name, sequence_of
 from stepcalc.planning.events import When
@@ -21,6 +22,7 @@ from stepcalc.plotting.panels import (
     draw_guides,
     draw_learning_rates,
 )
+from stepcalc.plotting.progress import draw_progress
 from stepcalc.plotting.sampling import Subject, build_views
 from stepcalc.plotting.styles import name_legend, with_plan_styles
 
@@ -38,6 +40,13 @@ _POINTS_PER_INCH = 72
 _WIDTH = 1.25  # of the style's default
 
 
+@overload
+def plot(
+    subject: Timing, *, x: str = "updates", axes: Sequence[Axes] | None = None
+) -> tuple[Axes]: ...
+
+
+@overload
 def plot(
     subject: Plan | Resume | Mapping[Name, Plan | Resume],
     *,
@@ -46,25 +55,37 @@ def plot(
     until: When | None = None,
     events: Sequence[str] | None = None,
     axes: Sequence[Axes] | None = None,
-) -> tuple[Axes, Axes, Axes]:
+) -> tuple[Axes, Axes, Axes]: ...
+
+
+def plot(
+    subject: Plan | Resume | Timing | Mapping[Name, Plan | Resume],
+    *,
+    x: str = "updates",
+    start: When | None = None,
+    until: When | None = None,
+    events: Sequence[str] | None = None,
+    axes: Sequence[Axes] | None = None,
+) -> tuple[Axes, ...]:
     """Draw the learning rate, the global batch size and the events of one plan or several.
 
     A long run is sampled, so it takes no longer to draw than a short one. It needs matplotlib.
 
     Args:
         subject: A Plan, or a Resume, which is drawn over the run that it interrupts. Or plans by
-            name, as `sc.side_by_side` takes them, each of which gets a colour.
+            name, as `sc.side_by_side` takes them, each of which gets a colour. Or a Timing,
+            which is drawn as progress against hours, with the lost work shaded.
         x: The unit of the x axis: any that the plan counts, such as "samples" or "epochs".
-            With "tokens", the batch size is drawn in tokens too.
+            With "tokens", the batch size is drawn in tokens too. For a Timing, the progress's unit.
         start: Zoom in, from this amount, Event or Position.
         until: Zoom in, up to this amount, Event or Position. With several plans, both are read
             on the first plan that gets so far.
         events: The names of the events that get a row. By default all do, apart from epoch ends
             and the built-in events that happen at every update.
-        axes: Three matplotlib axes to draw on. By default, those of a new figure.
+        axes: Three matplotlib axes to draw on, or one for a Timing. By default, a new figure's.
 
     Returns:
-        The axes of the learning rate, of the batch size and of the events.
+        The axes of the learning rate, of the batch size and of the events. A Timing has one.
 
     Examples:
         >>> import stepcalc as sc
@@ -76,6 +97,13 @@ def plot(
         >>> [label.get_text() for label in event_axes.get_yticklabels()]
         ['log']
     """
+    if isinstance(subject, Timing):
+        if start is not None or until is not None or events is not None:
+            raise ConfigError(
+                "plot(timing): start, until and events are for plans; zoom in with set_xlim."
+            )
+        return _plot_timing(subject, x, axes)
+
     # All arguments are checked first, so that an error leaves no empty figure behind.
     checked = _check_subject(subject)
     views = build_views(checked, parse_unit(x, "plot(x=...)"), start=start, until=until)
@@ -86,8 +114,8 @@ def plot(
     _require_matplotlib()
     if axes is None:
         axes = _new_axes(has_lr=bool(optimizers), event_rows=len(rows), plans=len(plans))
-    panels = _validate_axes(axes)
-    lr_axes, batch_axes, event_axes = panels
+    lr_axes, batch_axes, event_axes = _validate_axes(axes, count=3)
+    panels = (lr_axes, batch_axes, event_axes)
 
     if isinstance(checked, Mapping):
         views = with_plan_styles(views, list(checked))
@@ -99,6 +127,19 @@ def plot(
 
     entries = [*name_legend(views).items(), *legend.items()]
     add_legend_and_title(lr_axes, entries, _title(checked, plans[-1]))
+    return panels
+
+
+def _plot_timing(timing: Timing, x: str, axes: Sequence[Axes] | None) -> tuple[Axes, ...]:
+    unit = internals(timing.plan).clock.unit(parse_unit(x, "plot(x=...)"))
+    _require_matplotlib()
+    if axes is None:
+        from matplotlib import pyplot, rcParams
+
+        width, height = rcParams["figure.figsize"]
+        axes = [pyplot.subplots(figsize=(width * _WIDTH, height), constrained_layout=True)[1]]
+    panels = _validate_axes(axes, count=1)
+    draw_progress(panels[0], timing, unit)
     return panels
 
 
@@ -173,13 +214,13 @@ def _new_axes(*, has_lr: bool, event_rows: int, plans: int) -> list[Axes]:
     return list(axes)
 
 
-def _validate_axes(axes: object) -> tuple[Axes, Axes, Axes]:
+def _validate_axes(axes: object, count: int) -> tuple[Axes, ...]:
     from matplotlib.axes import Axes
 
-    panels = tuple(axes) if isinstance(axes, (list, tuple, np.ndarray)) else ()
-    if len(panels) != 3 or not all(isinstance(panel, Axes) for panel in panels):
-        raise ConfigError(
-            f"plot(axes={short_repr(axes)}): give three axes, "
-            "as from plt.subplots(3, sharex=True)[1]."
-        )
+    panels = tuple(axes) if isinstance(axes, (list, tuple, np.ndarray)) else (axes,)
+    if len(panels) != count or not all(isinstance(panel, Axes) for panel in panels):
+        wanted = "three axes, as from plt.subplots(3, sharex=True)[1]"
+        if count == 1:
+            wanted = "one for a Timing, as from plt.subplots()[1]"
+        raise ConfigError(f"plot(axes={short_repr(axes)}): give {wanted}.")
     return panels

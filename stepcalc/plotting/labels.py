@@ -78,14 +78,14 @@ def use_round_ticks(axis: Axis, *, max_intervals: int, integer: bool = True) -> 
 
     locator = MaxNLocator(max_intervals, steps=[1, 2, 2.5, 5, 10], integer=integer)
     axis.set_major_locator(locator)
-    axis.set_major_formatter(_format_tick)
+    axis.set_major_formatter(format_tick)
 
 
-def _format_tick(value: float, _position: object = None) -> str:
+def format_tick(value: float, _position: object = None) -> str:
     """Write a number as amounts are written.
 
     Examples:
-        >>> [_format_tick(value) for value in (0.5, 2500, 2.5e6, 3e11)]
+        >>> [format_tick(value) for value in (0.5, 2500, 2.5e6, 3e11)]
         ['0.5', '2,500', '2.5M', '300B']
     """
     for size, suffix in _SUFFIXES:

@@ -164,7 +164,7 @@ class Stride(Points):
         return scale(rank, self._step, self._rounded_offset, self._denominator)
 
     def next_after(self, tick: int) -> int:
-        count = self.count(tick)
+        count: int = self.count(tick)
         if count == self._size:
             return NEVER
         return ((count + 1) * self._step + self._rounded_offset) // self._denominator

@@ -23,8 +23,9 @@ def draw(rng, version):
     parallelism = {
         **degrees,
         **maybe(rng, 0.2, data_parallel_shard_degree=shard),
-        **maybe(rng, 0.1, expert_parallel_degree=pick([shard, shard, 2])),
     }
+    if release.counts_tokens:  # with experts, 0.2 needs a sharded model, which the stub is not
+        parallelism.update(maybe(rng, 0.1, expert_parallel_degree=pick([shard, shard, 2])))
     replicas = shard * degrees["data_parallel_replicate_degree"]
     sequences = pick([1, 2, 4])
     length = pick([16, 64])

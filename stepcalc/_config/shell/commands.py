@@ -170,7 +170,8 @@ class Shell(Flow):
         outer_arguments = self.variables.state.arguments
         outer_hidden = self._hidden
         self.variables.state.arguments = tuple(arguments)
-        self._hidden = hidden = {}
+        hidden: dict[str, Value] = {}
+        self._hidden = hidden
         status = self.until_jump("return", lambda: self.run(body))
         self._restore(hidden)
         self._hidden = outer_hidden

@@ -32,7 +32,13 @@ def timing_assumptions(setup: Setup) -> Iterator[str]:
         yield "each job starts as the one before ends, with no wait in a queue"
         if plan.run is None:
             yield f"a restart goes on as planned from the newest {CHECKPOINT!r}"
-    yield from plan.assumptions
+    yield from settings.assumptions
+
+    # The plan takes it that these limits are not reached. A timing applies them.
+    limits = [limit.argument for limit in (settings.exit_after, settings.budget) if limit]
+    for sentence in plan.assumptions:
+        if not any(argument in sentence for argument in limits):
+            yield sentence
 
 
 def _events_with_no_pause(setup: Setup) -> list[str]:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import numbers
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Literal
 
@@ -242,6 +242,17 @@ class Timing(Tabular, Checkable):
             seed=setup.seed,
         )
         return replay, (self.plan,)
+
+
+def lost_spans(timed: Timing) -> Iterator[tuple[timedelta, timedelta]]:
+    """When each job began the work that it lost, and how long that went on."""
+    cluster = timed._outcome.cluster
+    for launch, job in zip(timed._launches, timed._outcome.jobs):
+        kept = cluster.startup
+        if job.saved != job.start:
+            kept = job.saved.time + cluster.delay(job.start)
+        if job.ending in ("killed", "failed") and job.length > kept:
+            yield timed._duration(launch + kept), timed._duration(job.length - kept)
 
 
 def timing(

@@ -20,7 +20,7 @@ ACCUMULATION = "gradient_accumulation_steps"
 BATCH_KEYS = (MICRO_BATCH, ACCUMULATION, GLOBAL_BATCH)
 AUTO = "auto"  # the Trainer replaces it with one of its own arguments
 
-_Check = Callable[[object, object], object]
+_Check = Callable[[object, Where], object]
 
 _SHARED_BATCHES = (
     "those devices share their batches; leave it out, and count only the data-parallel devices"

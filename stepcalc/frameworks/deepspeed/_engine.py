@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks._version_numbers import parse_numbers
 from stepcalc.frameworks.deepspeed._arguments import (
     ACCUMULATION,
     AUTO,
@@ -25,7 +25,6 @@ from stepcalc.tables import pluralize
 # The two releases that were run. Their schedulers differ in a few corners.
 OLDEST = (0, 15, 4)
 NEWEST = (0, 20, 3)
-_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[.+-]?[a-z].*|\+.*)?")
 
 
 def version_text(numbers: tuple[int, ...]) -> str:
@@ -34,13 +33,12 @@ def version_text(numbers: tuple[int, ...]) -> str:
 
 def parse_version(version: object) -> tuple[int, ...]:
     """Without a third number, a version is the tested release of its series if there is one."""
-    match = _VERSION.fullmatch(version.strip()) if isinstance(version, str) else None
-    if match is None:
+    numbers = parse_numbers(version)
+    if not numbers:
         raise ConfigError(
             f"the release {short_repr(version)} is not a version; "
             f"give text such as {version_text(NEWEST)!r}."
         )
-    numbers = tuple(int(part) for part in match.groups() if part)
     for tested in (OLDEST, NEWEST):
         if numbers == tested[:2]:
             return tested

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 from stepcalc._config.tree import Tree, is_reference, leaves, undotted, validate_no_references
+from stepcalc._config.unread import find_unread
 from stepcalc._config.values import bears_on_schedule
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.frameworks._unsupported import is_composed_hydra
@@ -19,6 +20,7 @@ from stepcalc.frameworks.kit import (
     ResumeChanges,
     apply_overrides,
     ask_for,
+    checks,
     with_assumptions,
 )
 from stepcalc.frameworks.lightning import _api
@@ -32,6 +34,7 @@ from stepcalc.frameworks.lightning._arguments import (
 )
 from stepcalc.frameworks.lightning._config_callbacks import (
     as_list,
+    is_callback_section,
     override_callback,
     read_callbacks,
 )
@@ -39,7 +42,7 @@ from stepcalc.frameworks.lightning._fixes import SCHEDULER_GROUP
 from stepcalc.frameworks.lightning._hydra import as_cli_config, has_lightning_trainer
 from stepcalc.frameworks.lightning._inputs import by_group
 from stepcalc.planning.events import Event
-from stepcalc.planning.plan import Plan
+from stepcalc.planning.plan import Plan, with_findings
 from stepcalc.planning.results import Resume
 from stepcalc.tables import join_truncated
 
@@ -66,6 +69,7 @@ _GROUP_KEYS = (
 )
 SETTABLE = (*_TRAINER_KEYS, *_LOADER_KEYS)  # in a resume
 
+_SUBCOMMANDS = ("fit", "validate", "test", "predict")
 _MAX_UNKNOWN_KEYS = 10  # a subclass of the Trainer may add a few
 _BATCH_SIZE_NAMES = (
     "batch_size",
@@ -136,6 +140,7 @@ def from_config(tree: Tree, launch: Launch, overrides: Tree) -> Plan:
         optimizers=optimizers,
         version=launch.framework_version,
     )
+    plan = with_findings(plan, checks.unread_settings(_unread_keys(tree, trainer)))
     return with_assumptions(plan, [*assumptions, *_general_assumptions(tree, trainer)])
 
 
@@ -317,6 +322,23 @@ def _read_optimizers(
     if scheduler:
         optimizers[0]["scheduler"] = scheduler
     return optimizers
+
+
+def _unread_keys(tree: Tree, trainer: Tree) -> list[str]:
+    """The user's own keys that sound like a count. The plan has no learning rates to get wrong."""
+    sections = {
+        key: value
+        for key, value in tree.items()
+        if key not in ("trainer", *_SUBCOMMANDS) and not is_callback_section(key, value)
+    }
+    values = {".".join(keys): value for keys, value in leaves(sections)}
+    unread = []
+    for key in find_unread(sections, include_lr=False):
+        name = key.rpartition(".")[2]
+        repeats_trainer = name in trainer and values.get(key) == trainer[name]
+        if name not in (*_BATCH_SIZE_NAMES, "drop_last") and not repeats_trainer:
+            unread.append(key)
+    return unread
 
 
 def _general_assumptions(tree: Tree, trainer: Tree) -> Iterator[str]:

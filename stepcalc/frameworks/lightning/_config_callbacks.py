@@ -33,13 +33,18 @@ def read_callbacks(tree: Tree, listed: object, assumptions: list[str]) -> list[T
             assumptions.append(f"{callback['class_path']} saves as a ModelCheckpoint does")
             callback["class_path"] = _MODEL_CHECKPOINT
 
-    for key, section in tree.items():  # a CLI can give a callback a section of its own
-        if key in ("model", "data") or not isinstance(section, dict):
-            continue
-        if _CHECKPOINT_ONLY.intersection(section):
+    for key, section in tree.items():
+        if is_callback_section(key, section):
             assumptions.append(f"the {key} section configures a ModelCheckpoint")
             callbacks.append({"class_path": _MODEL_CHECKPOINT, "init_args": section})
     return callbacks
+
+
+def is_callback_section(key: str, section: object) -> bool:
+    """A CLI can give a ModelCheckpoint a section of its own."""
+    if key in ("model", "data") or not isinstance(section, dict):
+        return False
+    return not _CHECKPOINT_ONLY.isdisjoint(section)
 
 
 def override_callback(callbacks: list[Tree], keyword: str, changes: Tree) -> None:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import enum
-import re
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks._version_numbers import parse_numbers
 
 OLDEST = "2.0"
 OLDEST_TESTED = "2.5"
 NEWEST = "2.6.6"
-
-_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[.+-]?[a-z].*)?")
 
 
 class Since(enum.Enum):
@@ -54,14 +52,14 @@ class Release:
         return ".".join(map(str, self.numbers[:2]))
 
     def is_at_least(self, version: str) -> bool:
-        return self.numbers >= _parse_numbers(version)[: len(self.numbers)]
+        return self.numbers >= parse_numbers(version)[: len(self.numbers)]
 
     @property
     def nearest_tested(self) -> str | None:
         """The release whose rules stand in for this one's, if it is not tested itself."""
         if not self.is_at_least(OLDEST_TESTED):
             return f"{OLDEST_TESTED}.0"
-        if self.numbers > _parse_numbers(NEWEST):
+        if self.numbers > parse_numbers(NEWEST):
             return NEWEST
         return None
 
@@ -70,19 +68,11 @@ def parse_release(version: object) -> Release:
     """The release that a user named. None means the newest that is tested."""
     if version is None:
         version = NEWEST
-    if not isinstance(version, str) or not _parse_numbers(version):
+    if not isinstance(version, str) or not parse_numbers(version):
         raise ConfigError(
             f"the release {short_repr(version)} is not a version; give text such as {NEWEST!r}."
         )
-    release = Release(_parse_numbers(version))
+    release = Release(parse_numbers(version))
     if not release.is_at_least(OLDEST):
         raise NotModelled(f"{release}: the rules of releases before {OLDEST} are not modelled.")
     return release
-
-
-def _parse_numbers(version: str) -> tuple[int, ...]:
-    """The numbers of a version, or none if the text is not one."""
-    match = _VERSION.fullmatch(version.strip())
-    if match is None:
-        return ()
-    return tuple(int(part) for part in match.groups() if part)

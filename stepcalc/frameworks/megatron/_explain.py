@@ -81,7 +81,8 @@ def list_assumptions(call: PretrainCall) -> Iterator[str]:
     yield from _release_assumptions(settings.release)
     yield from _start_assumptions(call)
     if args["exit_duration_in_mins"]:
-        yield f"the launch is over before exit_duration_in_mins={_format_minutes(settings)} ends it"
+        minutes = _format_minutes(settings)
+        yield f"exit_duration_in_mins={minutes} does not end the launch (see `stepcalc time`)"
     if args["eval_iters"] < 0:
         yield "eval_iters=-1 turns evaluation off, although some forks take it as the whole set"
     if args["dataloader_type"] == "external":

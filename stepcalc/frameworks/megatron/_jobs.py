@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from stepcalc._config.unknown import validate_known
 from stepcalc.frameworks.kit import Fix
+from stepcalc.frameworks.megatron._explain import format_stop
 from stepcalc.frameworks.megatron._loop import PretrainCall, build_call
 from stepcalc.frameworks.megatron._plan import plan_call
 from stepcalc.frameworks.megatron._resume import resume
@@ -23,7 +24,11 @@ def job_settings(call: PretrainCall, plan: Plan) -> JobSettings:
     settings = call.settings
     # These belong to one launch. Given again, they would undo every job's progress.
     relaunch = {"finetune": None, "ckpt_step": None}
+    assumptions = []
+    if call.exit:
+        assumptions.append(f"only this launch is timed, which exits {format_stop(call)}")
     return JobSettings(
+        assumptions=tuple(assumptions),
         exit_after=_time_limit(settings),
         resume=functools.partial(resume, plan, args=relaunch),
         checkpoint_fix=functools.partial(_fix_checkpoints, settings),

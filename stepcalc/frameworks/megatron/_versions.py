@@ -8,12 +8,11 @@ import re
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks._version_numbers import parse_numbers
 
 # A release is known by its minor number: 21 is megatron-core 0.21.
 OLDEST = 12
 NEWEST = 21
-
-_VERSION = re.compile(r"(?:core_)?[vr]?(\d{1,4})\.(\d{1,4})(?:\.\d{1,4})?(?:[.+-]?[a-z].*)?")
 
 
 class VersionBehavior(enum.Enum):
@@ -85,12 +84,13 @@ class Release:
 
 def parse_release(version: object) -> Release:
     """The release that a user named."""
-    match = _VERSION.fullmatch(version.strip()) if isinstance(version, str) else None
-    if match is None:
+    is_text = isinstance(version, str)
+    numbers = parse_numbers(re.sub("^(core_)?r?", "", str(version))) if is_text else ()  # as a tag
+    if not numbers:
         raise ConfigError(
             f"the release {short_repr(version)} is not a version; give text such as '0.{NEWEST}.0'."
         )
-    major, minor = map(int, match.groups())
+    major, minor = numbers[:2]
     if major or minor < OLDEST:  # the tags from before megatron-core are v1.0 to v3.0
         raise NotModelled(
             f"Megatron-LM {short_repr(version)}: only 0.{OLDEST} to 0.{NEWEST} are modelled; "

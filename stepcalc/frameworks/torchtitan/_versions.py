@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks._version_numbers import parse_numbers
 
 
 @attrs.frozen(kw_only=True)
@@ -87,16 +86,16 @@ RELEASES = (TOML_RELEASE, NEWEST)
 
 
 def parse_release(version: object) -> Release:
-    series = re.match(r"v?([0-9]+\.[0-9]+)", version) if isinstance(version, str) else None
-    if series is None:
+    series = ".".join(map(str, parse_numbers(version)[:2]))
+    if not series:
         raise ConfigError(
             f"the release {short_repr(version)} is not a version of torchtitan; "
             "give text such as '0.4.0'."
         )
     for release in RELEASES:
-        if release.series == series[1]:
+        if release.series == series:
             return release
     raise NotModelled(
-        f"torchtitan {series[1]}: only 0.2 and 0.4 were compared with real runs; "
+        f"torchtitan {series}: only 0.2 and 0.4 were compared with real runs; "
         "write the settings as one of those has them, and name that release."
     )

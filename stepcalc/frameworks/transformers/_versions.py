@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 import functools
-import re
 
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
+from stepcalc.frameworks._version_numbers import parse_numbers
 
 OLDEST = "4.23"
 OLDEST_RESUMED = "4.36"
@@ -21,8 +21,6 @@ MODELLED_VERSIONS = (
     "5.27.0",
     NEWEST,
 )
-
-_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[.+-]?[a-z].*)?")
 
 
 class VersionBehavior(enum.Enum):
@@ -133,14 +131,6 @@ def _build_release(version: str, *, is_assumed: bool) -> Release:
     return Release(
         version=version, numbers=numbers, behaviors=frozenset(behaviors), is_assumed=is_assumed
     )
-
-
-def parse_numbers(version: str) -> tuple[int, ...]:
-    """The numbers of a version, or none if the text is not one."""
-    match = _VERSION.fullmatch(version.strip())
-    if match is None:
-        return ()
-    return tuple(int(part) for part in match.groups() if part)
 
 
 def _is_at_least(numbers: tuple[int, ...], version: str) -> bool:

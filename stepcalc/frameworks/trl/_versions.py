@@ -7,7 +7,7 @@ import enum
 import attrs
 
 from stepcalc.errors import ConfigError, NotModelled, short_repr
-from stepcalc.frameworks.transformers._versions import parse_numbers
+from stepcalc.frameworks._version_numbers import parse_numbers
 
 NEWEST = "1.20.0"
 OLDEST_TRANSFORMERS = "4.55"  # no modelled release of TRL runs on an older one

@@ -168,7 +168,7 @@ def test_a_mistake_is_refused_with_its_fix(args, keywords, words):
         ({"accelerator_config": '{"split_batches": true}'}, {}),
         ({"accelerator_config": {"gradient_accumulation_kwargs": {"num_steps": 4}}}, {}),
         ({"accelerator_config": "accelerate.json"}, {}),
-        ({"deepspeed": {"scheduler": {"type": "WarmupLR"}}}, {}),
+        ({"deepspeed": {"scheduler": {"type": "StepLR"}}}, {}),
         ({"deepspeed": {"tensor_parallel": {"autotp_size": 4}}}, {}),
         ({"deepspeed": '{"sequence_parallel_size": 2}'}, {}),
         ({"mp_parameters": "partitions=2"}, {}),
