@@ -119,7 +119,10 @@ def _validate_needed(
             raise ConfigError(_needs_env(word))
         key, *value = re.split("[= ]", word.strip().lstrip("-"), maxsplit=1)
         if value and underscored(key) in framework.settable:
-            raise ConfigError(f"{short_repr(word)} is not a flag; write --{key} {value[0][:80]}.")
+            advice = f"write --{key} {value[0][:80]}"
+            if word.startswith(f"{key}="):
+                advice += ", or for a Hydra program give the config that it prints with --cfg job"
+            raise ConfigError(f"{short_repr(word)} is not a flag; {advice}.")
 
 
 def _plan_on(

@@ -1,4 +1,4 @@
-"""Comparing the plans of pre-training frameworks with records of their real launches."""
+"""Comparing a framework's plans with records of its real launches, and following its fixes."""
 
 import json
 import pickle
@@ -10,9 +10,7 @@ from tests.helpers.paths import CASES
 
 
 def recorded_cases(name):
-    """A file of tests/cases, as parameters of a test."""
-    cases = map(json.loads, (CASES / f"{name}.jsonl").read_text().splitlines())
-    return [pytest.param(case, id=case["id"]) for case in cases]
+    return [json.loads(line) for line in (CASES / f"{name}.jsonl").read_text().splitlines()]
 
 
 def differences(framework, config, observed, version):
@@ -58,16 +56,20 @@ def _launch_differences(plan, observed):
         return
     start = plan.start
     letters = ("u" if event.name == "optimizer/0" else event.name[0] for event in plan.timeline())
+    predictions = {
+        "batches": lambda: plan.end.batches - start.batches,
+        "samples": lambda: plan.end.samples - start.samples,
+        "global_step": lambda: plan.end.global_step,
+        "trace": lambda: "".join(letters),
+        "lr": lambda: pytest.approx(plan.lrs().tolist(), rel=1e-9, abs=1e-15),
+        "kept_checkpoints": lambda: sorted({save.step for save in sc.on_disk(plan)}),
+    }
+    # Each framework's recorder can see some of these.
     pairs = {
-        "batches": (plan.end.batches - start.batches, observed["batches"]),
-        "samples": (plan.end.samples - start.samples, observed["samples"]),
-        "global step": (plan.end.global_step, observed["global_step"]),
-        "order": ("".join(letters), observed["trace"]),
-        "rates": (plan.lrs().tolist(), pytest.approx(observed["lr"], rel=1e-9, abs=1e-15)),
-        "on disk": (sorted({save.step for save in sc.on_disk(plan)}), observed["kept_checkpoints"]),
+        key: (predict(), observed[key]) for key, predict in predictions.items() if key in observed
     }
     for name, recorded in observed["events"].items():
-        events = plan.events[name.replace("update", "optimizer")]
+        events = plan.events.get(name.replace("update", "optimizer"), ())
         pairs[name] = ([[event.at - start.batches, event.step] for event in events], recorded)
     for name, (predicted, real) in pairs.items():
         if predicted != real:

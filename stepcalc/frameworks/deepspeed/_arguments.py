@@ -64,7 +64,7 @@ IGNORED = frozenset(_IGNORED_TEXT.split())
 
 
 def _or_auto(check: _Check) -> _Check:
-    def check_or_keep(value: object, where: object) -> object:
+    def check_or_keep(value: object, where: Where) -> object:
         if isinstance(value, str):
             value = normalize(value)  # such as "1e-4"
         return AUTO if value == AUTO else check(value, where)
@@ -72,7 +72,7 @@ def _or_auto(check: _Check) -> _Check:
     return check_or_keep
 
 
-def _as_section(value: object, where: object) -> Mapping[str, object]:
+def _as_section(value: object, where: Where) -> Mapping[str, object]:
     if not isinstance(value, Mapping):
         raise ConfigError(f"{where}: that is a section; give it as {{'name': value}}.")
     return value
@@ -83,7 +83,7 @@ def _parameters(section: Mapping[str, object], group: str) -> dict[str, object]:
     return dict(_as_section(given, Where(group, "params", given)))
 
 
-def _check_optimizer(value: object, where: object) -> FrozenMap[str, object]:
+def _check_optimizer(value: object, where: Where) -> FrozenMap[str, object]:
     """Its type and its learning rate, where it has them."""
     section = _as_section(value, where)
     lr = _parameters(section, "optimizer").get("lr")
@@ -93,7 +93,7 @@ def _check_optimizer(value: object, where: object) -> FrozenMap[str, object]:
     return FrozenMap({"type": str(section.get("type", "")), "params": FrozenMap(parameters)})
 
 
-def _check_scheduler(value: object, where: object) -> FrozenMap[str, object] | None:
+def _check_scheduler(value: object, where: Where) -> FrozenMap[str, object] | None:
     section = _as_section(value, where)
     if section.get("type") is None:
         raise ConfigError(f"{where}: it has no type; {choices('', PARAMETERS)}")
@@ -119,7 +119,7 @@ def _check_scheduler(value: object, where: object) -> FrozenMap[str, object] | N
     return FrozenMap({"type": kind, "params": FrozenMap(checked)})
 
 
-def _check_scheduler_type(value: object, where: object) -> str:
+def _check_scheduler_type(value: object, where: Where) -> str:
     kind = name(value, where)
     if kind in PARAMETERS:
         return kind
@@ -132,12 +132,12 @@ def _check_scheduler_type(value: object, where: object) -> str:
     )
 
 
-def _check_fp16(value: object, where: object) -> FrozenMap[str, object]:
+def _check_fp16(value: object, where: Where) -> FrozenMap[str, object]:
     enabled = _as_section(value, where).get("enabled", False)
     return FrozenMap({"enabled": AUTO if enabled == AUTO else bool(enabled)})
 
 
-def _check_print_interval(value: object, where: object) -> object:
+def _check_print_interval(value: object, where: Where) -> object:
     if value in (float("inf"), "inf"):  # how Accelerate switches the lines off
         return None
     return at_least(1, "leave it out to print nothing")(value, where)

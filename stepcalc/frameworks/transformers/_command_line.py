@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from stepcalc.frameworks.kit import CommandLine
 from stepcalc.frameworks.transformers._arguments import SPEC
-from stepcalc.frameworks.transformers._online import ONLINE_KEYS
 
 _MODELLED_BOOLEANS = [
     name
@@ -14,7 +13,7 @@ _MODELLED_BOOLEANS = [
 _OTHER_BOOLEANS = ["auto_find_batch_size", "bf16", "do_train", "do_eval", "do_predict", "packing"]
 
 COMMAND_LINE = CommandLine(
-    names=frozenset([*SPEC.options, *SPEC.renamed, *SPEC.ignored, *SPEC.unsupported, *ONLINE_KEYS]),
+    names=frozenset([*SPEC.options, *SPEC.renamed, *SPEC.ignored, *SPEC.unsupported]),
     booleans=frozenset([*_MODELLED_BOOLEANS, *_OTHER_BOOLEANS]),
     any_value=("deepspeed", "metric_for_best_model", "seed", "data_seed", "bf16"),
 )
