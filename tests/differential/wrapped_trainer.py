@@ -62,7 +62,8 @@ def emulated_processes(count):
         state.num_processes = count
 
     AcceleratorState._reset_state(True)
-    with mock.patch.object(PartialState, "__init__", init):
+    alone = mock.patch.object(torch.distributed, "barrier")  # there is nobody to wait for
+    with mock.patch.object(PartialState, "__init__", init), alone:
         PartialState()  # axolotl keeps a handle on the shared state, which must not stay empty
         yield
 

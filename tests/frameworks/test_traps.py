@@ -56,7 +56,12 @@ def test_a_sound_run_has_no_warning(base):
         ),
         ("grpo", {"num_iterations": 4, "save_steps": 6}, "mid-round", "6"),
         ("sft", {"packing": True, "max_length": 60}, "truncated-rows", "400"),
-        ("axolotl", {"batch_size": 8}, "setting-overridden", "sets no accumulation"),
+        (
+            "axolotl",
+            {"batch_size": 8, "micro_batch_size": 1},
+            "setting-overridden",
+            "sets no accumulation",
+        ),
         ("axolotl", {"val_set_size": 0.1, "evals_per_epoch": 1}, "never-fires", "evals_per_epoch"),
         ("axolotl", {"warmup_ratio": 0.0001}, "setting-overridden", "warm"),
         (
@@ -100,7 +105,7 @@ def test_a_trap_is_a_finding(base, args, code, words):
         ("megatron", {"train_tokens": 10**9}, sc.NotModelled, "train_tokens"),
         ("megatron", {"global_batch_size": 3}, sc.ConfigError, "global_batch_size=3"),
         ("titan 0.2", {"lr_scheduler.lr_min": 0.1}, sc.NotModelled, "min_lr_factor"),
-        ("titan 0.2", {"checkpointer.interval": 5}, sc.ConfigError, "write checkpoint.interval"),
+        ("titan 0.2", {"training.max_context_length": 5}, sc.ConfigError, "write training.seq_len"),
         ("titan 0.2", {"training.step": 5}, sc.ConfigError, "did you mean 'training.steps'"),
         ("titan 0.4", {"optim.lr_scheduler.decay_ratio": 100}, sc.ConfigError, "0 to 1"),
         ("deepspeed", {"train_batch_size": "auto"}, sc.ConfigError, "only the Trainer"),

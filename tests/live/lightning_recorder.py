@@ -29,7 +29,9 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Ra
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
+from stepcalc.adapters.lightning import Preflight
 from tests.helpers.lightning_cases import CASES, changed, read_cases
+from tests.live.preflight_common import SCHEDULERS, report
 
 MAX_LENGTH = 600  # in batches and in epochs: a longer fit counts as one that never ends
 RANK_TIMEOUT_SECONDS = 120
@@ -44,6 +46,7 @@ REFUSALS = (
     "'_accumulate_grad_batches'",
     "iter(combined_loader)",
     "never ends",
+    "Preflight(strict=True) stops",
 )
 SAVED_COUNTERS = ("epoch_loop.batch_progress", "epoch_loop.state_dict", "epoch_progress")
 
@@ -61,6 +64,8 @@ class Trace(pl.Callback):
         self.first_sample = None
         self.sample_ids = []
         self.estimate = None
+        self.preflight = None
+        self.lrs = []
         self._awaiting_step = None
 
     def __deepcopy__(self, memo):  # SWA copies the module, which points here
@@ -154,6 +159,7 @@ class Model(pl.LightningModule):
         super().__init__()
         self.options = config.get("module", {})
         self.optimizer_specs = config.get("optimizers", [{}])
+        self.scheduler_choice = config.get("scheduler")
         self.trace = trace
         self.automatic_optimization = self.options.get("automatic_optimization", True)
         self.weights = torch.nn.ParameterList(torch.ones(1) for _ in self.optimizer_specs)
@@ -197,12 +203,19 @@ class Model(pl.LightningModule):
 
     def _configure_optimizer(self, index):
         optimizer = torch.optim.SGD([self.weights[index]], lr=0.01)
+        if index == 0:
+            optimizer.register_step_pre_hook(
+                lambda *_: self.trace.lrs.append(float(optimizer.param_groups[0]["lr"]))
+            )
         optimizer.register_step_post_hook(lambda *_: self.trace.record(f"optimizer/{index}"))
         spec = self.optimizer_specs[index].get("scheduler")
         if spec is None:
             return {"optimizer": optimizer}
         if spec.get("reduce_on_plateau"):
             scheduler = ReduceLROnPlateau(optimizer)
+        elif self.scheduler_choice:
+            name, steps = self.scheduler_choice
+            scheduler = SCHEDULERS[name](optimizer, steps)
         else:
             scheduler = StepLR(optimizer, 10)
         lr_scheduler = {"scheduler": scheduler, "monitor": "loss", **spec}
@@ -237,6 +250,9 @@ def build_trainer(config, trace, root):
     if "accumulation_scheduler" in config:
         factors = {int(epoch): factor for epoch, factor in config["accumulation_scheduler"].items()}
         callbacks.append(GradientAccumulationScheduler(factors))
+    if "preflight" in config:
+        trace.preflight = Preflight(**config["preflight"])
+        callbacks.append(trace.preflight)
     if "swa" in config:
         callbacks.append(TraceSWA(**{"swa_lrs": 0.005, **config["swa"]}))
     trace.trainer = pl.Trainer(
@@ -288,7 +304,11 @@ def _fit_in_this_process(config, root, ckpt_path):
     trainer.save_checkpoint(final_path)
     chooses_order = config["dataloader"].keys() & {"shuffle", "sampler"}
     is_shuffled = chooses_order or trainer.world_size > 1  # DDP inserts a sampler that shuffles
+    watched = {}
+    if trace.preflight:
+        watched = {"preflight": report(trace.preflight), "lrs": trace.lrs}
     return {
+        **watched,
         "timeline": " ".join(f"{name}@{at}:{step}" for name, at, step in trace.timeline),
         "batches": trace.batches,
         "samples": trace.samples,

@@ -1,5 +1,6 @@
 """What the tests of both pre-flight callbacks share: schedulers to draw, and the comparisons."""
 
+import contextlib
 import math
 import random
 
@@ -8,6 +9,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.optim import lr_scheduler as schedulers
+
+import stepcalc as sc
 
 
 class Sawtooth(schedulers.LRScheduler):
@@ -68,11 +71,14 @@ def report(preflight):
     results = {"drift": preflight.drift, "warnings": sorted(warning_codes(preflight))}
     if plan is None:
         return results
+    lrs = None
+    with contextlib.suppress(sc.NotModelled):  # as under manual optimization
+        lrs = [None if math.isnan(lr) else lr for lr in plan.lrs("0").tolist()]
     return {
         **results,
         "batches": plan.end.batches - plan.start.batches,
         "global_step": plan.end.global_step,
-        "lrs": [None if math.isnan(lr) else lr for lr in plan.lrs("0").tolist()],
+        "lrs": lrs,
         "assumptions": plan.assumptions,
     }
 

@@ -99,3 +99,18 @@ def test_a_line_ends_where_the_learning_rate_is_unknown():
 def test_a_title_says_resumed_once(changes):
     lr_axes, _, _ = draw(sc.resume(stream_plan(), "10 updates", **changes))
     assert lr_axes.get_title().count("resumed") == 1
+
+
+def test_a_timing_is_progress_against_hours_with_the_lost_work_shaded():
+    events = {"checkpoint": "3000 updates"}
+    run = sc.Run(data=sc.Data(), batch=sc.Batch(2), length="7000 updates", events=events)
+    timing = sc.timing(sc.plan(run), speed="1 s/update", job_limit="1 h")
+    (axes,) = sc.plot(timing, x="samples")
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("hours", "samples")
+    hours, samples = axes.lines[0].get_data()
+    assert [value for hour, value in zip(hours, samples) if hour == 1][-2:] == [7200, 6000]
+    assert samples[-1] == 14_000
+    shaded = [path.get_extents().intervalx.tolist() for path in axes.collections[0].get_paths()]
+    assert shaded == [pytest.approx([5 / 6, 1]), pytest.approx([11 / 6, 2])]
+    with pytest.raises(sc.ConfigError, match="set_xlim"):
+        sc.plot(timing, until="50%")

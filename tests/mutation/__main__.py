@@ -1,6 +1,7 @@
-"""Mutation testing of the core: `python -m tests.mutation [PATTERN]`.
+"""Mutation testing of the core: `python -m tests.mutation [PATTERN [TESTS...]]`.
 
-PATTERN is a regular expression that chooses mutants by their `path:line` and text. This needs
+PATTERN is a regular expression that chooses mutants by their `path:line` and text. TESTS are the
+files or folders that judge them, by default all that need no framework. This needs
 Python 3.11 or later, and an operating system that can fork.
 """
 
@@ -16,7 +17,7 @@ from tests.mutation.operators import list_mutants
 from tests.mutation.trial import HUNG, SURVIVED, Trial
 
 # Each is a module or a package under stepcalc/, whose modules are all mutated.
-TARGETS = ("amounts", "points", "planning", "_run", "analysis")
+TARGETS = ("amounts", "durations", "points", "planning", "_run", "analysis", "solve/_checkpoints")
 # Tests that need a framework are slow, so only those that reach the core in a way of their own run.
 SKIPPED_TEST_FOLDERS = ("live", "released")
 LIVE_TEST_PATTERNS = ("test_curves*", "test_plot*", "test_poptorch*", "test_torch_loop*")
@@ -69,7 +70,7 @@ def print_scores(verdicts):
     print_score("all", list(verdicts.values()))
 
 
-def main(pattern=""):
+def main(pattern="", *tests):
     os.environ["HYPOTHESIS_PROFILE"] = "unshrunk"
     mutants = []
     for path in target_files():
@@ -78,7 +79,7 @@ def main(pattern=""):
         return f"no mutant matches {pattern!r}"
 
     trial = Trial(mutants)
-    status = pytest.main([*PYTEST_OPTIONS, *judging_tests()], plugins=[trial])
+    status = pytest.main([*PYTEST_OPTIONS, *(tests or judging_tests())], plugins=[trial])
     if status != pytest.ExitCode.OK:
         return status
     print_scores(trial.verdicts)

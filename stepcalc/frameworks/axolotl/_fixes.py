@@ -10,6 +10,7 @@ from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks.axolotl._arguments import BATCH
 from stepcalc.frameworks.axolotl._validation import model_parallel_size
 from stepcalc.frameworks.kit import Arguments, Fix
+from stepcalc.planning.findings import Finding, fix_data
 
 # Setting the first key works only without the others, which axolotl would refuse or prefer.
 _RIVALS = {
@@ -44,6 +45,15 @@ def translate_fix(args: Arguments, fix: Fix) -> Fix:
     changes = dict(fix.changes) if fix.first_run else _without_rivals(args, fix.changes)
     spelt = {args.spelling(key): value for key, value in changes.items()}
     return attrs.evolve(fix, changes=spelt)
+
+
+def without_first_save(args: Arguments, finding: Finding) -> Finding:
+    """No cadence can line an evaluation up with the save after step 1."""
+    if finding.code != "save-without-validation" or not args["save_first_step"]:
+        return finding
+    fix = fix_data(finding)
+    changes = {**fix.changes, "save_first_step": None}
+    return attrs.evolve(finding, fix=attrs.evolve(fix, changes=changes))
 
 
 def _without_rivals(args: Arguments, changes: Mapping[str, object]) -> dict[str, object]:

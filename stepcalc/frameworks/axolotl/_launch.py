@@ -169,7 +169,8 @@ class AxolotlLaunch(Wrapper):
 
     def findings(self, call: TrainCall, plan: Plan) -> Iterator[Finding]:
         yield from _checks.check_launch(self, call)
-        yield from super().findings(call, plan)
+        for finding in super().findings(call, plan):
+            yield _fixes.without_first_save(self.args, finding)
 
     def resume_findings(self, old: TrainCall, new: TrainCall, resume: Resume) -> Iterator[Finding]:
         first = old.config.wrapper

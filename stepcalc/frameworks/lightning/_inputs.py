@@ -184,12 +184,13 @@ def override_args(old: LightningArgs, *, trainer: object, dataloader: object) ->
 
 
 def with_changes(args: LightningArgs, changes: Mapping[str, object]) -> LightningArgs:
-    """The arguments after a fix that changes the Trainer and its main ModelCheckpoint."""
+    """The arguments after a fix that changes the Trainer, its loader or its main ModelCheckpoint."""
     groups = by_group(changes)
     changed = CHECKPOINT.override(args.checkpoint, groups.get("checkpoint"))
     return attrs.evolve(
         args,
         trainer=TRAINER.override(args.trainer, groups.get("trainer")),
+        dataloader=DATALOADER.override(args.dataloader, groups.get("dataloader")),
         checkpoints=tuple(changed if old is args.checkpoint else old for old in args.checkpoints),
     )
 
