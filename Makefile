@@ -36,7 +36,8 @@ installs:  ## Install from a wheel and from a git URL, and use each outside the 
 
 live: $(VENV)/.dev  ## Hold EXAMPLES fresh configurations against each real framework.
 	OMP_NUM_THREADS=1 STEPCALC_LIVE_EXAMPLES=$(EXAMPLES) HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n 2 \
-		tests/live/test_lightning.py tests/live/test_transformers.py tests/live/test_accelerate.py
+		tests/live/test_lightning.py tests/live/test_transformers.py tests/live/test_accelerate.py \
+		tests/live/test_keras.py tests/live/test_preflight_lightning.py tests/live/test_preflight_trainer.py
 
 live-%: .venv-%/.ready  ## The same for a framework that needs a venv of its own, as in live-trl.
 	OMP_NUM_THREADS=1 .venv-$*/bin/python -m tests.differential.$* --count $(EXAMPLES)

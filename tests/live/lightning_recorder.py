@@ -190,7 +190,7 @@ class Model(pl.LightningModule):
     def lr_scheduler_step(self, scheduler, metric):
         super().lr_scheduler_step(scheduler, metric)
         name = "swa_scheduler" if isinstance(scheduler, SWALR) else "scheduler/0"
-        self.trace.record(name, scheduler.last_epoch)
+        self.trace.record(name, getattr(scheduler, "last_epoch", -1))  # a ChainedScheduler has none
 
     def on_train_start(self):
         # After a resume, a plateau scheduler may ask for its metric before any batch.

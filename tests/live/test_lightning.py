@@ -300,8 +300,10 @@ def test_several_checkpoints_leave_the_files_that_are_predicted(random):
         }
 
     savers = [draw_saver(), {**draw_saver(), "monitor": "step", "save_top_k": -1}]
+    # Inside an epoch, a monitored save by step may wait for a validation, as the plan says.
+    intervals = [1.0] if "every_n_train_steps" in savers[1] else [1.0, 0.5, 3]
     random.shuffle(savers)
-    options = {"val_check_interval": random.choice([1.0, 0.5, 3]), "limit_val_batches": 1}
+    options = {"val_check_interval": random.choice(intervals), "limit_val_batches": 1}
     options.update(limit_train_batches=random.randint(4, 8), enable_model_summary=False)
     note((savers, options))
     with tempfile.TemporaryDirectory() as folder, may_be_refused():

@@ -152,7 +152,7 @@ def test_it_changes_no_weight_random_number_or_collective_call(tmp_path, capsys,
     assert effects[0] == effects[1]
     assert capsys.readouterr().out.count("Plan for Lightning") == 1
     assert (
-        pickle.loads(pickle.dumps(preflight)).plan.lrs().tolist() == preflight.plan.lrs().tolist()
+        pickle.loads(pickle.dumps(preflight.plan)).lrs().tolist() == preflight.plan.lrs().tolist()
     )
     assert len(sc.plot(preflight.plan)[0].lines) == 1
 

@@ -184,7 +184,7 @@ def override_args(old: LightningArgs, *, trainer: object, dataloader: object) ->
 
 
 def with_changes(args: LightningArgs, changes: Mapping[str, object]) -> LightningArgs:
-    """The arguments after a fix that changes the Trainer, its loader or its main ModelCheckpoint."""
+    """The arguments after a fix to the Trainer, its loader or its main ModelCheckpoint."""
     groups = by_group(changes)
     changed = CHECKPOINT.override(args.checkpoint, groups.get("checkpoint"))
     return attrs.evolve(
