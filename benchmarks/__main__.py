@@ -6,7 +6,7 @@ Name modules to run only those: `python -m benchmarks scale`.
 import sys
 from importlib import import_module
 
-MODULES = ("scale", "resumes", "peers", "torch_adapter")
+MODULES = ("scale", "resumes", "frameworks", "timing", "peers", "torch_adapter", "preflight")
 
 
 def main(modules):

@@ -34,6 +34,7 @@ def results():
     long_plan = build_plan(sc.lr.cosine(PEAK_LR), "1e12 batches")
     yield from position_results(long_plan)
     yield from lr_results(long_plan)
+    yield from due_results(long_plan)
     yield timeline_result(long_plan)
     yield from import_results()
 
@@ -143,6 +144,21 @@ def lr_results(plan):
         ratio=lookup_ratio(plan.lr, positions),
         target=3,
     )
+
+
+def due_results(plan):
+    first = plan.end.updates // 2
+    moments = {
+        "each update in turn": [sc.updates(first + index) for index in range(LOOKUPS)],
+        "far-apart updates": [sc.updates(index * SPACINGS["updates"]) for index in range(LOOKUPS)],
+    }
+    for kind, whens in moments.items():
+        yield Result(
+            work=f"One plan.due, for {kind} at 10^12 batches",
+            baseline=TORCH_STEP,
+            ratio=lookup_ratio(plan.due, whens),
+            target=3,
+        )
 
 
 def timeline_result(plan):

@@ -145,7 +145,7 @@ def _find_unread_keys(settings: Mapping[str, object], spec: ArgumentSpec) -> tup
 
 
 def is_known(key: str, spec: ArgumentSpec) -> bool:
-    tables = (spec.options, spec.renamed, spec.unsupported, spec.ignored, ONLINE_KEYS)
+    tables = (spec.options, spec.renamed, spec.unsupported, spec.ignored, ONLINE_KEYS, SECTIONS)
     # The number of processes is given apart, and the arguments cannot contradict it unnoticed.
     return any(key in table for table in tables) or is_world_size_name(key)
 
