@@ -2,10 +2,11 @@
 
 import compileall
 import json
-import resource
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from benchmarks.scale import CONSTANT_COST, LINEAR_COST, count_and_index, middle
 from stepcalc.files.configs import read_config
 from stepcalc.frameworks import axolotl, deepspeed, megatron, torchtitan, trl
 
+BASELINE = "import numpy, attrs, yaml"
 COLD_START = 1.5
 TRAINER_FILE = "{per_device_train_batch_size: 4, num_train_epochs: 3, lr_scheduler_type: cosine}"
 COLD_FILES = {
@@ -116,30 +118,39 @@ def packing_result():
     )
 
 
-def process_seconds(*arguments):
-    """The CPU time of a new Python process, from its start to its exit."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run([sys.executable, *arguments], capture_output=True)
+def process_seconds(environment, *arguments):
+    """The wall-clock time of a new Python process, from its start to its exit."""
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, env=environment)
     assert done.returncode in (0, 1) and not done.stderr, done.stderr
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (after.ru_utime + after.ru_stime) - (before.ru_utime + before.ru_stime)
+    return time.perf_counter() - start
+
+
+def cold_start_ratio(text, environment):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "config.yaml")
+        path.write_text(text)
+        check = ["-m", "stepcalc", "check", str(path), "--samples", "50000", "--devices", "8"]
+        return best_ratio(
+            partial(process_seconds, environment, *check),
+            partial(process_seconds, environment, "-c", BASELINE),
+            rounds=20,
+        )
 
 
 def cold_start_results():
     compileall.compile_dir(Path(sc.__file__).parent, quiet=1)  # as installing does
-    baseline = "import numpy, attrs, yaml"
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "config.yaml")
-        for owner, text in COLD_FILES.items():
-            path.write_text(text)
-            check = ["-m", "stepcalc", "check", str(path), "--samples", "50000", "--devices", "8"]
-            yield Result(
-                work=f"A cold `stepcalc check` of {owner} file",
-                baseline=baseline,
-                ratio=best_ratio(
-                    partial(process_seconds, *check),
-                    partial(process_seconds, "-c", baseline),
-                    rounds=15,
-                ),
-                target=COLD_START,
-            )
+    # `make bench` limits the threads, which a user's shell does not. NumPy then loads faster.
+    shell = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    for owner, text in COLD_FILES.items():
+        yield Result(
+            work=f"A cold `stepcalc check` of {owner} file",
+            baseline=BASELINE,
+            ratio=cold_start_ratio(text, shell),
+            target=COLD_START,
+        )
+    yield Result(
+        work="A cold `stepcalc check` of the Trainer's file, with OMP_NUM_THREADS=1",
+        baseline=BASELINE,
+        ratio=cold_start_ratio(TRAINER_FILE, {**shell, "OMP_NUM_THREADS": "1"}),
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
+
+from stepcalc._lazy import import_on_use
 
 if TYPE_CHECKING:
     from stepcalc import lr, solve
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from stepcalc.planning.results import LostWork, Resume
     from stepcalc.plotting import plot
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A module is imported when one of its names is first used, which keeps `import stepcalc` fast.
 _NAMES_BY_MODULE = {
@@ -56,8 +57,9 @@ _NAMES_BY_MODULE = {
     "analysis.timing.speed": ["Speed"],
     "files.store": ["dumps", "loads"],
     "plotting": ["plot"],
+    "lr": [],
+    "solve": [],
 }
-_SUBMODULES = ["lr", "solve"]
 
 __all__ = [
     "SWA",
@@ -116,22 +118,8 @@ __all__ = [
 ]
 
 
-def _import_public_name(name: str) -> object:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"stepcalc.{name}")
-    for module_name, names in _NAMES_BY_MODULE.items():
-        if name in names:
-            module = importlib.import_module(f"stepcalc.{module_name}")
-            return getattr(module, name)
-    raise AttributeError(f"module 'stepcalc' has no attribute {name!r}")
-
-
 if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any misspelt name
-
-    def __getattr__(name: str) -> object:
-        value = _import_public_name(name)
-        globals()[name] = value  # so that later uses do not come here
-        return value
+    __getattr__ = import_on_use(__name__, _NAMES_BY_MODULE)
 
     def __dir__() -> list[str]:
         return __all__

@@ -20,9 +20,9 @@ _MAX_VALUES = 200_000
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # of snake_case, kebab-case and camelCase
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    """Matches whole words in a key whose words are joined by spaces."""
-    return re.compile(rf"\b(?:{'|'.join(patterns)})\b")
+def _any_of(*patterns: str) -> str:
+    """Matches whole words in a key whose words are joined by spaces. Compiling waits for a use."""
+    return rf"\b(?:{'|'.join(patterns)})\b"
 
 
 # With a number, these count something of the training run.
@@ -68,7 +68,7 @@ def find_unread(
     values = itertools.islice(_values(section, keys=()), _MAX_VALUES)
     found = [keys for keys, value in values if _sounds_like_a_count(keys, value)]
     if not include_lr:
-        found = [keys for keys in found if not _LEARNING_RATE.search(_words(" ".join(keys)))]
+        found = [keys for keys in found if not re.search(_LEARNING_RATE, _words(" ".join(keys)))]
     return list(dict.fromkeys(prefix + ".".join(keys) for keys in found))
 
 
@@ -91,14 +91,14 @@ def _sounds_like_a_count(keys: _Keys, value: object) -> bool:
     if _is_off(value):
         return False
     name = _words(keys[-1])
-    if not (_SWITCH.search(name) or (_COUNT.search(name) and _is_quantity(value))):
+    if not (re.search(_SWITCH, name) or (re.search(_COUNT, name) and _is_quantity(value))):
         return False
 
     path = _words(" ".join(keys))
-    if _OTHER_SUBJECT.search(path):
+    if re.search(_OTHER_SUBJECT, path):
         return False
-    sizes_an_evaluation = _BATCH.search(name) and _NOT_TRAINING.search(path)
-    return not sizes_an_evaluation or bool(_CADENCE.search(name))
+    sizes_an_evaluation = re.search(_BATCH, name) and re.search(_NOT_TRAINING, path)
+    return not sizes_an_evaluation or bool(re.search(_CADENCE, name))
 
 
 def _words(key: str) -> str:

@@ -137,31 +137,7 @@ def plan(run: Run) -> Plan:
 
 
 def from_run(source: Origin, run: Run, *, recipe: Callable[[], Plan] | None = None) -> Plan:
-    """Plan a framework whose arguments translate to a Run.
-
-    Args:
-        source: The framework's arguments. They give the plan its title, `keep_last`, assumptions
-            and findings, and their rows come before the Run's in its table and its `explain()`.
-        run: The Run that they translate to.
-        recipe: A picklable call that builds the plan again. By default, it is this call.
-
-    Returns:
-        A plan that has `plan.run`, and that `sc.resume` resumes with the same source.
-
-    Examples:
-        >>> import attrs
-        >>> import stepcalc as sc
-        >>> from stepcalc.frameworks import kit
-        >>> @attrs.frozen
-        ... class Toy(kit.Origin):
-        ...     title = "Plan for Toy"
-        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="100 updates")
-        >>> plan = kit.from_run(Toy(), run)
-        >>> print(sc.resume(plan, "50 updates", length="200 updates").plan)
-        Plan for Toy
-          total            200 updates, 200 batches, 1,600 samples
-        ...
-    """
+    """What `kit.from_run` does."""
     whole = _plan_whole_run(run, source)
     return whole if recipe is None else with_recipe(whole, recipe)
 

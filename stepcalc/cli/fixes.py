@@ -10,9 +10,8 @@ import attrs
 
 import stepcalc as sc
 from stepcalc._config.launch import Launch, as_flag
-from stepcalc.cli import run_edits
 from stepcalc.cli.inputs import Source
-from stepcalc.cli.run_edits import Edit
+from stepcalc.cli.json_fields import Edit
 from stepcalc.frameworks.kit import Framework, ResumeChanges
 from stepcalc.planning.findings import Fix, fix_data
 
@@ -40,6 +39,8 @@ def _edit(fix: Fix, source: Source, resume: sc.Resume | None) -> Edit:
         is_resume = resume is not None and not fix.first_run
         words = _framework_flags(fix.changes, source.framework, is_resume)
         return Edit(f"use {shlex.join(words)}", fix.changes, words)
+
+    from stepcalc.cli import run_edits  # a framework's file is checked sooner without it
 
     plan = resume.plan if resume else source.plan
     assert plan.run is not None

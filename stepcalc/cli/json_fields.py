@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
 import attrs
 
 import stepcalc as sc
-from stepcalc.cli.run_edits import Edit
 from stepcalc.errors import NotModelled
 from stepcalc.planning.plan import peak_lr
 
 _BATCH_FIELDS = ("micro", "replicas", "accumulation", "global_size")
+
+
+class Edit(NamedTuple):
+    """A fix for the command line."""
+
+    action: str  # the start of a sentence
+    changes: Mapping[str, object]  # plain data, in the names of the user's file or flags
+    flags: Sequence[str] = ()  # the words that the action tells the user to type
 
 
 def plan_fields(plan: sc.Plan) -> dict[str, object]:

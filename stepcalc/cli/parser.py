@@ -14,6 +14,14 @@ from stepcalc.errors import ConfigError, short_repr
 
 CURVES = ("constant", "linear", "cosine", "inverse_sqrt")
 
+_SUMMARIES = {
+    "plan": "show the totals, and when each event happens",
+    "check": "look for likely mistakes, and show how to fix them",
+    "resume": "show where a run picks up from a checkpoint, and what changes",
+    "time": "work out how long the run takes, and in how many jobs",
+    "compare": "compare a plan with the log of a real run",
+}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -46,7 +54,7 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     if "--" in own and own[0] != "compare":
         index = own.index("--")
         own, words = own[:index], own[index + 1 :]
-    flags = build_parser().parse_args(own)
+    flags = build_parser(own[0] if own else None).parse_args(own)
     flags.words = words
     if words and len(words) == 1 and flags.config is None and os.path.isfile(words[0]):
         flags.config = words[0]  # as for any program, `--` may stand before a file's name
@@ -54,7 +62,8 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
     return flags
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(verb: str | None = None) -> argparse.ArgumentParser:
+    """Adding flags is slow, so given a verb, only that command gets its own."""
     parser = _Parser(
         prog="stepcalc",
         description="The arithmetic of a training run, from its config file or from flags.",
@@ -65,44 +74,40 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"stepcalc {stepcalc.__version__}")
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
-
-    def add_command(name: str, summary: str, needs_file: bool = False) -> argparse.ArgumentParser:
+    for name, summary in _SUMMARIES.items():
         description = f"{summary[0].upper()}{summary[1:]}."
         command = commands.add_parser(
             name, help=summary, description=description, allow_abbrev=False
         )
-        command.add_argument(
-            "config",
-            metavar="CONFIG",
-            nargs=None if needs_file else "?",
-            help="a framework's config, a launch script or a stored Run",
-        )
-        command.add_argument("--json", action="store_true", help="print one JSON object")
-        _add_launch_flags(command)
-        if not needs_file:
-            _add_run_flags(command)
-        return command
-
-    plan = add_command("plan", "show the totals, and when each event happens")
-    plan.add_argument(
-        "--explain", action="store_true", help="derive the totals, showing each rounding"
-    )
-
-    check = add_command("check", "look for likely mistakes, and show how to fix them")
-    _add_resume_flags(check, required=False)
-
-    resume = add_command("resume", "show where a run picks up from a checkpoint, and what changes")
-    _add_resume_flags(resume, required=True)
-
-    time = add_command("time", "work out how long the run takes, and in how many jobs")
-    _add_time_flags(time)
-    _add_resume_flags(time, required=False)
-
-    compare = add_command("compare", "compare a plan with the log of a real run", needs_file=True)
-    compare.add_argument(
-        "state", metavar="STATE", help="the log, such as a trainer_state.json, or its folder"
-    )
+        if verb == name or verb not in _SUMMARIES:
+            _add_flags(command, name)
     return parser
+
+
+def _add_flags(command: argparse.ArgumentParser, verb: str) -> None:
+    command.add_argument(
+        "config",
+        metavar="CONFIG",
+        nargs=None if verb == "compare" else "?",
+        help="a framework's config, a launch script or a stored Run",
+    )
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_launch_flags(command)
+    if verb == "compare":
+        command.add_argument(
+            "state", metavar="STATE", help="the log, such as a trainer_state.json, or its folder"
+        )
+        return
+
+    _add_run_flags(command)
+    if verb == "plan":
+        command.add_argument(
+            "--explain", action="store_true", help="derive the totals, showing each rounding"
+        )
+        return
+    if verb == "time":
+        _add_time_flags(command)
+    _add_resume_flags(command, required=verb == "resume")
 
 
 def _add_count(group: argparse._ArgumentGroup, flag: str, meaning: str) -> None:

@@ -5,23 +5,16 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator
-from typing import Any, Dict, List, Mapping, NamedTuple, Sequence
+from typing import Any, Dict, List, Mapping
 
 import attrs
 
 import stepcalc as sc
+from stepcalc.cli.json_fields import Edit
 from stepcalc.model.cadences import Every, Times
 
 Keywords = Mapping[str, Any]
 Flags = Dict[str, List[str]]  # each flag, with the value of each time that it is given
-
-
-class Edit(NamedTuple):
-    """A fix for the command line."""
-
-    action: str  # the start of a sentence
-    changes: Mapping[str, object]  # plain data, in the names of the user's file or flags
-    flags: Sequence[str] = ()  # the words that the action tells the user to type
 
 
 def file_edits(run: sc.Run, keywords: Keywords) -> Edit:

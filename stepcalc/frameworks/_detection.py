@@ -37,9 +37,12 @@ def detect_framework(tree: Tree) -> Framework:
 
 def _best_matches(tree: Tree) -> tuple[Match, dict[str, Framework]]:
     """The best match, and every framework that has it, by name."""
-    frameworks = dict(candidates(tree))
-    matches = {name: framework.detect(tree) for name, framework in frameworks.items()}
-    best = max(matches.values(), default=Match.NO)
+    for fallbacks in (False, True):
+        frameworks = dict(candidates(tree, fallbacks=fallbacks))
+        matches = {name: framework.detect(tree) for name, framework in frameworks.items()}
+        best = max(matches.values(), default=Match.NO)
+        if best == Match.CERTAIN:
+            break
     return best, {name: frameworks[name] for name, match in matches.items() if match == best}
 
 
@@ -47,7 +50,7 @@ def _validate_not_embedded(tree: Tree) -> None:
     """A framework's settings in a section of another tool's file may never reach it as they are."""
     sections = {key: value for key, value in tree.items() if isinstance(value, dict)}
     keys = {key for section in sections.values() for key in section}
-    for _, framework in candidates(keys):
+    for _, framework in candidates(keys, fallbacks=True):
         for key, section in sections.items():
             if framework.detect(section) >= Match.LIKELY:
                 raise NotModelled(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import re
 import sys
 from collections.abc import Collection, Iterator
@@ -19,6 +20,7 @@ class _Entry(NamedTuple):
     key_pattern: str = ""  # it is imported only for a file with such a top-level key; "" is any
     program_pattern: str = "(?!)"  # or for a command that starts so, as "trl sft" does
     trainers: Collection[str] = ()  # other names that --framework takes for it, such as "rloo"
+    is_fallback: bool = False  # it is never CERTAIN, so it is not asked if another one is
 
 
 # A test holds this to every key that the Trainer is detected by.
@@ -36,8 +38,8 @@ _TRL_KEYS = (
 _BUILT_IN = {
     "axolotl": _Entry(
         "stepcalc.frameworks.axolotl",
-        r"^(base_model|micro_batch_size|sequence_len|sample_packing|val_set_size|pretraining_d"
-        r"|(evals|saves)_per_epoch|dataset_prepared_path)",
+        r"^(base_model|num_epochs|lr_scheduler$|datasets|sequence_len|sample_packing|val_set_size"
+        r"|pretraining_dataset|(evals|saves)_per_epoch|dataset_prepared_path)",
         r"axolotl",
     ),
     "deepspeed": _Entry(
@@ -53,9 +55,13 @@ _BUILT_IN = {
         r"^(stage|finetuning.type|cutoff.len|template)$",
         r"llamafactory|lmf ",
     ),
-    "megatron": _Entry("stepcalc.frameworks.megatron", r"^micro.batch.size$", r"pretrain_"),
+    "megatron": _Entry(
+        "stepcalc.frameworks.megatron",
+        r"^(train.(iters|samples|tokens)|lr.decay.style|(tensor|pipeline).model.parallel.size)$",
+        r"pretrain_",
+    ),
     "torchtitan": _Entry("stepcalc.frameworks.torchtitan", r"^training\b", r"torchtitan\."),
-    "transformers": _Entry("stepcalc.frameworks.transformers", _TRAINER_KEYS),
+    "transformers": _Entry("stepcalc.frameworks.transformers", _TRAINER_KEYS, is_fallback=True),
     "trl": _Entry(
         "stepcalc.frameworks.trl",
         _TRL_KEYS,
@@ -76,11 +82,11 @@ def load_framework(name: str) -> Framework:
     return _load(name, entry)
 
 
-def candidates(keys: Collection[str]) -> Iterator[tuple[str, Framework]]:
+def candidates(keys: Collection[str], *, fallbacks: bool) -> Iterator[tuple[str, Framework]]:
     """The frameworks that might read a file with these top-level keys, with their names."""
     for name, entry in _entries().items():
         pattern = re.compile(entry.key_pattern)
-        if any(pattern.search(key) for key in keys):
+        if (fallbacks or not entry.is_fallback) and any(pattern.search(key) for key in keys):
             yield name, _load(name, entry)
 
 
@@ -102,7 +108,9 @@ def _by_any_name(entries: dict[str, _Entry]) -> dict[str, _Entry]:
 
 def _entries() -> dict[str, _Entry]:
     """The built-in frameworks and those that installed packages add. A built-in one stays."""
-    from importlib import metadata  # slow to import
+    if not _may_have_plug_ins():
+        return _BUILT_IN
+    from importlib import metadata
 
     if sys.version_info >= (3, 10):
         plug_ins = metadata.entry_points(group=ENTRY_POINT_GROUP)
@@ -112,6 +120,22 @@ def _entries() -> dict[str, _Entry]:
     for plug_in in plug_ins:
         entries.setdefault(plug_in.name, _Entry(plug_in.value, program_pattern=""))
     return entries
+
+
+def _may_have_plug_ins() -> bool:
+    """A quick look, since importing importlib.metadata takes longer than planning a file."""
+    if "importlib.metadata" in sys.modules:
+        return True
+    for folder in filter(os.path.isdir, (entry or "." for entry in sys.path)):
+        names = os.listdir(folder) if os.access(folder, os.R_OK) else []
+        for path in (
+            f"{folder}/{name}/entry_points.txt" for name in names if name.endswith("-info")
+        ):
+            if os.access(path, os.R_OK):
+                with open(path, "rb") as file:
+                    if ENTRY_POINT_GROUP.encode() in file.read():
+                        return True
+    return False
 
 
 def _load(name: str, entry: _Entry) -> Framework:

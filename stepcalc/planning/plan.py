@@ -8,11 +8,11 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+import stepcalc  # its names load when they are used, and a framework's plan needs no Run
 from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.model.data import Batch
 from stepcalc.model.event_names import USER_EVENT, EventRole, built_in_events
 from stepcalc.model.fields import FrozenMap
-from stepcalc.model.run import Run
 from stepcalc.planning.arrays import validate_array_size
 from stepcalc.planning.batch_size import batch_after
 from stepcalc.planning.clock import Clock, Position
@@ -82,7 +82,7 @@ class Plan(Tabular):
         [4, 8, 10, 14, 18, 20]
     """
 
-    run: Run | None
+    run: stepcalc.Run | None
     start: Position
     end: Position
     events: Mapping[str, Events] = attrs.field(eq=False)
@@ -291,7 +291,7 @@ def assemble(
     rules: Sequence[Rule],
     rates: Mapping[str, LRSchedule],
     start: int = 0,
-    run: Run | None = None,
+    run: stepcalc.Run | None = None,
     *,
     recipe: Callable[[], Plan] | None = None,
 ) -> Plan:

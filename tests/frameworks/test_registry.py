@@ -144,4 +144,4 @@ print([name for name in names if "stepcalc.frameworks." + name in sys.modules])
 @pytest.mark.parametrize("key", transformers.FRAMEWORK.settable)
 def test_the_trainer_is_loaded_for_every_key_that_it_detects(key):
     detected = transformers.FRAMEWORK.detect({key: 1}) > Match.NO
-    assert not detected or "transformers" in dict(candidates([key]))
+    assert not detected or "transformers" in dict(candidates([key], fallbacks=True))

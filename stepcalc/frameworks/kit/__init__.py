@@ -3,7 +3,6 @@
 from stepcalc._config.flags import CommandLine
 from stepcalc._config.launch import Launch, ask_for
 from stepcalc._config.tree import apply_overrides
-from stepcalc._run.planner import from_run
 from stepcalc.frameworks.arguments import Arguments, ArgumentSpec, Option, Unsupported
 from stepcalc.frameworks.kit._build import (
     build_plan,
@@ -11,6 +10,7 @@ from stepcalc.frameworks.kit._build import (
     every_nth,
     every_nth_of_pass,
     find_checkpoint,
+    from_run,
     make_clock,
 )
 from stepcalc.frameworks.kit._framework import ComparisonResult, Framework, Match, ResumeChanges

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import stepcalc
 from stepcalc.model.event_names import optimizer_event
 from stepcalc.planning.clock import FIRST_OPTIMIZER, Clock, single_optimizer_clock
 from stepcalc.planning.epochs import Epochs, UnevenEpochs
@@ -199,3 +200,36 @@ def find_checkpoint(plan: Plan, step: int) -> Event | None:
         if event.step == step:
             return event
     return None
+
+
+def from_run(
+    source: Origin, run: stepcalc.Run, *, recipe: Callable[[], Plan] | None = None
+) -> Plan:
+    """Plan a framework whose arguments translate to a Run.
+
+    Args:
+        source: The framework's arguments. They give the plan its title, `keep_last`, assumptions
+            and findings, and their rows come before the Run's in its table and its `explain()`.
+        run: The Run that they translate to.
+        recipe: A picklable call that builds the plan again. By default, it is this call.
+
+    Returns:
+        A plan that has `plan.run`, and that `sc.resume` resumes with the same source.
+
+    Examples:
+        >>> import attrs
+        >>> import stepcalc as sc
+        >>> from stepcalc.frameworks import kit
+        >>> @attrs.frozen
+        ... class Toy(kit.Origin):
+        ...     title = "Plan for Toy"
+        >>> run = sc.Run(data=sc.Data(), batch=sc.Batch(8), length="100 updates")
+        >>> plan = kit.from_run(Toy(), run)
+        >>> print(sc.resume(plan, "50 updates", length="200 updates").plan)
+        Plan for Toy
+          total            200 updates, 200 batches, 1,600 samples
+        ...
+    """
+    from stepcalc._run import planner  # slow to import, and most frameworks never need it
+
+    return planner.from_run(source, run, recipe=recipe)

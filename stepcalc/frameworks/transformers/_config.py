@@ -9,6 +9,7 @@ from stepcalc._config.load import read_log
 from stepcalc._config.tree import Tree, underscored, undotted, validate_no_references
 from stepcalc._config.values import mapping
 from stepcalc.errors import ConfigError, error_context
+from stepcalc.frameworks import transformers  # whose resume and compare load on first use
 from stepcalc.frameworks._hf.batches import ACCUMULATION
 from stepcalc.frameworks._hf.raw_data import RawData
 from stepcalc.frameworks.kit import (
@@ -28,12 +29,10 @@ from stepcalc.frameworks.transformers._arguments import (
     STREAMING_SWITCHES,
 )
 from stepcalc.frameworks.transformers._command_line import COMMAND_LINE
-from stepcalc.frameworks.transformers._compare import compare
 from stepcalc.frameworks.transformers._deepspeed import open_deepspeed
 from stepcalc.frameworks.transformers._ignored import DATASET_KEYS
 from stepcalc.frameworks.transformers._online import validate_offline
 from stepcalc.frameworks.transformers._plan import plan
-from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.frameworks.transformers._sections import data_parallel_size
 from stepcalc.model.fields import check_int
 from stepcalc.planning.events import Event
@@ -198,7 +197,7 @@ def _resume_config(
         args[BATCH] = changes.batch_size
     if changes.accumulation:
         args[ACCUMULATION] = changes.accumulation
-    return resume(file_plan, checkpoint, args=args, world_size=changes.devices)
+    return transformers.resume(file_plan, checkpoint, args=args, world_size=changes.devices)
 
 
 FRAMEWORK = Framework(
@@ -226,6 +225,6 @@ FRAMEWORK = Framework(
     },
     resume=_resume_config,
     read_state=_read_state,
-    compare=compare,
+    compare=lambda file_plan, state: transformers.compare(file_plan, state),
     command_line=COMMAND_LINE,
 )
