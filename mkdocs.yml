@@ -55,30 +55,41 @@ plugins:
 
 nav:
   - Quick start: index.md
-  - Guides:
+  - Check a run:
+      - guides/preflight.md
+      - guides/command-line.md
+      - guides/config-files.md
+      - guides/commands-and-scripts.md
+      - guides/checks.md
+      - guides/check-a-scheduler.md
+  - Plan a run:
       - guides/describe-a-run.md
       - guides/events.md
       - guides/learning-rates.md
-      - guides/checks.md
-      - guides/check-a-scheduler.md
       - guides/resuming.md
+      - guides/cluster.md
       - guides/solve.md
       - guides/plots.md
-      - guides/command-line.md
-      - guides/config-files.md
+  - Train from a plan:
       - guides/torch.md
       - guides/device-calls.md
       - guides/poptorch.md
       - guides/test-your-loop.md
   - Recipes:
+      - guides/pretraining.md
       - guides/check-in-ci.md
       - guides/plain-loop.md
       - guides/optax.md
       - guides/compare-plans.md
   - Frameworks:
       - frameworks/transformers.md
+      - frameworks/trl.md
+      - frameworks/axolotl.md
+      - frameworks/deepspeed.md
       - frameworks/lightning.md
       - frameworks/accelerate.md
+      - frameworks/megatron.md
+      - frameworks/torchtitan.md
       - frameworks/keras.md
       - frameworks/graphcore.md
   - Pitfalls:
@@ -97,10 +108,17 @@ nav:
           - frameworks.transformers: reference/api/transformers.md
           - frameworks.lightning: reference/api/lightning.md
           - frameworks.accelerate: reference/api/accelerate.md
+          - frameworks.trl: reference/api/trl.md
+          - frameworks.axolotl: reference/api/axolotl.md
+          - frameworks.deepspeed: reference/api/deepspeed.md
+          - frameworks.megatron: reference/api/megatron.md
+          - frameworks.torchtitan: reference/api/torchtitan.md
           - frameworks.keras: reference/api/keras.md
           - frameworks.graphcore: reference/api/graphcore.md
           - frameworks.kit: reference/api/kit.md
           - files.configs: reference/api/configs.md
+          - adapters.lightning: reference/api/preflight-lightning.md
+          - adapters.transformers: reference/api/preflight-transformers.md
           - adapters.torch: reference/api/torch.md
           - adapters.poptorch: reference/api/poptorch.md
           - testing: reference/api/testing.md

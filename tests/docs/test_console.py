@@ -17,6 +17,8 @@ EXAMPLES = [block for page in PAGES for block in code_blocks(page, "console")]
 def test_a_command_prints_what_the_page_shows(example, capsys, monkeypatch):
     command, _, shown = example.text.replace("\\\n", "").partition("\n")
     assert command.startswith(PROMPT)
+    if ".sh" in command:
+        pytest.importorskip("tree_sitter_bash")
     monkeypatch.chdir(paths.FIXTURES / "configs")
 
     main(shlex.split(command[len(PROMPT) :]))

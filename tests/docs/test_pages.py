@@ -15,6 +15,7 @@ OPTIONAL_PACKAGES = {
     "torch": r"import torch|from torch|adapters",
     "matplotlib": r"matplotlib|sc\.plot\(",
     "pandas": r"import pandas",
+    "lightning": r"import lightning\.",
 }
 PAGES_WITH_CODE = [page for page in PAGES if python_blocks(page)]
 
