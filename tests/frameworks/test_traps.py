@@ -165,3 +165,14 @@ def test_torchtitans_resumes():
     moved = torchtitan.resume(plan, middle, args=args, world_size=2)
     assert (moved.first_sample, moved.repeated_samples) == (0, 4000)
     assert "32,768 tokens in place of 16,384" in messages(moved, "resume-batch")
+
+
+def test_a_stream_that_is_shorter_than_one_round_is_not_modelled():
+    with pytest.raises(sc.NotModelled, match="fewer prompts than the 4 of one round"):
+        trl.plan(trainer="rloo", args={"max_steps": 9}, dataset_size=3, sized=False)
+
+
+def test_a_trainer_with_no_packing_can_resume_in_another_order():
+    plan = trl.plan(trainer="dpo", args={"save_steps": 5}, dataset_size=80)
+    resume = trl.resume(plan, {"global_step": 5}, args={"seed": 7})
+    assert [finding.changes for finding in resume.defects] == [{"seed": 42}]

@@ -21,7 +21,7 @@ from stepcalc.frameworks.transformers._values import (
     to_plain,
     validate_not_formatted,
 )
-from stepcalc.model.fields import check_bool, check_float, check_int, name, one_of
+from stepcalc.model.fields import FrozenMap, check_bool, check_float, check_int, name, one_of
 
 BATCH = "micro_batch_size"
 OWN_SCHEDULERS = ("rex", "one_cycle")
@@ -271,7 +271,10 @@ SPEC = ArgumentSpec(
 def read_arguments(given: object) -> Arguments:
     if not isinstance(given, Mapping):
         return SPEC.read(given)
-    return _with_unread_in_datasets(SPEC.read(_flattened(_derive_accumulation(given))), given)
+    args = SPEC.read(_flattened(_derive_accumulation(given)))
+    if "batch_size" in given:  # even if it became the accumulation, a fix must know of it
+        args = attrs.evolve(args, given=FrozenMap({**args.given, "batch_size": "batch_size"}))
+    return _with_unread_in_datasets(args, given)
 
 
 def override_arguments(old: Arguments, changes: object) -> Arguments:

@@ -31,7 +31,7 @@ from stepcalc.frameworks.axolotl._validation import (
 from stepcalc.frameworks.kit import Arguments, Fix, Row, Where
 from stepcalc.frameworks.transformers._arguments import BATCH as TRAINER_BATCH
 from stepcalc.frameworks.transformers._arguments import SPEC as TRAINER_SPEC
-from stepcalc.frameworks.transformers._loop import TrainCall
+from stepcalc.frameworks.transformers._loop import TrainCall, build_call
 from stepcalc.frameworks.transformers._plan import plan_wrapped
 from stepcalc.frameworks.transformers._settings import TrainerConfig
 from stepcalc.frameworks.transformers._versions import parse_release
@@ -40,6 +40,8 @@ from stepcalc.model.fields import check_int
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
+
+_MAY_CRASH = ("rex", "one_cycle")  # on a run that is too short or too long for them
 
 
 def plan_launch(args: object, raw: RawData, *, world_size: object, version: str | None) -> Plan:
@@ -181,4 +183,14 @@ class AxolotlLaunch(Wrapper):
         yield from _resume_checks.check_same_data(first, self)
 
     def translate_fix(self, call: TrainCall, fix: Fix) -> Fix:
-        return _fixes.translate_fix(self.args, super().translate_fix(call, fix))
+        fix = _fixes.translate_fix(self.args, super().translate_fix(call, fix))
+        if fix.first_run or not fix.changes or self.args["lr_scheduler"] not in _MAY_CRASH:
+            return fix
+        changes = dict(fix.changes)
+        world_size = changes.pop("world_size", None)
+        try:
+            fixed = self.resumed(changes, _check_world_size(world_size, "resume"))
+            build_call(fixed.trainer_config(), call.checkpoint, call.updates)
+        except ConfigError:
+            return Fix(note="start a longer run, since this scheduler would crash on the usual fix")
+        return fix

@@ -91,7 +91,9 @@ def _check_peak(scheduler: Scheduler) -> Iterator[Finding]:
 def _check_warmup(scheduler: Scheduler, updates: int) -> Iterator[Finding]:
     if not scheduler.warmup:
         if scheduler.takes("cycle_first_step_size"):
-            fix = _fix_parameter(scheduler, "cycle_first_step_size", max(1, updates // 2))
+            fix = _fix_parameter(scheduler, "cycle_first_step_size", updates // 2)
+            if updates < 2:
+                fix = Fix(note="make the run longer")
             yield from checks.warmup_exceeds_run(scheduler["cycle_first_step_size"], updates, fix)
         return
 

@@ -92,8 +92,10 @@ def _restarted_schedule(new: TrainCall) -> Finding:
         f"The scheduler is not loaded, so its schedule starts again at step {new.start.step:,}, "
         f"and the run has {new.stop_step - new.start.step:,} of its {new.scheduler.total:,} steps."
     )
-    fix = Fix(_without(new.settings, "lr_scheduler", "optimizer"), "unless a new schedule is meant")
-    return build_finding("resume-lr", message, fix)
+    changes = _without(new.settings, "lr_scheduler", "optimizer")
+    if new.scheduler.crashes_by(new.stop_step):  # the loaded one would get past its end
+        changes[new.settings.scheduler_key("total_steps")] = None
+    return build_finding("resume-lr", message, Fix(changes, "unless a new schedule is meant"))
 
 
 def _check_lr_jump(old: TrainCall, new: TrainCall, resume: Resume) -> Iterator[Finding]:

@@ -178,6 +178,8 @@ def _check_warmup(call: TrainCall) -> Iterator[Finding]:
 def _fix_warmup(call: TrainCall, scheduler_steps: int) -> Fix:
     """About a tenth of the steps, in the form that the user's argument takes."""
     config = call.config
+    if config.engine_scheduler is not None and scheduler_steps <= 2:
+        return Fix(note="make the run longer, since DeepSpeed warms up for at least 2 steps")
     argument = config.warmup.argument
     tenth = scheduler_steps // 10
     if argument == "warmup_ratio" and call.totals.steps / 10 + 1 < scheduler_steps:

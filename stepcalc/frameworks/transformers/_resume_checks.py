@@ -115,8 +115,8 @@ def _restore(old: TrainCall, new: TrainCall, names: tuple[str, ...]) -> dict[str
     """The old values of those of these arguments that the resume changed."""
     changes = {}
     for name in names:
-        value = old.config.args[name]
-        if value != new.config.args[name]:
+        value = old.config.args.get(name)  # a tool's trainers may not all have it
+        if value != new.config.args.get(name):
             changes[name] = dict(value) if isinstance(value, Mapping) else value
     return changes
 

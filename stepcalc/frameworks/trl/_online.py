@@ -128,6 +128,11 @@ class OnlineLaunch(TrainsInRounds, TrlLaunch):
         )
 
     def trainer_config(self) -> TrainerConfig:
+        if not self.sized and self.rounds.epoch_samples == 0:
+            raise NotModelled(
+                f"the stream has fewer prompts than the {self.rounds.prompts:,} of one round, so "
+                "the run goes through empty epochs; give it more, or use a smaller round."
+            )
         return self.in_rounds(self.config_for(self.rounds.epoch_samples))
 
     def input_rows(self, call: TrainCall) -> Iterator[Row]:
