@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+import stepcalc
 from stepcalc._math.divisors import divisors
 from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.planning.findings import Checkable, Finding, Findings, Fix, Severity, build_finding
@@ -18,13 +18,10 @@ from stepcalc.planning.results import Resume, all_findings
 from stepcalc.points import Array, Number
 from stepcalc.tables import join_truncated, pluralize
 
-if TYPE_CHECKING:
-    from stepcalc.analysis.timing.result import Timing
-
 _EVENTS_SAMPLED = 64  # at each place where a check looks
 
 
-def check(subject: Plan | Resume | Timing) -> Findings:
+def check(subject: Plan | Resume | stepcalc.Timing) -> Findings:
     """Check a plan for likely configuration mistakes.
 
     Args:

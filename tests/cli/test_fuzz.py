@@ -15,7 +15,7 @@ from tests.helpers.builders import simple_run
 from tests.helpers.command_line import run
 
 CONFIGS = paths.FIXTURES / "configs"
-TEXTS = {path.name: path.read_text() for path in sorted(CONFIGS.iterdir())}
+TEXTS = {path.name: path.read_text() for path in sorted(CONFIGS.glob("*.[jy]*"))}
 TEXTS["run.json"] = sc.dumps(
     simple_run(100, lr=sc.lr.cosine(0.1, warmup="3%"), events={"checkpoint": sc.times(3)})
 )

@@ -28,6 +28,7 @@ PUBLIC_MODULES = [
     "stepcalc.adapters.poptorch",
     "stepcalc.testing",
 ]
+CALLBACKS = ("Callback", "TrainerCallback")
 
 
 def exported(module_name: str) -> dict[str, object]:
@@ -40,6 +41,8 @@ def exported(module_name: str) -> dict[str, object]:
 def public_members(cls: type) -> dict[str, object]:
     """The public methods and properties that stepcalc defines for a class, inherited ones too."""
     members = {}
+    # A callback's hooks are for its framework to call, and are documented there.
+    hooks = {name for base in cls.__mro__ if base.__name__ in CALLBACKS for name in vars(base)}
     for base in reversed(cls.__mro__):
         if not base.__module__.startswith("stepcalc"):
             continue
@@ -47,7 +50,8 @@ def public_members(cls: type) -> dict[str, object]:
             is_method = inspect.isfunction(member) or isinstance(
                 member, (staticmethod, classmethod)
             )
-            if not name.startswith("_") and (is_method or isinstance(member, property)):
+            is_public = not name.startswith("_") and name not in hooks
+            if is_public and (is_method or isinstance(member, property)):
                 members[name] = getattr(cls, name)
     return members
 

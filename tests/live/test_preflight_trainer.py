@@ -35,6 +35,13 @@ OWN_SCHEDULERS = st.none() | st.tuples(st.sampled_from(sorted(SCHEDULERS)), st.i
 SOUND = {"logging_steps": 5, "save_steps": 10, "eval_strategy": "steps", "eval_steps": 10}
 
 
+def stream_outlasts_the_run(config):
+    """A stream's end is declared unknown."""
+    args = config["args"]
+    update = args.get(BATCH, 8) * args.get(ACCUMULATION, 1) * config["world_size"]
+    return args["max_steps"] * update <= config["dataset_size"]
+
+
 def launch_and_compare(config, **options):
     """Return whether the launch ran. The Trainer may refuse it."""
     observed = record(launch, config, **options)
@@ -43,7 +50,7 @@ def launch_and_compare(config, **options):
     for number, rank in enumerate(observed["ranks"]):
         assert rank["output"].count("Plan for") == (number == 0), rank["output"]
         assert rank["report"]["drift"] is None
-        if config["sized"] or rank["passes"] == 1:  # a stream's end is declared unknown
+        if config["sized"] or (rank["passes"] == 1 and stream_outlasts_the_run(config)):
             assert_predicted(rank["report"], **rank["run"])
             assert None not in rank["report"]["lrs"]
     return True

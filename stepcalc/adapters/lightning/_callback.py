@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from stepcalc.adapters._preflight import PreflightBase
 from stepcalc.adapters.lightning._base import Callback
@@ -54,7 +55,7 @@ class Preflight(PreflightBase[FitWatcher], Callback):
         self._watcher = None
 
     def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: Mapping[str, object]
     ) -> None:
         self._checkpoint = {key: checkpoint[key] for key in _CHECKPOINT_KEYS if key in checkpoint}
 
@@ -71,7 +72,7 @@ class Preflight(PreflightBase[FitWatcher], Callback):
 
         self._begin(read_run, prints=trainer.is_global_zero)
 
-    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+    def on_train_batch_start(self, *_: object, **__: object) -> None:
         self._tell(FitWatcher.batch_starts)
 
     def on_before_optimizer_step(

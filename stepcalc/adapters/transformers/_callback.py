@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from stepcalc.adapters._preflight import PreflightBase
@@ -40,7 +38,7 @@ class Preflight(PreflightBase[TrainerWatcher], TrainerCallback):
     """
 
     def on_train_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **live: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **live: object
     ) -> None:
         def read_run() -> TrainerWatcher:
             run = LiveRun(
@@ -54,30 +52,30 @@ class Preflight(PreflightBase[TrainerWatcher], TrainerCallback):
 
         self._begin(read_run, prints=state.is_world_process_zero)
 
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
+    def on_step_begin(self, *_: object, **__: object) -> None:
         self._tell(TrainerWatcher.window_starts)
 
-    def on_substep_end(self, *_: Any, **__: Any) -> None:
+    def on_substep_end(self, *_: object, **__: object) -> None:
         self._tell(TrainerWatcher.batch_ends)
 
-    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
+    def on_optimizer_step(self, *_: object, **__: object) -> None:
         self._tell(TrainerWatcher.optimizer_has_stepped)
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
+    def on_step_end(self, *_: object, **__: object) -> None:
         self._tell(TrainerWatcher.batch_ends)
 
-    def on_evaluate(self, *_: Any, **__: Any) -> None:
+    def on_evaluate(self, *_: object, **__: object) -> None:
         self._tell(TrainerWatcher.happened, "validation")
 
-    def on_save(self, *_: Any, **__: Any) -> None:
+    def on_save(self, *_: object, **__: object) -> None:
         self._tell(TrainerWatcher.happened, "checkpoint")
 
     def on_epoch_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
         self._tell(TrainerWatcher.epoch_ends, control)
 
     def on_train_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
         self._tell(TrainerWatcher.training_ends, control)
