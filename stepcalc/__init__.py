@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from stepcalc.model.run import Change, Run
     from stepcalc.planning.checks import check
     from stepcalc.planning.clock import Position
-    from stepcalc.planning.events import Event, Events
+    from stepcalc.planning.events import Events
     from stepcalc.planning.findings import Finding, Findings
+    from stepcalc.planning.moments import Event
     from stepcalc.planning.plan import Plan
     from stepcalc.planning.results import LostWork, Resume
     from stepcalc.plotting import plot
@@ -44,7 +45,8 @@ _NAMES_BY_MODULE = {
     "model.run": ["Change", "Run"],
     "planning.checks": ["check"],
     "planning.clock": ["Position"],
-    "planning.events": ["Event", "Events"],
+    "planning.events": ["Events"],
+    "planning.moments": ["Event"],
     "planning.findings": ["Finding", "Findings"],
     "planning.plan": ["Plan"],
     "planning.results": ["LostWork", "Resume"],

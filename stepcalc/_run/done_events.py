@@ -15,9 +15,10 @@ from stepcalc._run import planner
 from stepcalc.errors import ConfigError
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import Event, Rule, When
+from stepcalc.planning.moments import Event, When
 from stepcalc.planning.origin import moves_events
 from stepcalc.planning.plan import Internals, Plan, assemble, internals, rules_after
+from stepcalc.planning.rules import Rule
 
 
 @attrs.frozen

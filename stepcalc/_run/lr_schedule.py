@@ -26,8 +26,8 @@ from stepcalc.model.curves import Curve
 from stepcalc.model.event_names import scheduler_event
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.planning.clock import Clock, Position
-from stepcalc.planning.events import Rule
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
+from stepcalc.planning.rules import Rule
 from stepcalc.points import ALL, NEVER, NOTHING, Number, Points, only, pick
 
 SWA_SCHEDULER = "swa_scheduler"

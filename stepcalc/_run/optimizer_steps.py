@@ -18,7 +18,7 @@ from stepcalc.model.event_names import optimizer_event
 from stepcalc.model.optimizers import Optimizer
 from stepcalc.model.run import Run, counted_optimizers
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Rule
+from stepcalc.planning.rules import Rule
 from stepcalc.points import (
     ALL,
     LIMIT,

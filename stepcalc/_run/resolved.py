@@ -28,8 +28,8 @@ from stepcalc.model.cadences import Cadence
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Change, Run
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Rule
 from stepcalc.planning.rates import LRSchedule
+from stepcalc.planning.rules import Rule
 from stepcalc.points import Number, Points
 
 

@@ -22,7 +22,7 @@ from stepcalc.model.cadences import Cadence
 from stepcalc.model.curves import Curve
 from stepcalc.model.optimizers import Scheduler
 from stepcalc.model.run import Change, Run, changes_batch
-from stepcalc.planning.events import When
+from stepcalc.planning.moments import When
 from stepcalc.planning.origin import moves_events, resolved_run
 from stepcalc.planning.plan import Plan, as_plan, internals
 from stepcalc.planning.results import LostWork, Resume, finish_resume

@@ -14,7 +14,7 @@ from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.files.store import dumps, loads
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, internals, rules_after
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ from stepcalc.errors import ConfigError, short_repr
 from stepcalc.model.data import Batch
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import Event, in_order
+from stepcalc.planning.events import in_order
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 from stepcalc.tables import pluralize

@@ -16,7 +16,7 @@ import numpy as np
 from stepcalc._math.permutation import Shuffle
 from stepcalc.errors import ConfigError, NotModelled
 from stepcalc.model.data import Batch
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.origin import resolved_run
 from stepcalc.planning.plan import Plan, event_roles, internals
 

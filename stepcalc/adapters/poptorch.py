@@ -32,7 +32,7 @@ from stepcalc.errors import ConfigError, NotModelled, short_repr
 from stepcalc.files.store import dumps
 from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 

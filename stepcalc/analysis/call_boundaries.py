@@ -7,8 +7,8 @@ import numpy as np
 
 from stepcalc.analysis.event_updates import representative_ticks, rule_updates
 from stepcalc.errors import NotModelled
-from stepcalc.planning.events import Rule
 from stepcalc.planning.plan import Plan, event_roles, internals
+from stepcalc.planning.rules import Rule
 from stepcalc.points import NOTHING, Points, Stride, ceil_div, only, pick, ranked, splice
 from stepcalc.tables import pluralize
 

@@ -11,7 +11,8 @@ from stepcalc.analysis.event_updates import is_picked_from
 from stepcalc.errors import ConfigError, NotModelled, choices, short_repr
 from stepcalc.model.cadences import Cadence, cadence
 from stepcalc.model.fields import Where, check_int
-from stepcalc.planning.events import Events, When, resolve_tick
+from stepcalc.planning.events import Events
+from stepcalc.planning.moments import When, resolve_tick
 from stepcalc.planning.origin import moves_events, saves_on_disk
 from stepcalc.planning.plan import (
     Plan,

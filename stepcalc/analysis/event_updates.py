@@ -11,8 +11,8 @@ import numpy as np
 
 from stepcalc._math.periodic import gaps, select, visit_periods
 from stepcalc.errors import ConfigError
-from stepcalc.planning.events import Rule
 from stepcalc.planning.plan import Plan, event_roles, internals, rules_named
+from stepcalc.planning.rules import Rule
 from stepcalc.points import Array, Pick, Points, only, ranked, splice, total
 
 

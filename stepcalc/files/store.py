@@ -18,7 +18,7 @@ from stepcalc.model.data import Batch, Data, Ramp
 from stepcalc.model.optimizers import SWA, Optimizer, Scheduler
 from stepcalc.model.run import Change, Format1Run, Run
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 
 FORMAT = "stepcalc"
 VERSION = 2

@@ -11,7 +11,7 @@ import attrs
 from stepcalc.planning.findings import Fix
 
 if TYPE_CHECKING:
-    from stepcalc.planning.events import Event
+    from stepcalc.planning.moments import Event
     from stepcalc.planning.plan import Plan
     from stepcalc.planning.results import Resume
 

@@ -17,11 +17,13 @@ from stepcalc.planning.arrays import validate_array_size
 from stepcalc.planning.batch_size import batch_after
 from stepcalc.planning.clock import Clock, Position
 from stepcalc.planning.due import DueEvents
-from stepcalc.planning.events import Event, Events, Rule, When, in_order, resolve_tick
+from stepcalc.planning.events import Events, in_order
 from stepcalc.planning.findings import Finding
+from stepcalc.planning.moments import Event, When, resolve_tick
 from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.progress import mark_done
 from stepcalc.planning.rates import LRSchedule
+from stepcalc.planning.rules import Rule
 from stepcalc.points import Points, total
 from stepcalc.tables import Table, Tabular
 

@@ -8,7 +8,7 @@ import attrs
 
 from stepcalc.errors import ConfigError, choices
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Event, When, resolve_tick, validate_on_plan
+from stepcalc.planning.moments import Event, When, resolve_tick, validate_on_plan
 from stepcalc.planning.rules import Rule, locate
 from stepcalc.points import total
 

@@ -8,9 +8,9 @@ from typing import Literal
 import attrs
 
 from stepcalc.model.fields import FrozenMap
-from stepcalc.planning.events import Event
 from stepcalc.planning.findings import Finding, for_first_run
 from stepcalc.planning.formatting import format_lr
+from stepcalc.planning.moments import Event
 from stepcalc.planning.origin import Row
 from stepcalc.planning.phase_table import phase_rows
 from stepcalc.planning.plan import (

@@ -12,7 +12,7 @@ from stepcalc.analysis.side_by_side import Name, check_named_plans, deserves_a_r
 from stepcalc.analysis.timing.result import Timing
 from stepcalc.errors import ConfigError, choices, short_repr
 from stepcalc.model.fields import Where, name, sequence_of
-from stepcalc.planning.events import When
+from stepcalc.planning.moments import When
 from stepcalc.planning.plan import Plan, internals
 from stepcalc.planning.results import Resume
 from stepcalc.plotting.labels import add_legend_and_title, label_x_axis

@@ -14,10 +14,11 @@ from stepcalc._math.periodic import Uncounted, between
 from stepcalc.errors import ConfigError, error_context, short_repr
 from stepcalc.planning.batch_size import batch_after
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Rule, When, resolve_tick
+from stepcalc.planning.moments import When, resolve_tick
 from stepcalc.planning.plan import Plan, internals, rules_named
 from stepcalc.planning.rates import LRSchedule
 from stepcalc.planning.results import Resume
+from stepcalc.planning.rules import Rule
 from stepcalc.points import Array, ceil_div
 
 Subject = Union[Plan, Resume, Mapping[str, Plan]]

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import stepcalc as sc
 from stepcalc.frameworks import lightning, transformers
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Rule
 from stepcalc.planning.origin import Origin
 from stepcalc.planning.plan import assemble
+from stepcalc.planning.rules import Rule
 from stepcalc.points import ALL, Listed, Stride, each_tick, only, splice, total
 from tests.helpers.builders import simple_plan, steps
 

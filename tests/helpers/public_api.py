@@ -38,11 +38,15 @@ def exported(module_name: str) -> dict[str, object]:
     return {name: value for name, value in values.items() if not inspect.ismodule(value)}
 
 
+def hook_names(cls: type) -> set[str]:
+    """A callback's hooks, which are for its framework to call, and are documented there."""
+    return {name for base in cls.__mro__ if base.__name__ in CALLBACKS for name in vars(base)}
+
+
 def public_members(cls: type) -> dict[str, object]:
     """The public methods and properties that stepcalc defines for a class, inherited ones too."""
     members = {}
-    # A callback's hooks are for its framework to call, and are documented there.
-    hooks = {name for base in cls.__mro__ if base.__name__ in CALLBACKS for name in vars(base)}
+    hooks = hook_names(cls)
     for base in reversed(cls.__mro__):
         if not base.__module__.startswith("stepcalc"):
             continue

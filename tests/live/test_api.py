@@ -17,6 +17,7 @@ from tests.helpers.public_api import (
     PUBLIC_MODULES,
     documented_objects,
     exported,
+    hook_names,
     is_class,
     public_members,
 )
@@ -99,12 +100,13 @@ def source():
 
 def definitions(source, module_name):
     """The definition of each exported name, and of each public member of an exported class."""
-    for name in exported(module_name):
+    for name, value in exported(module_name).items():
         definition = resolve(source[f"{module_name}.{name}"])
         yield definition
         if definition.is_class:
             for member_name, member in definition.all_members.items():
-                if member_name == "__init__" or not member_name.startswith("_"):
+                is_public = not member_name.startswith("_") and member_name not in hook_names(value)
+                if is_public or member_name == "__init__":
                     yield resolve(member)
 
 

@@ -28,7 +28,7 @@ MIN_SCORE = 0.9
 def target_files():
     for name in TARGETS:
         package = ROOT / "stepcalc" / name
-        files = [*package.parent.glob(f"{name}.py"), *package.rglob("*.py")]
+        files = [*package.parent.glob(f"{package.name}.py"), *package.rglob("*.py")]
         assert files, f"stepcalc has no module or package {name!r}; update TARGETS"
         yield from sorted(files)
 

@@ -10,7 +10,7 @@ import torch
 from stepcalc.adapters._rank_batches import MicroBatch
 from stepcalc.adapters.torch.scheduler import PlanLR
 from stepcalc.errors import ConfigError, short_repr
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, event_roles, internals
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from stepcalc.adapters._program import validate_same_place
 from stepcalc.adapters.torch.distributed import get_rank, get_world_size
 from stepcalc.errors import ConfigError
 from stepcalc.model.run import Run
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.origin import moves_events
 from stepcalc.planning.plan import Plan, internals
 

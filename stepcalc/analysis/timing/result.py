@@ -23,8 +23,8 @@ from stepcalc.durations import DurationLike
 from stepcalc.errors import ConfigError
 from stepcalc.model.fields import FrozenMap, Where
 from stepcalc.planning.clock import Position
-from stepcalc.planning.events import When, resolve_tick
 from stepcalc.planning.findings import Checkable, Finding
+from stepcalc.planning.moments import When, resolve_tick
 from stepcalc.planning.plan import Plan, internals, warning_lines
 from stepcalc.tables import Table, Tabular
 

@@ -10,7 +10,7 @@ from stepcalc.frameworks._hf.raw_data import RawData
 from stepcalc.frameworks.axolotl._launch import AxolotlLaunch, plan_launch
 from stepcalc.frameworks.transformers._plan import TrainerOrigin
 from stepcalc.frameworks.transformers._resume import resume_wrapped
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, as_plan, internals
 from stepcalc.planning.results import Resume
 

@@ -36,7 +36,7 @@ from stepcalc.frameworks.transformers import FRAMEWORK as TRAINER
 from stepcalc.frameworks.transformers._deepspeed import open_deepspeed
 from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.model.fields import check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 

@@ -16,11 +16,11 @@ from stepcalc.frameworks.kit._build import (
 from stepcalc.frameworks.kit._framework import ComparisonResult, Framework, Match, ResumeChanges
 from stepcalc.model.fields import Where, at_least
 from stepcalc.planning import checks
-from stepcalc.planning.events import Rule
 from stepcalc.planning.findings import Fix, build_finding
 from stepcalc.planning.loader import Loader, make_loader
 from stepcalc.planning.origin import Origin, Row
 from stepcalc.planning.plan import with_assumptions
+from stepcalc.planning.rules import Rule
 
 __all__ = [
     "ArgumentSpec",

@@ -8,11 +8,12 @@ import stepcalc
 from stepcalc.model.event_names import optimizer_event
 from stepcalc.planning.clock import FIRST_OPTIMIZER, Clock, single_optimizer_clock
 from stepcalc.planning.epochs import Epochs, UnevenEpochs
-from stepcalc.planning.events import Event, Rule
 from stepcalc.planning.loader import Loader, pass_samples, pass_updates, repeat_passes
+from stepcalc.planning.moments import Event
 from stepcalc.planning.origin import Origin
 from stepcalc.planning.plan import Plan, all_events, assemble, event_ticks, internals
 from stepcalc.planning.rates import LRSchedule
+from stepcalc.planning.rules import Rule
 from stepcalc.points import NOTHING, Points, Stride, pick
 
 

@@ -11,7 +11,7 @@ import attrs
 from stepcalc._config.flags import CommandLine
 from stepcalc._config.launch import Launch
 from stepcalc.model.fields import FrozenMap
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 

@@ -13,7 +13,7 @@ from stepcalc.frameworks.lightning._live import module_callbacks
 from stepcalc.frameworks.lightning._live_loaders import find_loaders
 from stepcalc.frameworks.lightning._objects import live_version
 from stepcalc.frameworks.lightning._unseen import with_unseen
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 

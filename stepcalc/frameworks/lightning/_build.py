@@ -24,9 +24,9 @@ from stepcalc.frameworks.lightning._savers import Hook
 from stepcalc.frameworks.lightning._settings import Settings, resolve
 from stepcalc.model.data import Batch
 from stepcalc.planning.clock import Clock
-from stepcalc.planning.events import Event
 from stepcalc.planning.findings import Finding
 from stepcalc.planning.job_settings import JobSettings, TimeLimit
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, as_plan, assemble, internals, rest_of, with_recipe
 from stepcalc.planning.results import Resume, finish_resume
 from stepcalc.points import Points

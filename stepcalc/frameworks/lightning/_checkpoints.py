@@ -16,7 +16,7 @@ from stepcalc.frameworks.lightning._loop import Fit
 from stepcalc.frameworks.lightning._model_checkpoint import last_batch_may_wait
 from stepcalc.frameworks.lightning._savers import Hook
 from stepcalc.model.fields import check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, rules_after, rules_named
 from stepcalc.planning.rules import locate
 

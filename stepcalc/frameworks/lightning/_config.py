@@ -41,7 +41,7 @@ from stepcalc.frameworks.lightning._config_callbacks import (
 from stepcalc.frameworks.lightning._fixes import SCHEDULER_GROUP
 from stepcalc.frameworks.lightning._hydra import as_cli_config, has_lightning_trainer
 from stepcalc.frameworks.lightning._inputs import by_group
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, with_findings
 from stepcalc.planning.results import Resume
 from stepcalc.tables import join_truncated

@@ -20,7 +20,7 @@ from stepcalc.frameworks.megatron._arguments import (
 from stepcalc.frameworks.megatron._plan import megatron_origin, plan
 from stepcalc.frameworks.megatron._resume import resume
 from stepcalc.frameworks.megatron._settings import model_parallel_size
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 

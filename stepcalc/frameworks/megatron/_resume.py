@@ -14,8 +14,8 @@ from stepcalc.frameworks.megatron._events import with_unplanned_save
 from stepcalc.frameworks.megatron._loop import CheckpointState, PretrainCall, build_call
 from stepcalc.frameworks.megatron._plan import megatron_origin, plan_call
 from stepcalc.model.fields import check_int
-from stepcalc.planning.events import Event
 from stepcalc.planning.findings import Finding
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, internals, rest_of, rules_after
 from stepcalc.planning.results import Resume, finish_resume
 

@@ -24,7 +24,7 @@ from stepcalc.frameworks.torchtitan._plan import choose_release, plan_settings, 
 from stepcalc.frameworks.torchtitan._resume import resume
 from stepcalc.frameworks.torchtitan._settings import model_parallel_size, resolve_settings
 from stepcalc.frameworks.torchtitan._versions import RELEASES, TOML_RELEASE, Release
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 

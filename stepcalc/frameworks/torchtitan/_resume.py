@@ -19,7 +19,7 @@ from stepcalc.frameworks.torchtitan._resume_checks import check_resume
 from stepcalc.frameworks.torchtitan._scheduler import build_scheduler
 from stepcalc.frameworks.torchtitan._settings import Settings, resolve_settings
 from stepcalc.model.fields import check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, event_ticks, rest_of, rules_after
 from stepcalc.planning.results import Resume, finish_resume
 

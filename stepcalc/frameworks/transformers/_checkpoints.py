@@ -12,7 +12,7 @@ from stepcalc.frameworks.transformers._arguments import OPTIONS, argument_error
 from stepcalc.frameworks.transformers._events import OPTIMIZER
 from stepcalc.frameworks.transformers._loop import CheckpointState, SchedulerState, TrainCall
 from stepcalc.model.fields import FrozenMap, check_float, check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, internals, rules_after
 from stepcalc.points import only
 

@@ -35,7 +35,7 @@ from stepcalc.frameworks.transformers._online import validate_offline
 from stepcalc.frameworks.transformers._plan import plan
 from stepcalc.frameworks.transformers._sections import data_parallel_size
 from stepcalc.model.fields import check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 

@@ -19,8 +19,8 @@ from stepcalc.frameworks.transformers._loop import DataPosition, TrainCall, buil
 from stepcalc.frameworks.transformers._plan import TrainerOrigin, plan_call, trainer_origin
 from stepcalc.frameworks.transformers._versions import OLDEST_RESUMED
 from stepcalc.frameworks.transformers._wrapper import Wrapper, reworded_errors, translate_findings
-from stepcalc.planning.events import Event
 from stepcalc.planning.findings import Finding
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, rest_of
 from stepcalc.planning.results import Resume, finish_resume
 

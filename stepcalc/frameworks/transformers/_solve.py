@@ -18,7 +18,7 @@ from stepcalc.frameworks.transformers._plan import trainer_origin
 from stepcalc.frameworks.transformers._resume import resume
 from stepcalc.frameworks.transformers._versions import VersionBehavior
 from stepcalc.model.fields import FrozenMap, check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan
 from stepcalc.planning.results import Resume
 from stepcalc.points import ceil_div

@@ -28,7 +28,7 @@ from stepcalc.frameworks.trl._offline import OfflineLaunch
 from stepcalc.frameworks.trl._online import OnlineLaunch
 from stepcalc.frameworks.trl._versions import parse_trl_release
 from stepcalc.model.fields import check_bool, check_int
-from stepcalc.planning.events import Event
+from stepcalc.planning.moments import Event
 from stepcalc.planning.plan import Plan, as_plan
 from stepcalc.planning.results import Resume
 
