@@ -14,6 +14,8 @@ _NEED_EXTRAS = (
     "stepcalc.__main__",
     "stepcalc._config.script",
     "stepcalc._config.shell",
+    "stepcalc.adapters._call_loaders",
+    "stepcalc.adapters._device_optimizer",
     "stepcalc.adapters.lightning",
     "stepcalc.adapters.poptorch",
     "stepcalc.adapters.torch",

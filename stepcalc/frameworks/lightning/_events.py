@@ -70,8 +70,8 @@ def _continue_rule(earlier: Rule, source: _Source, fit: Fit) -> HookRule:
         (fit.end, NOTHING),
     ]
     return HookRule(
-        source.rule.name,
-        splice(parts),
+        name=source.rule.name,
+        ticks=splice(parts),
         label=source.rule.label,
         counts_itself=source.rule.counts_itself,
         done=earlier.done,
