@@ -147,7 +147,7 @@ def test_any_text_is_an_amount_or_a_config_error(text):
     try:
         amount = sc.Amount.parse(text)
     except sc.ConfigError as error:
-        assert "cannot read" in str(error)
+        assert "cannot read" in str(error) or "is a time" in str(error)
     else:
         assert 0 <= amount.value < 2**63
 

@@ -75,7 +75,12 @@ def data_reached(model, epoch):
 def unseen_samples(case):
     """The samples of the interrupted epoch that only the old batch would have reached."""
     checkpoint = case.before.rows[case.after.now]
-    if not case.after.run.data.samples or checkpoint["next_sample"] == 0:
+    data = case.after.run.data
+    if not data.samples or checkpoint["next_sample"] == 0:
+        return 0
+    if isinstance(data.samples, sc.Amount):
+        # These runs drop nothing. Tokens at the end that fill no sequence are not a sample.
+        assert (data.shards, data.last_batch) == ("pad", "keep")
         return 0
     epoch = checkpoint["epoch"]
     return max(0, data_reached(case.before, epoch) - data_reached(case.after, epoch))

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 
 import stepcalc as sc
 from stepcalc import testing
@@ -58,7 +58,7 @@ def test_simple_runs_reach_the_corners_that_loops_get_wrong():
         codes = {finding.code for finding in sc.check(plan)}
         return {"short-window", "dropped-samples"} <= codes and plan.end.epoch > 1
 
-    assert find(testing.runs(simple=True), has_corners, settings=settings(phases=["generate"]))
+    assert find(testing.runs(simple=True), has_corners, settings=settings(phases=[Phase.generate]))
 
 
 @settings(max_examples=20)

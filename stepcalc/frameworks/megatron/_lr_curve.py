@@ -95,7 +95,7 @@ def _multiply(curve: Sequence[Segment], multipliers: Sequence[Segment]) -> list[
     for begin in sorted({segment.begin for segment in [*curve, *multipliers]}):
         products.append(
             _Product(
-                begin,
+                begin=begin,
                 max_lr=math.nan,  # only its two factors are read
                 curve=[segment for segment in curve if segment.begin <= begin][-1],
                 multiplier=[segment for segment in multipliers if segment.begin <= begin][-1],

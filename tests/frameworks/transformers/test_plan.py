@@ -83,6 +83,8 @@ def resumable_configs(draw):
     args.update(save_strategy="steps", save_steps=1)
     for name in ("load_best_model_at_end", "ignore_data_skip", "save_only_model", "eval_on_start"):
         args.pop(name, None)
+    for name in ("accelerator_config", "train_sampling_strategy"):  # a resume may then reshuffle
+        args.pop(name, None)
     return config
 
 
