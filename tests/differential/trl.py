@@ -227,6 +227,8 @@ def field_differences():
         from_live = stepcalc_trl.plan(args=live, dataset_size=64)
         from_defaults = stepcalc_trl.plan(trainer=trainer, dataset_size=64, **RELEASES)
         given = set(trainer_origin(from_live, "plan").call.config.args.given) - set(FIXED)
+        if not getattr(live, "warmup_ratio", None):  # transformers 4 has 0 where 5 has None
+            given.discard("warmup_ratio")
         if given or sc.check(from_live) != sc.check(from_defaults):
             yield f"{type(live).__name__} has other defaults: {given}, {sc.check(from_live)}"
 

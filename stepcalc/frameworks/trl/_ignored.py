@@ -41,7 +41,7 @@ _REMOVED = names("""
     wandb_log_unique_prompts base_model_attribute_name force_use_ref_model generate_during_eval
     label_pad_token_id model_adapter_name ref_adapter_name ref_model_init_kwargs reference_free
     rpo_alpha tools use_logits_to_keep padding_value exp_name normalize_reward token_level_kl
-    stop_token stop_token_id
+    stop_token stop_token_id kl_coef response_length gradient_checkpointing_use_reentrant
 """)
 
 # What TRL's scripts take beside the config: the data, the model and the rewards.
