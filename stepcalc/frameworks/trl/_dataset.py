@@ -76,6 +76,8 @@ def is_packed(args: Arguments) -> bool:
 def prepare_data(
     given: RawData, trainer: TrainerName, args: Arguments, release: TrlRelease, *, sized: bool
 ) -> PreparedData:
+    if trainer == "sft" and args["shuffle_dataset"]:
+        release.require(TrlBehavior.SFT_SHUFFLES)
     if is_packed(args) and args["max_length"] == NO_LIMIT:
         raise ConfigError("args(max_length=None): packing needs a length; give max_length.")
     if given.rows is None:
@@ -151,7 +153,6 @@ def _pack(
     if sized and args["dataset_num_proc"]:
         processes = check_int(*_needed(args, "dataset_num_proc"))
     if args["shuffle_dataset"]:
-        release.require(TrlBehavior.SFT_SHUFFLES)
         lengths = _shuffled(lengths, args["seed"])
     packed = [packer(chunk, max_length) for chunk in map_chunks(lengths, processes=processes)]
 

@@ -29,6 +29,7 @@ class TrlBehavior(enum.Enum):
 
     EVAL_GENERATIONS = "0.26", None, "num_generations_eval"
     SFT_SHUFFLES = "0.26", None, "shuffle_dataset in SFT"
+    RLOO_COUNTS_TWICE = "0.26", "0.27", "RLOO counts each batch twice, so it generates too often"
     BFD_SPLITS = "0.27", "0.29", "'bfd' splits a long row, where it otherwise cuts it"
     BFD_REQUEUE = "0.29", None, "packing_strategy='bfd-requeue'"
     BFD_SPLIT = "1.0", None, "packing_strategy='bfd_split'"
@@ -94,4 +95,7 @@ def parse_trl_release(version: object, trainer: str) -> TrlRelease:
             f"{release}: its {trainer} trainer is modelled from {since}; plan it as a plain "
             "Trainer, with the rows that it keeps, its learning_rate and its logging_steps."
         )
+    fault = TrlBehavior.RLOO_COUNTS_TWICE
+    if trainer == "rloo" and fault in release:
+        raise NotModelled(f"{release}: {fault.description}; use TRL {fault.until} or later.")
     return release
