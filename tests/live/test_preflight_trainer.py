@@ -57,7 +57,7 @@ def launch_and_compare(config, **options):
 
 
 @max_refusals(0.3)
-@settings(max_examples=EXAMPLES // 2, phases=[Phase.generate])
+@settings(max_examples=EXAMPLES, phases=[Phase.generate])
 @given(trainer_configs([1, 1, 1, 2], schedulers=SAFE_SCHEDULERS), OWN_SCHEDULERS, st.data())
 def test_a_run_and_two_resumes_follow_their_plans(config, scheduler, data):
     with tempfile.TemporaryDirectory() as temporary, may_be_refused(sc.ConfigError):

@@ -113,7 +113,8 @@ class Observer(transformers.TrainerCallback):
 
     def on_step_end(self, args, state, control, **_):
         self.model.add_event("u", state.global_step)
-        self.model.add_event("s", self.trainer.lr_scheduler.last_epoch)
+        # A ChainedScheduler has no count of its own.
+        self.model.add_event("s", getattr(self.trainer.lr_scheduler, "last_epoch", None))
 
     def on_log(self, args, state, control, logs, **_):
         if "loss" in logs:
