@@ -17,7 +17,7 @@ _IRREGULAR_PLURALS = {"batch": "batches", "process": "processes", "entry": "entr
 _MAX_NAMES_SHOWN = 8
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Table:
     """A heading, rows of cells, and notes below them.
 

@@ -67,7 +67,7 @@ def exact_multiples(
     return Tile(multiples, start, multiples.full_period)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class _Periods:
     """How the counter repeats, in ticks. See `exact_multiples`."""
 
@@ -85,7 +85,7 @@ class _Periods:
         return attrs.evolve(self, inner=min(self.inner, self.tested))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class _ResidueClass:
     """The multiples that fall `offset` ticks into an inner period.
 

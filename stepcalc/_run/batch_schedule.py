@@ -25,7 +25,7 @@ _AT_ONCE = Amount(0, "batches")
 _SOME_EPOCHS = Epochs([(0, 0)], 1)
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class BatchSchedule:
     """The batch sizes of a run.
 

@@ -73,7 +73,7 @@ class DataPosition(NamedTuple):
     offset: int
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class Layout:
     """The phases end to end, with the counters that depend on the data alone. It has no end.
 

@@ -26,7 +26,7 @@ from stepcalc.planning.clock import Clock
 _MAX_DOUBLINGS = 63  # no counter reaches 2**63
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class CadenceState:
     """One cadence as seen from a resume point. It does not refer to the state before it.
 

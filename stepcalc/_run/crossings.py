@@ -29,7 +29,7 @@ class RiseBounds(NamedTuple):
     max_rise: Number
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class AllowedTicks:
     """The ticks at which a rule may fire. Answers are ranks among them, from 1.
 

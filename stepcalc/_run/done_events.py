@@ -34,7 +34,8 @@ def find_progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
     if moves_events(internals(plan).origin):
         changes = ()  # their counts are of the events before these were moved
 
-    index = _first_change_after(checkpoint, changes)
+    recorded = {index: change for index, change in enumerate(changes) if change.done}
+    index = _first_change_after(checkpoint, recorded)
     if index is not None:
         return _progress_before_change(run, index, checkpoint)
 
@@ -52,9 +53,8 @@ def find_progress(plan: Plan, run: Run, checkpoint: When) -> Progress:
     # What was done when the plan or a change began stays done, for a checkpoint that came later.
     done = dict(_done_counts(rules_after(plan, checkpoint)))
     records = [(plan.start.batches, _done_counts(internals(plan).rules))]
-    recorded_changes = [change for change in changes if change.done]
-    if recorded_changes:
-        latest = recorded_changes[-1]
+    if recorded:
+        latest = recorded[max(recorded)]
         records.append((latest.at, latest.done))
     for tick, done_then in records:
         if position.batches >= tick and not _is_done(checkpoint, done_then):
@@ -73,15 +73,13 @@ def _is_done(checkpoint: When, done: Mapping[str, int]) -> bool:
     return checkpoint.index < done.get(checkpoint.name, 0)
 
 
-def _first_change_after(checkpoint: When, changes: Sequence[Change]) -> int | None:
+def _first_change_after(checkpoint: When, recorded: Mapping[int, Change]) -> int | None:
     """The index of the first change from which on all records have the checkpoint as done."""
     first = None
-    for index in reversed(range(len(changes))):
-        done = changes[index].done
-        if done:
-            if not _is_done(checkpoint, done):
-                break
-            first = index
+    for index in sorted(recorded, reverse=True):
+        if not _is_done(checkpoint, recorded[index].done):
+            break
+        first = index
     return first
 
 

@@ -17,7 +17,7 @@ from stepcalc.planning.clock import Clock
 from stepcalc.points import NEVER
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Target:
     """What a run aims for.
 

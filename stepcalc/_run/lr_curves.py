@@ -17,7 +17,7 @@ from stepcalc.points import NEVER, Number
 DATA_UNITS = ("epochs", "samples", "tokens")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class UnitConverter:
     """Converts a curve's amounts to values of its axis.
 
@@ -80,7 +80,7 @@ class UnitConverter:
         return self.extend_clock(unit, value)  # a curve may outlast its run
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class ResolvedPart:
     """A single curve, or one curve of a chain, in values of its axis.
 
@@ -107,7 +107,7 @@ class ResolvedPart:
         return self.end
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class ResolvedCurve:
     """A curve in values of its axis.
 

@@ -37,7 +37,7 @@ SWA_BATCH_NORM = "swa_batch_norm"
 _WHOLE_RUN = share(1)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class SchedulerPhase:
     """The part of a run in which one curve, or one fixed value, sets the learning rate.
 
@@ -64,7 +64,7 @@ class SchedulerPhase:
         return self.source
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class OptimizerLR:
     """One optimizer's learning rate over the whole run.
 
@@ -93,19 +93,21 @@ class OptimizerLR:
     swa_cadence: Cadence | None = None
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class LRInputs:
     """What one optimizer's learning rate is worked out from.
 
     Attributes:
         optimizer: The optimizer.
         steps: The stage before this one.
+        run_end: Where the run ends.
         extend_clock: Gives a clock that reaches some value of some unit after the run's end.
         previous: The learning rate before the resume, or None for a new run.
     """
 
     optimizer: Optimizer
     steps: OptimizerSteps
+    run_end: Position
     extend_clock: Callable[[str, Number], Clock]
     previous: OptimizerLR | None
 
@@ -170,7 +172,6 @@ def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> Op
     """The phases and the scheduler's steps. The schedule is still that before the resume."""
     optimizer = inputs.optimizer
     previous = inputs.previous
-    clock = inputs.steps.clock
     event = scheduler_event(optimizer.name)
     swa_start = _swa_start(inputs)
     if inputs.swa_has_begun and new_lr is not None:
@@ -182,7 +183,7 @@ def _resolve_scheduler(inputs: LRInputs, new_lr: float | Scheduler | None) -> Op
     phases = previous.phases if previous else ()
     if phases and phases[-1].event != event and not inputs.swa_has_begun:
         phases = phases[:-1]  # until then, SWA's phase is worked out afresh
-    run_end = clock.position(clock.end)
+    run_end = inputs.run_end
     source = new_lr
     if new_lr is not None:
         phases += (_new_phase(new_lr, inputs, event=event, start=inputs.start),)

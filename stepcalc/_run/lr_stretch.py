@@ -25,7 +25,7 @@ from stepcalc.planning.rates import joined, limit_precision, rescaled
 from stepcalc.points import Number
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class EndMover:
     """Moves the end of one scheduler's curve.
 

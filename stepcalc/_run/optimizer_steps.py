@@ -38,7 +38,7 @@ _EVERY_UPDATE = Every(updates(1))
 _NEAR_HORIZON = 2**16  # ticks
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class OptimizerSteps:
     """When each optimizer steps.
 

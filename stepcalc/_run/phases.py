@@ -18,7 +18,7 @@ from stepcalc.planning.loader import Loader, make_loader, pass_samples, pass_upd
 from stepcalc.points import ALL, LIMIT, NEVER, Number, Points, Stride, ceil_div, each_tick, splice
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class Phase:
     """One batch size from tick `at` on, as if it lasted for ever.
 

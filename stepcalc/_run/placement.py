@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stepcalc._run.batches import BatchChange, Layout, PhaseSource, RampStart
 from stepcalc._run.phases import Phase, first_phase
 from stepcalc.model.data import Data
-from stepcalc.planning.epochs import Breakpoint, Epochs, breakpoint_inside_epoch
+from stepcalc.planning.epochs import Breakpoint, Epochs, PastEnds, breakpoint_inside_epoch
 from stepcalc.points import NEVER, Number, Points, only, splice
 
 
@@ -106,16 +106,25 @@ class _Placer:
             kept = self._previous.phase_index(self._start) + 1
             phases = [*self._previous.phases[:kept], *phases]
             sources = [*self._previous.phase_sources[:kept], *sources]
-        full_epoch = self._phase.full_epoch
         return Layout(
             phases=phases,
             phase_ticks=[phase.at for phase in phases],
             phase_sources=sources,
             change_ticks=self._change_ticks,
             counters=counters,
-            epochs=Epochs(self._breakpoints, full_epoch.batches) if full_epoch else None,
+            epochs=self._epochs(),
             format_1=self._format_1,
         )
+
+    def _epochs(self) -> Epochs | None:
+        full_epoch = self._phase.full_epoch
+        if not full_epoch:
+            return None
+        past = None
+        if self._previous and self._previous.epochs and self._start:
+            # A new batch that is too large for what is left ends an epoch at the resume itself.
+            past = PastEnds(self._previous.epochs.ends, until=self._start - 1)
+        return Epochs(self._breakpoints, full_epoch.batches, past=past)
 
     def _reached_at(self, threshold: _Threshold) -> int:
         return self._phase.first_tick_at(threshold.unit, threshold.value, self._breakpoints[-1])
@@ -195,7 +204,7 @@ class _Placer:
 def _breakpoints_up_to(epochs: Epochs | None, resume_tick: int) -> list[Breakpoint]:
     if not epochs:
         return [(0, 0)]
-    breakpoints = [point for point in epochs.breakpoints if point[0] <= resume_tick]
+    breakpoints = epochs.breakpoints_up_to(resume_tick)
     _, epochs_recorded = breakpoints[-1]
     epoch, epoch_start = epochs.under_way(resume_tick)
     if epochs_recorded < epoch:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -16,9 +17,11 @@ from stepcalc.model.optimizers import highest_lr
 from stepcalc.model.run import Run
 from stepcalc.planning.clock import DATA_UNITS
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.origin import Origin, Row, job_settings
 from stepcalc.planning.plan import Internals, Plan, assemble, with_recipe
+
+if TYPE_CHECKING:
+    from stepcalc.planning.job_settings import JobSettings
 
 _FORMAT_1_ASSUMPTION = (
     "This run was stored by an earlier release, and keeps that release's rules for its batch "
@@ -26,7 +29,7 @@ _FORMAT_1_ASSUMPTION = (
 )
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class RunOrigin(Origin):
     """The origin of a Run's plan.
 

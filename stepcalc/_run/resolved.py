@@ -166,12 +166,14 @@ def _resolve_lrs(
             previous=previous.steps if previous else None,
         )
 
+    run_end = steps.clock.position(steps.clock.end)
     lrs = {}
     for optimizer in run.optimizers:
         name = optimizer.name
         inputs = LRInputs(
             optimizer=optimizer,
             steps=steps,
+            run_end=run_end,
             extend_clock=extend_clock,
             previous=previous.lrs[name] if previous else None,
         )

@@ -21,7 +21,7 @@ from stepcalc.model.batching import BatchingLike
 from stepcalc.model.cadences import Cadence
 from stepcalc.model.curves import Curve
 from stepcalc.model.optimizers import Scheduler
-from stepcalc.model.run import Change, Run, changes_batch
+from stepcalc.model.run import Change, Run, changes_batch, with_change
 from stepcalc.planning.moments import When
 from stepcalc.planning.origin import moves_events, resolved_run
 from stepcalc.planning.plan import Plan, as_plan, internals
@@ -188,13 +188,13 @@ def _settle_batch(old: ResolvedRun, change: Change) -> Change:
 def _apply_change(old: ResolvedRun, change: Change, done: Mapping[str, int]) -> ResolvedRun:
     """The run with this change after all of its own."""
     run = old.run
-    kept = run.changes
-    new = resolve_change(attrs.evolve(run, changes=[*kept, change]), change, old)
+    new = resolve_change(with_change(run, change), change, old)
 
-    already_recorded = any(earlier.done for earlier in kept if earlier.at == change.at)
+    at_same_tick = itertools.takewhile(lambda other: other.at == change.at, reversed(run.changes))
+    already_recorded = any(earlier.done for earlier in at_same_tick)
     if already_recorded or _reorders_events(old, new, done):
         recorded = attrs.evolve(change, done=done)
-        return attrs.evolve(new, run=attrs.evolve(run, changes=[*kept, recorded]))
+        return attrs.evolve(new, run=with_change(run, recorded))
     return new
 
 

@@ -16,7 +16,7 @@ from stepcalc.points import NEVER, Number, Points, Stride, pick
 EXPIRED = -1  # the `stop` of thresholds of which none is left
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class ResumePoint:
     """The point from which a run is planned: tick 0, or a resume.
 
@@ -66,7 +66,7 @@ def _epochs_done(clock: Clock, tick: int) -> int:
     return int(clock.epochs.ends.count(tick)) if clock.epochs else 0
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Thresholds:
     """The values first, first + step, ... of a counter. A cadence is due when it crosses one.
 
@@ -202,7 +202,7 @@ def _times_thresholds(rule: Times, point: ResumePoint, epoch: int | None) -> Thr
     return only_last.spread(rule.n, after=updates_before)
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class _Scope:
     """The ticks over which a rule counts: the whole run, which has `moments`, or one epoch."""
 

@@ -22,7 +22,7 @@ from stepcalc.model.cadences import Cadence, Every, Times
 from stepcalc.points import ALL, NEVER, NOTHING, Listed, Points, only, pick, splice
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Triggers:
     """The ticks at which a cadence fires from the resume point on, and what a resume needs."""
 
@@ -46,7 +46,7 @@ class _RankSet(NamedTuple):
     ranks: Points
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class TriggerCompiler:
     """Compiles cadences for the ticks from `point` to the horizon of `updates`."""
 

@@ -13,7 +13,7 @@ from stepcalc.model.cadences import Cadence
 from stepcalc.points import NOTHING, Points
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class UserEvents:
     """By name: each event's latest cadence, its ticks over the whole run, and its state."""
 

@@ -17,7 +17,7 @@ RUN_FORMAT = "stepcalc"
 RUN_LAUNCH_FIELDS = ("samples", "devices", "batch_size", "optimizers", "drop_last")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Request:
     """What the user has said besides the file or the command.
 
@@ -34,7 +34,7 @@ class Request:
     command: int | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Source:
     """A plan, and how the user described it."""
 

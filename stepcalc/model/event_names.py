@@ -15,7 +15,7 @@ _PER_OPTIMIZER: tuple[EventKind, ...] = ("optimizer", "scheduler")
 _PER_RUN: tuple[EventKind, ...] = ("swa_scheduler", "swa_average", "swa_batch_norm", "epoch_end")
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class EventRole:
     """What an event does, and for a step, which optimizer it belongs to."""
 

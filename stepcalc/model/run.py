@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import AbstractSet, List, Literal, Tuple, Union, get_args
 
@@ -234,6 +235,14 @@ class Format1Run(Run):
     """
 
     __slots__ = ()
+
+
+def with_change(run: Run, change: Change) -> Run:
+    """The run with a last change. `attrs.evolve` would check all the earlier ones again."""
+    attrs.evolve(run, changes=[*run.changes[-1:], change])  # this checks the new one
+    changed = copy.copy(run)
+    object.__setattr__(changed, "changes", (*run.changes, change))
+    return changed
 
 
 def _optimizer_names(run: Run) -> list[str]:

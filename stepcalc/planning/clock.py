@@ -68,7 +68,7 @@ _PositionFields = Tuple[int, int, int, int, int, int, int, Mapping[str, int]]
 _get_position_fields = operator.attrgetter(*attrs.fields_dict(Position))
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Clock:
     """A run's counters, which convert between ticks and every other unit.
 
@@ -189,7 +189,10 @@ class Clock:
 
         An amount between two updates means the later one, unless it is in batches.
         """
-        tick = self.first_tick_at(unit, value)
+        if type(value) is int and unit in self.counters:  # the usual question, which a loop may ask
+            tick = self.counters[unit].first_tick_at(value)
+        else:
+            tick = self.first_tick_at(unit, value)
         if unit in ("batches", "updates"):
             return tick
         return self.next_update(tick)

@@ -40,6 +40,13 @@ class Line(NamedTuple):
     batches_per_epoch: Number
 
 
+class PastEnds(NamedTuple):
+    """Where the epochs ended before a resume. They are right up to the tick `until`."""
+
+    ends: Points
+    until: int
+
+
 class Epochs:
     """Straight lines through some breakpoints, and then epochs of `length` batches for ever.
 
@@ -51,12 +58,22 @@ class Epochs:
     (Fraction(1, 2), 11, 26)
     """
 
-    def __init__(self, breakpoints: Sequence[Breakpoint], length: int) -> None:
+    def __init__(
+        self, breakpoints: Sequence[Breakpoint], length: int, *, past: PastEnds | None = None
+    ) -> None:
         self.breakpoints = [point for point, _ in itertools.groupby(breakpoints)]  # no repeats
         self.length = length
         self._ticks = [tick for tick, _ in self.breakpoints]
         self._values = [value for _, value in self.breakpoints]
-        self.ends: Points = self._epoch_ends()
+        self.ends: Points = self._epoch_ends() if past is None else self._ends_after(past)
+
+    def _ends_after(self, past: PastEnds) -> Points:
+        """Only the latest breakpoints are read, so a resume costs the same after many others."""
+        first = max(0, bisect_left(self._ticks, past.until) - 1)
+        while self._values[first].denominator != 1:
+            first -= 1
+        latest = Epochs(self.breakpoints[first:], self.length)
+        return splice([(-1, past.ends), (past.until, latest.ends)])
 
     def _epoch_ends(self) -> Points:
         at_ends = [(tick, value) for tick, value in self.breakpoints if value.denominator == 1]
@@ -67,6 +84,9 @@ class Epochs:
 
     def _line_index(self, tick: int) -> int:
         return max(0, bisect_right(self._ticks, tick) - 1)
+
+    def breakpoints_up_to(self, tick: int) -> list[Breakpoint]:
+        return self.breakpoints[: bisect_right(self._ticks, tick)]
 
     def _batches_per_epoch(self, index: int) -> Number:
         """The slope of the line after this breakpoint: 0 for a jump, and NEVER if it is flat."""

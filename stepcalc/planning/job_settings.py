@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from stepcalc.planning.results import Resume
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class TimeLimit:
     """A limit on wall-clock time that the user gave to a framework.
 
@@ -29,7 +29,7 @@ class TimeLimit:
     duration: timedelta
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class JobSettings:
     """What `Origin._job_settings` returns. Leave out whatever the framework does not have.
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Sequence
 
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.job_settings import JobSettings
 
 if TYPE_CHECKING:
     from stepcalc._run.resolved import ResolvedRun
     from stepcalc.model.data import Batch
+    from stepcalc.planning.job_settings import JobSettings
     from stepcalc.planning.plan import Plan
     from stepcalc.points import Points
 
@@ -126,6 +126,8 @@ class Origin:
 
     def _job_settings(self, plan: Plan) -> JobSettings:
         """The time limits, checkpoint argument and resume that `sc.timing` should use."""
+        from stepcalc.planning.job_settings import JobSettings
+
         return JobSettings()
 
     def _resolved_run(self) -> ResolvedRun | None:

@@ -41,7 +41,7 @@ def _progress(rules: Sequence[Rule]) -> tuple[tuple[str, int], ...]:
     return tuple((rule.name, rule.done) for rule in rules)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Internals:
     """What a plan is made of: the one view of its insides, which `internals(plan)` gives.
 

@@ -169,7 +169,7 @@ def finish_resume(
     return attrs.evolve(resume, defects=tuple(checks(resume)))
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class _ResumeChain:
     """The recipe of a resumed plan. Pickles name this class, so it keeps its name and module.
 

@@ -23,7 +23,7 @@ _ONLY_IN_DIFFUSERS = ("piecewise_constant",)
 _FROM_THE_START = -1  # as `last_epoch`
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class HFScheduler:
     """The arguments of one `get_scheduler` call.
 

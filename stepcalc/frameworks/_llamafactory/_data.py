@@ -18,7 +18,7 @@ from stepcalc.tables import pluralize
 _GIVE_SAMPLES = "give --samples, the count that reaches the Trainer"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TrainingData:
     """What became of the raw rows.
 

@@ -68,7 +68,7 @@ def plan_launch(
     return plan_wrapped(launch)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class LlamaFactoryLaunch(PlainTrainer):
     """One `llamafactory-cli train`. It hands its TrainingArguments to the Trainer as they are.
 

@@ -23,7 +23,7 @@ from stepcalc.tables import pluralize
 _MIN_TOKENS = 2
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class LengthFilter:
     """The tokens that a row may have, and whether a longer one is dropped, cut or an error."""
 
@@ -32,7 +32,7 @@ class LengthFilter:
     strategy: str
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Preparation:
     """All the settings that decide how many samples the raw rows give.
 
@@ -55,7 +55,7 @@ class Preparation:
     is_stream: bool
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TrainingData:
     """What became of the raw rows.
 

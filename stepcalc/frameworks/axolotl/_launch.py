@@ -65,7 +65,7 @@ def _check_world_size(world_size: object, caller: str) -> int | None:
     return check_int(world_size, Where(caller, "world_size", world_size))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class AxolotlLaunch(Wrapper):
     """One `axolotl train`. Its `world_size` counts model-parallel processes too.
 

@@ -7,7 +7,7 @@ import attrs
 from stepcalc.points import Array
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Packing:
     """The settings of axolotl's multipack sampler.
 

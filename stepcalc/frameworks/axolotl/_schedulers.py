@@ -80,7 +80,7 @@ def build_scheduler(args: Arguments, built: HFScheduler, saved: HFScheduler | No
     return saved  # these two classes save all their settings
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class AxolotlScheduler(HFScheduler):
     """One of axolotl's own schedules.
 

@@ -50,7 +50,7 @@ def parse_version(version: object) -> tuple[int, ...]:
     return numbers
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Engine:
     """One launch.
 

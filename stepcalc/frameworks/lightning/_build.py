@@ -32,7 +32,7 @@ from stepcalc.planning.results import Resume, finish_resume
 from stepcalc.points import Points
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class LightningOrigin(Origin):
     """One call of `Trainer.fit`."""
 

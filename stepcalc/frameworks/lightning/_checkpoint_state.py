@@ -12,7 +12,7 @@ from stepcalc.planning.plan import Plan, event_ticks, internals
 from stepcalc.points import NEVER
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class CheckpointState:
     """What `hook` saves after `tick` batches.
 

@@ -41,7 +41,7 @@ class ActiveScheduler(enum.Enum):
     DROPPED = enum.auto()  # after a resume, SWA has removed the module's and not yet made SWALR
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class EpochProgress:
     """Lightning's epoch counters. They agree in a fresh fit, and a resume can part them for good.
 
@@ -69,7 +69,7 @@ class EpochProgress:
         return self.plus(started=epochs, processed=epochs, completed=epochs)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class EpochGroup:
     """`epochs` identical epochs of `batches` batches each, after tick `start`.
 

@@ -19,7 +19,7 @@ from stepcalc.planning.plan import Plan, internals
 from stepcalc.points import ALL, NOTHING, Points, Stride, delayed, lcm, only, pick, splice, total
 
 
-@attrs.frozen(eq=False, kw_only=True)
+@attrs.frozen(eq=False, kw_only=True, repr=False)
 class HookRule(Rule):
     """Events that happen in one hook. `is_extra` marks the second rule of a name that has two."""
 
@@ -27,7 +27,7 @@ class HookRule(Rule):
     is_extra: bool = False
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class _Source:
     """The events of one rule in this fit alone. `at_start` more come before its first batch."""
 

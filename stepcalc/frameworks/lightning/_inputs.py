@@ -38,7 +38,7 @@ from stepcalc.model.fields import FrozenMap
 _FILE_NAMING = ("filename", "enable_version_counter")  # a resume may change these
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class LightningArgs:
     """The argument groups of `lightning.plan`.
 

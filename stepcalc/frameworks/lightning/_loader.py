@@ -10,7 +10,7 @@ from stepcalc.points import ceil_div
 ENDLESS_BATCHES = 2**62  # stands for the length of a stream that never ends
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class ShardedLoader:
     """A DataLoader whose data is divided among `shards` processes.
 

@@ -22,7 +22,7 @@ from stepcalc.planning.epochs import Breakpoint, Epochs
 from stepcalc.points import NEVER, NOTHING, Points, splice, total
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Fit:
     """The epochs that one call runs after tick `start`, and the state that a resume gives it.
 

@@ -43,7 +43,7 @@ _STEP_PLATEAU_BY_HAND = Fix(
 )
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class _Restart:
     """Both sides of a resume that runs something."""
 

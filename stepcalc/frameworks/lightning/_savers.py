@@ -30,7 +30,7 @@ class Hook(enum.IntEnum):
     TRAIN_END = enum.auto()
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Saver:
     """One ModelCheckpoint.
 

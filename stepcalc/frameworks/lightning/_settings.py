@@ -29,7 +29,7 @@ _COUNTS_OR_SHARES = (
 )
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Settings:
     """The numbers that the loops run on. A limit that is not set is NEVER.
 

@@ -44,7 +44,7 @@ class StepArguments:
     plan: Plan = attrs.field(repr=False)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class _Cycle:
     """The steps in one repeat of the pattern: of the optimizer that is counted, and of all."""
 

@@ -31,7 +31,7 @@ class Since(enum.Enum):
         self.description = description
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Release:
     """A version of Lightning. Without a third number it is that series' last patch."""
 

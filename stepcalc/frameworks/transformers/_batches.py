@@ -17,7 +17,7 @@ from stepcalc.planning.loader import pass_samples, pass_updates, repeat_passes
 from stepcalc.points import LIMIT, Points, Stride, Tile, ceil_div, lcm, splice
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Totals:
     """What the Trainer works out before it starts. The run may fall short of it, or pass it.
 
@@ -32,7 +32,7 @@ class Totals:
     max_epochs: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class EpochLayout:
     """The epochs of one `train()` call, if nothing were to stop it.
 

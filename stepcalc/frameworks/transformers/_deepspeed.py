@@ -83,7 +83,7 @@ def auto_values(*, learning_rate: float, warmup: int, total: int) -> dict[str, o
     }
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class EngineScheduler(HFScheduler):
     """DeepSpeed's own scheduler, in the place of the one that the Trainer would build.
 

@@ -57,7 +57,7 @@ _COUNTING_NAMES = frozenset([*SCHEDULE_OPTIONS, *RENAMED, *ONLINE_KEYS]) - {
 _LAST_NAME = re.compile(r"(\w{1,100})\W{0,5}$")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Inputs:
     """The `args` of one call.
 

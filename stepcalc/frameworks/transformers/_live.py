@@ -40,7 +40,7 @@ _COUNTERPARTS = {
 }
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class LiveArguments:
     """What a live object holds.
 

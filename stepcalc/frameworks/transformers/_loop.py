@@ -33,7 +33,7 @@ class DataPosition(NamedTuple):
     sample: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class SchedulerState:
     """What a checkpoint restores of the scheduler and the optimizer.
 
@@ -50,7 +50,7 @@ class SchedulerState:
     current_lr: float
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class CheckpointState:
     """What a checkpoint hands to the next call. The defaults are a fresh start.
 
@@ -74,7 +74,7 @@ class CheckpointState:
 FRESH_START = CheckpointState()
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TrainCall:
     """One call of `train()`, on the clock of any calls before it. `build_call` works it out.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -30,10 +31,12 @@ from stepcalc.model.data import Batch
 from stepcalc.model.fields import check_bool, check_int
 from stepcalc.planning.clock import single_optimizer_clock
 from stepcalc.planning.findings import Finding
-from stepcalc.planning.job_settings import JobSettings
 from stepcalc.planning.plan import Plan, as_plan, assemble, internals, with_recipe
 from stepcalc.planning.rates import LRPhase, LRSchedule, Segment, rescaled
 from stepcalc.points import NOTHING, splice
+
+if TYPE_CHECKING:
+    from stepcalc.planning.job_settings import JobSettings
 
 
 def plan(
@@ -94,7 +97,7 @@ def plan(
     return plan_wrapped(launch)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class PlainTrainer(Wrapper):
     """The launch of a script that hands its arguments and its data to the Trainer as they are."""
 
@@ -139,7 +142,7 @@ def plan_wrapped(wrapper: Wrapper) -> Plan:
     return wrapper.with_report(with_recipe(planned, wrapper.recipe()))
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class TrainerOrigin(Origin):
     """A `train()` call, the settings of the calls before it, and the steps they were left at."""
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 DEFAULT_INTERVAL = 500  # what the Trainer's state holds for an eval_steps of None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Trigger:
     """When the Trainer logs, evaluates or saves.
 
@@ -55,7 +55,7 @@ class Trigger:
         return abs(Fraction(interval).numerator)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Warmup:
     """The warm-up, and the argument that sets it."""
 
@@ -69,7 +69,7 @@ class Warmup:
         return int(self.value)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TrainerConfig:
     """One launch of the Trainer. The fields not listed here are its arguments of those names.
 

@@ -71,7 +71,7 @@ SCHEDULERS_SINCE = {
 }
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Release:
     """A version of transformers. Without a third number it is that series' last patch.
 

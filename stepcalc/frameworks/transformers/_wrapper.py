@@ -36,7 +36,7 @@ from stepcalc.planning.results import Resume
 _NAME = re.compile(r"\w+")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Wrapper:
     """One launch of a tool that builds a Trainer. A subclass adds its inputs as hashable fields.
 

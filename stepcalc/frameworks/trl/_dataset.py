@@ -22,7 +22,7 @@ from stepcalc.tables import pluralize
 _STRATEGIES_SINCE = {"bfd_split": TrlBehavior.BFD_SPLIT, "bfd-requeue": TrlBehavior.BFD_REQUEUE}
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class LongRows:
     """The rows that have more tokens than `max_length`.
 
@@ -43,7 +43,7 @@ class LongRows:
     longest: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class PreparedData:
     """The dataset as the Trainer gets it.
 

@@ -30,7 +30,7 @@ from stepcalc.planning.plan import Plan
 from stepcalc.tables import pluralize
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TrlLaunch(Wrapper):
     """What all of TRL's trainers share.
 

@@ -23,7 +23,7 @@ from stepcalc.tables import pluralize
 _KTO_LOSS_WITHOUT_KL = "apo_zero_unpaired"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class OfflineLaunch(TrlLaunch):
     """The launch of a trainer that generates nothing."""
 

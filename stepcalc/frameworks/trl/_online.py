@@ -114,7 +114,7 @@ def _explain_epoch(rounds: Rounds, prompts: int) -> Iterator[Row]:
     yield "samples", f"{product} = {rounds.epoch_samples:,} an epoch"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class OnlineLaunch(TrainsInRounds, TrlLaunch):
     """The launch of TRL's own GRPO or RLOO."""
 

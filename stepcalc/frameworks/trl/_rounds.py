@@ -25,7 +25,7 @@ from stepcalc.tables import pluralize
 GENERATION = "generation"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Rounds:
     """The rounds of one launch.
 

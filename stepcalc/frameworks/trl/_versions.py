@@ -43,7 +43,7 @@ class TrlBehavior(enum.Enum):
         self.description = description
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TrlRelease:
     """A version of TRL. `behavior in release` asks whether it has a behaviour.
 
