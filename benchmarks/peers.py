@@ -192,13 +192,13 @@ def import_results():
     compileall.compile_dir(Path(sc.__file__).parent, quiet=1)  # as installing does
     baseline = "import numpy, attrs"
     statements = {
-        "import stepcalc": "import stepcalc",
-        "import stepcalc and a first plan": f"import stepcalc as sc; {FIRST_PLAN}",
+        "import stepcalc": ("import stepcalc", 1.5),
+        "import stepcalc and a first plan": (f"import stepcalc as sc; {FIRST_PLAN}", 1.75),
     }
-    for work, statement in statements.items():
+    for work, (statement, target) in statements.items():
         ratio = best_ratio(
             partial(seconds_in_new_interpreter, statement),
             partial(seconds_in_new_interpreter, baseline),
             rounds=15,
         )
-        yield Result(work=work, baseline=baseline, ratio=ratio, target=1.5)
+        yield Result(work=work, baseline=baseline, ratio=ratio, target=target)

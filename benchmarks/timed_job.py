@@ -14,7 +14,7 @@ PLAN = sc.plan(
         batch=sc.Batch(256),
         length="3000 updates",
         optimizers=[sc.Optimizer("model", lr=sc.lr.cosine(1e-3))],
-        events={"checkpoint": "100 updates"},
+        events={"checkpoint": "250 updates"},
     )
 )
 

@@ -14,7 +14,7 @@ from benchmarks.scale import CONSTANT_COST, LINEAR_COST
 from benchmarks.timed_job import PLAN
 
 WITHIN_TEN_PERCENT = 1.1
-JOBS_WANTED = 5.5  # so that the last job is half a job away from a different count
+SAVES_PER_JOB = 2.5  # midway between saves, so that a little noise cannot cost a job a whole one
 
 
 def results():
@@ -86,7 +86,8 @@ def measure_the_machine():
 def real_results():
     measured = measure_the_machine()
     unbroken = sc.timing(PLAN, **measured).total
-    limit = measured["startup"] + (unbroken - measured["startup"]) / JOBS_WANTED
+    between_saves = (unbroken - measured["startup"]) / len(PLAN.events["checkpoint"])
+    limit = measured["startup"] + between_saves * SAVES_PER_JOB
     predicted = sc.timing(PLAN, **measured, job_limit=limit)
 
     with tempfile.TemporaryDirectory() as folder:
