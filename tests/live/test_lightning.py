@@ -5,6 +5,7 @@ import inspect
 import os
 import pickle
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,7 @@ from tests.live.lightning_recorder import (
 )
 
 EXAMPLES = int(os.environ.get("STEPCALC_LIVE_EXAMPLES", "40"))
+INSTALLED = version("lightning")
 RESUMES = 3  # a resume can put Lightning's counters out of step, which only the next one shows
 AN_HOUR = datetime.timedelta(hours=1)
 
@@ -57,9 +59,9 @@ def test_fits_and_resumes(random):
         seen = fit(config, folder)
         if "error" in seen:
             with pytest.raises(sc.ConfigError):
-                lightning.plan(**config)
+                lightning.plan(**config, version=INSTALLED)
             return
-        plan = lightning.plan(**config)
+        plan = lightning.plan(**config, version=INSTALLED)
         assert_matches(plan, seen)
         with may_be_refused():
             assert_resumes_match(random, config=config, plan=plan, seen=seen, folder=folder)
