@@ -37,6 +37,9 @@ class Preflight(PreflightBase[TrainerWatcher], TrainerCallback):
         stepcalc.errors.ConfigError: ...The warm-up lasts 100 steps but the run has 39...
     """
 
+    def __init__(self, strict: bool = False) -> None:
+        super().__init__(strict)
+
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **live: object
     ) -> None:
