@@ -50,12 +50,10 @@ def check_fit(fit: Fit, plan: Plan) -> Iterator[Finding]:
 
 def _fix_empty_run(fit: Fit, plan: Plan) -> Fix:
     settings = fit.settings
-    if not settings.loader.batches:
-        if not settings.loader.dataset_size:
-            return Fix(note="give the dataset a sample")
-        return build_fix(fit, {"dataloader.drop_last": False})
-    if not settings.num_training_batches:
-        return build_fix(fit, {"trainer.limit_train_batches": 1.0})
+    if not settings.loader.batches and not settings.loader.dataset_size:
+        return Fix(note="give the dataset a sample")
+    if not settings.loader.batches or not settings.num_training_batches:
+        return build_fix(fit, _changes_that_give_a_batch(fit, plan))
     if plan.end.batches > plan.start.batches:
         if not settings.automatic:
             batches = pluralize(settings.epoch_batches, "batch")
@@ -64,6 +62,19 @@ def _fix_empty_run(fit: Fit, plan: Plan) -> Fix:
             changes = {"trainer.limit_train_batches": settings.loader.batches}
             return build_fix(fit, changes, "so that the epoch closes its window")
     return build_fix(fit, _raised_limits(fit, plan), "or more")
+
+
+def _changes_that_give_a_batch(fit: Fit, plan: Plan) -> dict[str, object]:
+    """Several settings may each leave the fit with no batch."""
+    settings = fit.settings
+    changes: dict[str, object] = {}
+    if not settings.loader.batches:
+        changes["dataloader.drop_last"] = False
+    if settings.loader.batches or settings.args.trainer["limit_train_batches"] == 0:
+        changes["trainer.limit_train_batches"] = 1.0
+    if 0 in (settings.max_steps, settings.max_epochs):
+        changes.update(_raised_limits(fit, plan))
+    return changes
 
 
 def _raised_limits(fit: Fit, plan: Plan) -> dict[str, object]:

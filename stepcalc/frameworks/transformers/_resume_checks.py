@@ -83,6 +83,8 @@ def _fix_first_run(old: TrainCall) -> Fix:
             note="none after a stream's first pass; "
             "give the dataset a length, or restore its position yourself"
         )
+    if not old.loader.batches:
+        return Fix(note="start afresh, since the first run's loader had no batch")
     if old.is_resumed:
         return Fix(
             note="none, since an earlier resume has moved the data; "

@@ -254,3 +254,12 @@ def test_a_sound_run_and_its_resume_draw_no_warning(case):
 def test_a_fix_reads_as_the_users_own_code(code, case, sentence):
     (finding,) = findings(plan_with(*case), code)
     assert finding.fix == sentence
+
+
+def test_one_fix_mends_every_setting_that_leaves_no_batch():
+    config = {
+        "trainer": {"max_steps": 0, "limit_train_batches": 0},
+        "dataloader": {"dataset_size": 3, "batch_size": 4, "drop_last": True},
+    }
+    (finding,) = sc.check(lightning.plan(**config))
+    assert lightning.plan(**apply_changes(config, finding.changes)).end.updates == 1

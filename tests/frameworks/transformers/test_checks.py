@@ -226,3 +226,12 @@ def test_every_fix_of_a_resume_works(config, changes, world_size, data):
         with may_be_refused():
             fixed = transformers.resume(plan, checkpoint, args=args, world_size=fixed_world_size)
             assert_gone(finding, fixed)
+
+
+def test_a_resume_of_a_run_whose_loader_had_no_batch():
+    args = {"max_steps": 31, "dataloader_drop_last": True}
+    plan = transformers.plan(args=args, dataset_size=1)
+    resume = transformers.resume(plan, {"global_step": 0}, args={"dataloader_drop_last": False})
+    assert resume.plan.end.global_step == 31
+    fixes = [finding.fix for finding in sc.check(resume) if finding.code == "resume-data"]
+    assert fixes == ["start afresh, since the first run's loader had no batch."]
