@@ -87,7 +87,8 @@ def test_a_pickle_holds_the_recipe_and_none_of_the_insides():
     """So the insides can change from one release to the next, and old pickles still load."""
     stored = pickle.dumps(toy_plan(epochs=10**12))
     assert b"toy_plan" in stored
-    for inner_module in (b"stepcalc.points", b"planning.clock", b"planning.events"):
+    inner_modules = (b"stepcalc.points", b"planning.clock", b"planning.events", b"planning.moments")
+    for inner_module in inner_modules:
         assert inner_module not in stored
     assert len(stored) < 500
 

@@ -83,9 +83,13 @@ def resumable_configs(draw):
     args.update(save_strategy="steps", save_steps=1)
     for name in ("load_best_model_at_end", "ignore_data_skip", "save_only_model", "eval_on_start"):
         args.pop(name, None)
-    for name in ("accelerator_config", "train_sampling_strategy"):  # a resume may then reshuffle
-        args.pop(name, None)
     return config
+
+
+def may_reshuffle(args):
+    """These samplers draw from torch's generator, so a resumed epoch can come in another order."""
+    is_seedable = args.get("accelerator_config", {}).get("use_seedable_sampler", True)
+    return args.get("train_sampling_strategy") == "group_by_length" or not is_seedable
 
 
 @max_refusals(0.25)
@@ -103,7 +107,7 @@ def test_an_unchanged_resume_is_the_rest_of_the_run(config, data):
         assert resume.plan.end == plan.end
         assert resume.plan.lrs().tolist() == pytest.approx(plan.lrs()[event.step :].tolist())
         assert resume.repeated_samples == resume.unseen_samples == 0
-        assert "resume-data" not in codes(resume)
+        assert "resume-data" not in codes(resume) or may_reshuffle(config["args"])
 
 
 @pytest.mark.parametrize(("size", "epochs"), [(10**12 + 1, 1), (10, 10**11), (10**6 + 1, 10**6)])
